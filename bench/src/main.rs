@@ -1,0 +1,3 @@
+//! The benchmark of sakia, or of any compatible server.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! Private MongoDB and Postgres servers for the sakia demo and tests.

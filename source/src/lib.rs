@@ -1,0 +1,1 @@
+//! How sakia reads MongoDB: positions, identity, change streams and scans.

@@ -1,0 +1,1 @@
+//! How sakia keeps buckets in Postgres.
