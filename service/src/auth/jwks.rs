@@ -1,0 +1,195 @@
+//! The keys of one JWKS URI, and their cache.
+
+use std::error::Error;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ipnet::IpNet;
+use parking_lot::Mutex;
+use reqwest::dns::{Addrs, Name, Resolve, Resolving};
+use reqwest::redirect::Policy;
+use serde_json::Value;
+use tokio::time::{Instant, timeout};
+use tokio_util::sync::CancellationToken;
+use url::{Host, Url};
+
+use super::key::{Jwk, Key};
+use crate::rate::Rate;
+
+const REFRESH_AFTER: Duration = Duration::from_secs(5 * 60);
+/// How long keys outlive a provider that is down.
+const EXPIRE_AFTER: Duration = Duration::from_secs(60 * 60);
+/// How long a client waits for a fetch. The fetch goes on, for the sake of the client's next try.
+const WAIT: Duration = Duration::from_secs(3);
+const FETCH_TIMEOUT: Duration = Duration::from_secs(30);
+/// Anyone can cause a fetch with a made-up key id, and must not get us banned by the provider.
+const FETCH_RATE: Rate = Rate { burst: 10, interval: Duration::from_secs(10) };
+const REDIRECTS_MAX: usize = 5;
+const BODY_BYTES_MAX: usize = 1 << 20;
+
+pub struct Provider {
+    url: Url,
+    client: reqwest::Client,
+    ranges: Rejected,
+    cache: Mutex<Cache>,
+}
+
+struct Cache {
+    keys: Arc<[Key]>,
+    fetched_at: Instant,
+    /// Why the last fetch failed, in words fit for a client.
+    failure: Option<String>,
+    /// Cancelled when the fetch in progress ends.
+    fetching: Option<CancellationToken>,
+    rested_at: Instant,
+}
+
+impl Provider {
+    pub fn new(url: &Url, rejected: &[IpNet]) -> Result<Self, String> {
+        let client =
+            client(rejected).build().map_err(|error| format!("cannot set up HTTPS: {}", root_cause(&error)))?;
+        let now = Instant::now();
+        let cache = Cache { keys: Arc::new([]), fetched_at: now, failure: None, fetching: None, rested_at: now };
+        Ok(Self { url: url.clone(), client, ranges: Rejected(rejected.into()), cache: Mutex::new(cache) })
+    }
+
+    /// The cached keys. Old ones are refreshed in the background.
+    pub fn keys(self: &Arc<Self>) -> Arc<[Key]> {
+        let mut cache = self.cache.lock();
+        let age = cache.fetched_at.elapsed();
+        if age > EXPIRE_AFTER {
+            cache.keys = Arc::new([]);
+        }
+        if age > REFRESH_AFTER {
+            self.start_fetch(&mut cache);
+        }
+        cache.keys.clone()
+    }
+
+    pub fn failure(&self) -> Option<String> {
+        let cache = self.cache.lock();
+        let is_awaited = cache.fetching.is_some() && cache.keys.is_empty();
+        cache.failure.clone().or_else(|| is_awaited.then(|| "it has not answered yet".to_owned()))
+    }
+
+    /// Fetches the keys if the rate allows, and waits a short while for them.
+    pub async fn refresh(self: &Arc<Self>) {
+        let fetching = self.start_fetch(&mut self.cache.lock());
+        if let Some(fetching) = fetching {
+            let _ = timeout(WAIT, fetching.cancelled()).await;
+        }
+    }
+
+    fn start_fetch(self: &Arc<Self>, cache: &mut Cache) -> Option<CancellationToken> {
+        if cache.fetching.is_none() && FETCH_RATE.admits(&mut cache.rested_at, Instant::now()) {
+            let (provider, done) = (self.clone(), cache.fetching.insert(CancellationToken::new()).clone());
+            tokio::spawn(async move {
+                provider.store(provider.fetch().await);
+                done.cancel();
+            });
+        }
+        cache.fetching.clone()
+    }
+
+    fn store(&self, fetched: Result<Arc<[Key]>, String>) {
+        let mut cache = self.cache.lock();
+        cache.fetching = None;
+        match fetched {
+            Ok(keys) => (cache.keys, cache.fetched_at, cache.failure) = (keys, Instant::now(), None),
+            Err(cause) => {
+                if cache.failure.as_ref() != Some(&cause) {
+                    tracing::warn!("cannot read the keys at {}: {cause}", self.address());
+                }
+                cache.failure = Some(cause);
+            }
+        }
+    }
+
+    async fn fetch(&self) -> Result<Arc<[Key]>, String> {
+        self.ranges.check_literal(&self.url)?;
+        let request = self.client.get(self.url.clone()).header("accept", "application/json");
+        let mut response = request.send().await.map_err(|error| root_cause(&error.without_url()))?;
+        if !response.status().is_success() {
+            return Err(format!("it answered {}", response.status()));
+        }
+        let mut body = Vec::new();
+        while let Some(chunk) = response.chunk().await.map_err(|error| root_cause(&error.without_url()))? {
+            body.extend_from_slice(&chunk);
+            if body.len() > BODY_BYTES_MAX {
+                return Err(format!("its answer is larger than {BODY_BYTES_MAX} bytes"));
+            }
+        }
+        let json = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body);
+        let set: Value = serde_json::from_slice(json).map_err(|_| "its answer is not JSON")?;
+        let jwks = set["keys"].as_array().ok_or("its answer has no list of `keys`")?;
+        let keys = jwks.iter().map(Jwk).filter(|jwk| jwk.is_for_verifying()).filter_map(|jwk| {
+            let skip = |cause: &String| tracing::warn!("skipping key {} of {}: {cause}", jwk.0["kid"], self.address());
+            Key::from_jwk(jwk).inspect_err(skip).ok()
+        });
+        Ok(keys.collect())
+    }
+
+    /// The URI without its password and query, which may hold secrets.
+    fn address(&self) -> String {
+        format!("{}{}", self.url.origin().ascii_serialization(), self.url.path())
+    }
+}
+
+pub fn client(rejected: &[IpNet]) -> reqwest::ClientBuilder {
+    let ranges = Rejected(rejected.into());
+    let resolver = ranges.clone();
+    let redirects = Policy::custom(move |attempt| match ranges.check_literal(attempt.url()) {
+        Err(cause) => attempt.error(cause),
+        Ok(()) if attempt.previous().len() > REDIRECTS_MAX => attempt.error("too many redirects"),
+        Ok(()) if attempt.url().scheme() == "http" && attempt.previous().iter().any(|url| url.scheme() == "https") => {
+            attempt.error("it redirects from https to http")
+        }
+        Ok(()) => attempt.follow(),
+    });
+    reqwest::Client::builder()
+        .user_agent(concat!("sakia/", env!("CARGO_PKG_VERSION")))
+        .timeout(FETCH_TIMEOUT)
+        // A proxy would resolve names itself, out of sight of the ranges.
+        .no_proxy()
+        .dns_resolver(resolver)
+        .redirect(redirects)
+        .referer(false)
+}
+
+/// Addresses that the operator forbids keys to come from.
+#[derive(Clone)]
+struct Rejected(Arc<[IpNet]>);
+
+const REJECTED: &str = "its address is in one of the rejected IP ranges";
+
+impl Rejected {
+    fn contains(&self, address: IpAddr) -> bool {
+        self.0.iter().any(|range| range.contains(&address.to_canonical()))
+    }
+
+    /// An address written in a URL never reaches the resolver.
+    fn check_literal(&self, url: &Url) -> Result<(), &'static str> {
+        match url.host() {
+            Some(Host::Ipv4(address)) if self.contains(address.into()) => Err(REJECTED),
+            Some(Host::Ipv6(address)) if self.contains(address.into()) => Err(REJECTED),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// The client connects only to what this returns, so a name cannot change its address after the check.
+impl Resolve for Rejected {
+    fn resolve(&self, name: Name) -> Resolving {
+        let rejected = self.clone();
+        Box::pin(async move {
+            let found = tokio::net::lookup_host((name.as_str(), 0)).await?;
+            let allowed: Vec<_> = found.filter(|address| !rejected.contains(address.ip())).collect();
+            if allowed.is_empty() { Err(REJECTED.into()) } else { Ok(Box::new(allowed.into_iter()) as Addrs) }
+        })
+    }
+}
+
+fn root_cause(error: &dyn Error) -> String {
+    error.source().map_or_else(|| error.to_string(), root_cause)
+}

@@ -1,0 +1,141 @@
+//! What both transports send: a connection's lines, with notices of the token's expiry among them.
+
+use std::convert::Infallible;
+use std::future::pending;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use bytes::Bytes;
+use futures_util::stream::{self, BoxStream};
+use futures_util::{StreamExt, TryStreamExt};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::{Instant, timeout_at};
+
+use crate::auth::Token;
+use crate::error::ApiError;
+use crate::metrics::METRICS;
+use crate::sync::request::SyncRequest;
+use crate::sync::{Format, Hub, wire};
+
+/// Clients fetch a new token and reconnect when told that theirs has this little time left.
+const WARNING: Duration = Duration::from_secs(20);
+
+/// `None` is the orderly end of the stream.
+pub type Next = Option<Result<Vec<Bytes>, ApiError>>;
+
+pub struct Feed {
+    bursts: BoxStream<'static, Result<Vec<Bytes>, ApiError>>,
+    /// Whether `bursts` was left in the middle of a step.
+    is_reading: bool,
+    ready: Option<Next>,
+    format: Format,
+    has_keepalives: bool,
+    pub expires_at: Instant,
+    /// `None` once the client has been told that its token has expired.
+    notice_at: Option<Instant>,
+}
+
+impl Feed {
+    /// Connects at the first call of `next`.
+    pub fn new(hub: Arc<Hub>, token: Token, request: SyncRequest, format: Format, has_keepalives: bool) -> Self {
+        let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        let time_left = Duration::from_secs(token.expires_at.max(0) as u64).saturating_sub(since_epoch);
+        let expires_at = Instant::now() + time_left.min(Duration::from_secs(i32::MAX as u64));
+        let connection = stream::once(Box::pin(async move { hub.connect(&token, request, format).await }));
+        let bursts = connection.map_ok(|connection| {
+            stream::unfold(connection, |mut connection| async move {
+                let lines = connection.next().await?.map(|burst| burst.lines);
+                Some((lines, connection))
+            })
+            .boxed()
+        });
+        let bursts = bursts.try_flatten().boxed();
+        METRICS.concurrent_connections.inc();
+        let mut feed =
+            Self { bursts, is_reading: false, ready: None, format, has_keepalives, expires_at, notice_at: None };
+        feed.plan_notice();
+        feed
+    }
+
+    /// Cancelling it loses nothing.
+    pub async fn next(&mut self) -> Next {
+        let notice_at = self.notice_at?;
+        // A timeout lets a ready burst through, and a download must not outrun the token.
+        let read = if Instant::now() < notice_at { timeout_at(notice_at, self.read()).await.ok() } else { None };
+        let next = read.unwrap_or_else(|| Some(Ok(vec![self.notice()])));
+        if let Some(Ok(lines)) = &next {
+            METRICS.data_synced_bytes.inc_by(size(lines) as u64);
+        }
+        next
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.notice_at.is_none()
+    }
+
+    /// Run this while waiting for the client. A read that a notice cut into may hold a Postgres connection.
+    pub async fn finish_reading(&mut self) -> Infallible {
+        if self.is_reading {
+            self.ready = Some(self.read().await);
+        }
+        pending().await
+    }
+
+    async fn read(&mut self) -> Next {
+        if let Some(next) = self.ready.take() {
+            return next;
+        }
+        self.is_reading = true;
+        let next = self.bursts.next().await;
+        self.is_reading = false;
+        next
+    }
+
+    fn notice(&mut self) -> Bytes {
+        let seconds = self.expires_at.saturating_duration_since(Instant::now()).as_secs_f64().ceil() as i32;
+        if seconds == 0 {
+            self.notice_at = None;
+        } else {
+            self.plan_notice();
+        }
+        wire::token_expires_in(self.format, seconds)
+    }
+
+    fn plan_notice(&mut self) {
+        let now = Instant::now();
+        let warning = self.expires_at.checked_sub(WARNING).filter(|warning| *warning > now);
+        // Spread out, so that clients which connected together are not woken together.
+        let keepalive = self.has_keepalives.then(|| now + Duration::from_millis(rand::random_range(18_000..22_000)));
+        self.notice_at = [warning, keepalive, Some(self.expires_at)].into_iter().flatten().min();
+    }
+}
+
+impl Drop for Feed {
+    fn drop(&mut self) {
+        METRICS.concurrent_connections.dec();
+    }
+}
+
+pub fn size(lines: &[Bytes]) -> usize {
+    lines.iter().map(Bytes::len).sum()
+}
+
+/// The limit on one transport's connections.
+#[derive(Clone)]
+pub struct Slots {
+    free: Arc<Semaphore>,
+    limit: usize,
+}
+
+impl Slots {
+    pub fn new(limit: usize) -> Self {
+        Self { free: Arc::new(Semaphore::new(limit)), limit }
+    }
+
+    pub fn take(&self) -> Result<OwnedSemaphorePermit, ApiError> {
+        self.free.clone().try_acquire_owned().map_err(|_| {
+            ApiError::new(429, "PSYNC_S2304", format!("Too many connections (limit of {})", self.limit))
+                .with_details("Raise `api.parameters.max_concurrent_connections`, or add API processes")
+        })
+    }
+}

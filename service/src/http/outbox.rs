@@ -1,0 +1,61 @@
+//! Bytes on their way to a client, written without copying and under a deadline.
+
+use std::collections::VecDeque;
+use std::io::{self, IoSlice};
+use std::time::Duration;
+
+use bytes::{Buf, Bytes};
+use tokio::net::TcpStream;
+use tokio::time::{Instant, timeout_at};
+
+use crate::metrics::METRICS;
+
+/// How long a client may take nothing. It resumes where it was, so closing it loses no work.
+pub const WRITE_DEADLINE: Duration = Duration::from_secs(60);
+/// The most that one system call takes.
+const SLICES_MAX: usize = 1024;
+
+#[derive(Default)]
+pub struct Outbox {
+    parts: VecDeque<Bytes>,
+    blocked_since: Option<Instant>,
+}
+
+impl Outbox {
+    pub fn push(&mut self, part: impl Into<Bytes>) {
+        self.parts.extend(Some(part.into()).filter(|part| !part.is_empty()));
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.parts.is_empty()
+    }
+
+    /// Writes everything, dropping each part as it leaves. Cancelling it loses nothing and keeps the deadline.
+    pub async fn flush(&mut self, stream: &TcpStream) -> io::Result<()> {
+        while !self.is_empty() {
+            match self.write(stream) {
+                Ok(()) => self.blocked_since = None,
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                    let deadline = *self.blocked_since.get_or_insert_with(Instant::now) + WRITE_DEADLINE;
+                    timeout_at(deadline, stream.writable()).await??;
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        self.parts.shrink_to(8);
+        Ok(())
+    }
+
+    fn write(&mut self, stream: &TcpStream) -> io::Result<()> {
+        let slices: Vec<_> = self.parts.iter().take(SLICES_MAX).map(|part| IoSlice::new(part)).collect();
+        let mut written = stream.try_write_vectored(&slices)?;
+        METRICS.data_sent_bytes.inc_by(written as u64);
+        while let Some(part) = self.parts.pop_front_if(|part| part.len() <= written) {
+            written -= part.len();
+        }
+        if let Some(part) = self.parts.front_mut() {
+            part.advance(written);
+        }
+        Ok(())
+    }
+}

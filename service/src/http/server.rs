@@ -1,0 +1,189 @@
+//! The accept loop, and the life of one socket.
+//!
+//! hyper serves ordinary requests. A sync stream takes the socket over from it, which frees hyper's buffers: they
+//! would be most of what an idle client costs.
+
+use std::convert::Infallible;
+use std::future::{pending, poll_fn};
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use axum::Router;
+use axum::http::response::Parts;
+use axum::response::{IntoResponse, Response};
+use bytes::BytesMut;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use parking_lot::Mutex;
+use tokio::io::{AsyncWriteExt, copy, sink};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::sync::mpsc;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use super::outbox::Outbox;
+
+/// For a new socket to say what it wants, and for each pause within a request's body.
+pub const READ_DEADLINE: Duration = Duration::from_secs(15);
+/// Between requests. Longer than load balancers keep theirs, so that they never reuse a socket as we close it.
+const IDLE_DEADLINE: Duration = Duration::from_secs(75);
+pub const HEADER_BYTES_MAX: usize = 64 << 10;
+const LINGER: Duration = Duration::from_secs(5);
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
+
+/// A socket that hyper has let go of.
+pub struct Socket {
+    pub stream: TcpStream,
+    /// Starts with the response's head, so that it leaves in one write with what follows.
+    pub outbox: Outbox,
+    /// What the client has sent beyond its request.
+    pub unread: BytesMut,
+    pub shutdown: CancellationToken,
+}
+
+type Session = Box<dyn FnOnce(Socket) -> BoxFuture<'static, ()> + Send>;
+
+/// Extensions must be `Clone` and `Sync`; a session is neither.
+#[derive(Clone)]
+struct Takeover(Arc<Mutex<Option<Session>>>);
+
+/// A response whose head passes through the router's layers, and whose body `session` writes.
+pub fn take_over<F>(head: impl IntoResponse, session: impl FnOnce(Socket) -> F + Send + 'static) -> Response
+where
+    F: Future<Output = ()> + Send + 'static,
+{
+    let mut response = head.into_response();
+    response.extensions_mut().insert(Takeover(Arc::new(Mutex::new(Some(Box::new(|socket| session(socket).boxed()))))));
+    response
+}
+
+pub fn bind(host: IpAddr, port: u16) -> io::Result<TcpListener> {
+    let socket = if host.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(SocketAddr::new(host, port))?;
+    // After a restart all clients come back at once. The kernel lowers this to its own limit.
+    socket.listen(65_535)
+}
+
+pub async fn serve_router(listener: TcpListener, router: Router, shutdown: CancellationToken) {
+    let sockets = TaskTracker::new();
+    let mut is_failing = false;
+    while let Some(accepted) = shutdown.run_until_cancelled(listener.accept()).await {
+        match accepted {
+            Ok((stream, _)) => {
+                is_failing = false;
+                // A child has a lock of its own, which every poll takes.
+                sockets.spawn(serve_socket(stream, router.clone(), shutdown.child_token()));
+            }
+            Err(error) if matches!(error.kind(), io::ErrorKind::ConnectionAborted | io::ErrorKind::ConnectionReset) => {
+            }
+            // Most likely out of descriptors. Clients wait in the backlog until some are closed.
+            Err(error) => {
+                if !std::mem::replace(&mut is_failing, true) {
+                    tracing::warn!("cannot accept connections: {error}; raise the limit on open files (`ulimit -n`)");
+                }
+                sleep(Duration::from_millis(100)).await;
+            }
+        }
+    }
+    drop(listener);
+    sockets.close();
+    let _ = timeout(SHUTDOWN_GRACE, sockets.wait()).await;
+}
+
+async fn serve_socket(stream: TcpStream, router: Router, shutdown: CancellationToken) {
+    // Boxed, or the task would keep the room that hyper needed.
+    if let Some(session) = Box::pin(serve_requests(stream, router, shutdown)).await {
+        session.await;
+    }
+}
+
+/// Answers requests until the socket is done with, or a response takes it over.
+async fn serve_requests(
+    stream: TcpStream,
+    router: Router,
+    shutdown: CancellationToken,
+) -> Option<BoxFuture<'static, ()>> {
+    tune(&stream).ok()?;
+    let (router, has_request) = (TowerToHyperService::new(router), AtomicBool::new(false));
+    let (takeover, mut takeovers) = mpsc::channel(1);
+    let service = service_fn(|request| {
+        has_request.store(true, Ordering::Relaxed);
+        let (response, takeover) = (router.call(request), takeover.clone());
+        Box::pin(async move {
+            let Ok(mut response) = response.await;
+            let Some(session) = response.extensions_mut().remove().and_then(|Takeover(session)| session.lock().take())
+            else {
+                return Ok::<_, Infallible>(response);
+            };
+            let _ = takeover.try_send((encode_head(&response.into_parts().0), session));
+            pending().await
+        })
+    });
+    let mut connection = http1::Builder::new()
+        .timer(TokioTimer::new())
+        .header_read_timeout(IDLE_DEADLINE)
+        .max_header_size(HEADER_BYTES_MAX)
+        .serve_connection(TokioIo::new(stream), service);
+
+    let (mut first_request, mut is_closing) = (pin!(sleep(READ_DEADLINE).fuse()), false);
+    let taken = loop {
+        tokio::select! {
+            biased;
+            _ = poll_fn(|context| connection.poll_without_shutdown(context)) => break None,
+            taken = takeovers.recv() => break taken,
+            () = &mut first_request => if !has_request.load(Ordering::Relaxed) { return None },
+            () = shutdown.cancelled(), if !is_closing => {
+                is_closing = true;
+                Pin::new(&mut connection).graceful_shutdown();
+            }
+        }
+    };
+    let http1::Parts { io, read_buf, .. } = connection.into_parts();
+    let (stream, unread) = (io.into_inner(), BytesMut::from(&read_buf[..]));
+    let Some((head, session)) = taken else {
+        return (!is_closing).then(|| close(stream).boxed());
+    };
+    let mut outbox = Outbox::default();
+    outbox.push(head);
+    Some(session(Socket { stream, outbox, unread, shutdown }))
+}
+
+/// Closing with input unread would reset the socket, and a client that is still sending would never see our answer.
+pub async fn close(mut stream: TcpStream) {
+    if stream.shutdown().await.is_ok() {
+        let _ = timeout(LINGER, copy(&mut stream, &mut sink())).await;
+    }
+}
+
+fn tune(stream: &TcpStream) -> io::Result<()> {
+    #[cfg(target_os = "linux")]
+    {
+        // Sandboxed kernels lack these, and can do without.
+        let socket = socket2::SockRef::from(stream);
+        // Left alone, the kernel queues megabytes for a client that does not read, ahead of every keepalive.
+        let _ = socket.set_tcp_notsent_lowat(256 << 10);
+        // Ends a socket whose peer has vanished, or does not read an ordinary response.
+        let _ = socket.set_tcp_user_timeout(Some(Duration::from_secs(120)));
+    }
+    stream.set_nodelay(true)
+}
+
+fn encode_head(parts: &Parts) -> Vec<u8> {
+    let mut head = format!("HTTP/1.1 {}\r\n", parts.status).into_bytes();
+    // The router measures the empty body that stands in for the session's.
+    for (name, value) in parts.headers.iter().filter(|(name, _)| *name != "content-length" && *name != "allow") {
+        head.extend([name.as_ref(), b": ".as_slice(), value.as_bytes(), b"\r\n"].concat());
+    }
+    head.extend(b"\r\n");
+    head
+}

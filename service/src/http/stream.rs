@@ -1,0 +1,149 @@
+//! `POST /sync/stream`: a feed as one endless response.
+
+use std::io;
+
+use axum::extract::{self, Request};
+use axum::http::{HeaderMap, HeaderValue, Version, header};
+use axum::response::Response;
+use bytes::Bytes;
+use tokio::net::TcpStream;
+use tokio::task::yield_now;
+
+use super::compress::{self, COMPRESS_BYTES_MIN, Encoder};
+use super::feed::{self, Feed};
+use super::outbox::Outbox;
+use super::server::{self, Socket};
+use super::{State, body, negotiate};
+use crate::error::ApiError;
+use crate::sync::Format;
+use crate::sync::request::SyncRequest;
+
+pub async fn open(extract::State(state): extract::State<State>, request: Request) -> Result<Response, ApiError> {
+    let hub = state.hub()?.clone();
+    let (is_bson, encoding) = (negotiate::prefers_bson(request.headers()), negotiate::encoding(request.headers()));
+    // nginx speaks HTTP/1.0 to its back ends unless told otherwise.
+    let is_chunked = request.version() != Version::HTTP_10;
+    let (token, request) = body::with_token(&state, request, SyncRequest::from_json).await?;
+    let slot = state.http_slots.take()?;
+    let (format, content_type) = match (is_bson, request.raw_data) {
+        (true, _) => (Format::Bson, negotiate::BSON),
+        (false, true) => (Format::Json, negotiate::NDJSON),
+        (false, false) => (Format::LegacyJson, negotiate::NDJSON),
+    };
+    let mut feed = Feed::new(hub, token, request, format, true);
+    // Until the first line, a failure can still be an ordinary error.
+    let first = feed.next().await.transpose()?.unwrap_or_default();
+
+    let head = [
+        (header::CONTENT_TYPE, Some(content_type)),
+        (header::CONTENT_ENCODING, encoding.map(compress::Encoding::name)),
+        (header::TRANSFER_ENCODING, is_chunked.then_some("chunked")),
+        (header::CONNECTION, Some("close")),
+        (header::CACHE_CONTROL, Some("no-store")),
+        (header::HeaderName::from_static("x-accel-buffering"), Some("no")),
+    ];
+    let head: HeaderMap =
+        head.into_iter().filter_map(|(name, value)| Some((name, HeaderValue::from_static(value?)))).collect();
+    Ok(server::take_over(head, move |Socket { stream, outbox, shutdown, .. }| async move {
+        let mut writer = Writer { outbox, encoder: encoding.map(Encoder::new), is_chunked };
+        let outcome = tokio::select! {
+            biased;
+            outcome = pump(&mut feed, first, &mut writer, &stream) => outcome,
+            () = shutdown.cancelled() => return,
+        };
+        drop((feed, slot));
+        // The protocol has no line for an error: a response that breaks off is the signal.
+        if outcome.is_ok() && writer.finish(&stream).await.is_ok() {
+            Box::pin(server::close(stream)).await;
+        }
+    }))
+}
+
+async fn pump(feed: &mut Feed, mut lines: Vec<Bytes>, writer: &mut Writer, stream: &TcpStream) -> io::Result<()> {
+    loop {
+        tokio::select! {
+            biased;
+            written = writer.write(lines, stream) => written?,
+            never = feed.finish_reading() => match never {},
+        }
+        lines = tokio::select! {
+            biased;
+            next = feed.next() => match next {
+                Some(Ok(lines)) => lines,
+                Some(Err(error)) => {
+                    tracing::warn!("a sync stream failed: {error}");
+                    return Err(io::Error::other(error));
+                }
+                None => return Ok(()),
+            },
+            error = hangup(stream) => return Err(error),
+        };
+    }
+}
+
+/// Waits for the client to close the socket. It has nothing more to say, so anything that it sends counts as that too.
+async fn hangup(stream: &TcpStream) -> io::Error {
+    let mut byte = [0];
+    loop {
+        match stream.readable().await.and_then(|()| stream.try_read(&mut byte)) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+            // Some clients end a body with a line break of their own.
+            Ok(1) if byte[0].is_ascii_whitespace() => yield_now().await,
+            Ok(_) => return io::ErrorKind::UnexpectedEof.into(),
+            Err(error) => return error,
+        }
+    }
+}
+
+struct Writer {
+    outbox: Outbox,
+    encoder: Option<Encoder>,
+    is_chunked: bool,
+}
+
+impl Writer {
+    async fn write(&mut self, lines: Vec<Bytes>, stream: &TcpStream) -> io::Result<()> {
+        let is_large = feed::size(&lines) >= COMPRESS_BYTES_MIN;
+        let Some(encoder) = &mut self.encoder else {
+            push_chunk(&mut self.outbox, lines, self.is_chunked);
+            return flush(&mut self.outbox, stream, is_large).await;
+        };
+        for encoded in compress::pieces(&lines).map(|piece| encoder.encode(&piece)) {
+            push_chunk(&mut self.outbox, vec![encoded.into()], self.is_chunked);
+            flush(&mut self.outbox, stream, is_large).await?;
+        }
+        Ok(())
+    }
+
+    async fn finish(&mut self, stream: &TcpStream) -> io::Result<()> {
+        if let Some(encoder) = self.encoder.take() {
+            push_chunk(&mut self.outbox, vec![encoder.finish().into()], self.is_chunked);
+        }
+        if self.is_chunked {
+            self.outbox.push("0\r\n\r\n");
+        }
+        self.outbox.flush(stream).await
+    }
+}
+
+/// A client that reads as fast as we write never makes us wait, so a download gives way by itself.
+async fn flush(outbox: &mut Outbox, stream: &TcpStream, is_large: bool) -> io::Result<()> {
+    outbox.flush(stream).await?;
+    if is_large {
+        yield_now().await;
+    }
+    Ok(())
+}
+
+fn push_chunk(outbox: &mut Outbox, parts: Vec<Bytes>, is_chunked: bool) {
+    let size = feed::size(&parts);
+    // An empty chunk would end the response.
+    let is_framed = is_chunked && size > 0;
+    if is_framed {
+        outbox.push(format!("{size:x}\r\n"));
+    }
+    parts.into_iter().for_each(|part| outbox.push(part));
+    if is_framed {
+        outbox.push("\r\n");
+    }
+}

@@ -1,0 +1,183 @@
+//! WebSocket messages, with `permessage-deflate`.
+//!
+//! tungstenite supplies the frame header only. Its socket copies each message into a buffer that never shrinks, so
+//! every idle client would go on costing as much as the largest line of its download.
+
+use std::io::{self, Cursor, Read};
+
+use bytes::{Buf, Bytes, BytesMut};
+use flate2::read::DeflateDecoder;
+use tokio::net::TcpStream;
+use tokio::task::yield_now;
+use tokio_tungstenite::tungstenite::protocol::frame::FrameHeader;
+use tokio_tungstenite::tungstenite::protocol::frame::coding::{Control, Data, OpCode};
+
+use crate::error::ApiError;
+use crate::http::compress::{self, COMPRESS_BYTES_MIN, DEFLATE_END};
+use crate::http::outbox::Outbox;
+use crate::http::{body, feed};
+
+/// A compressed message is deflate blocks, then an empty stored block without these last bytes.
+const DEFLATE_TAIL: [u8; 4] = [0, 0, 0xff, 0xff];
+const CONTROL_BYTES_MAX: u64 = 125;
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Message {
+    Binary(Bytes),
+    Ping(Bytes),
+    /// The client has left, with or without saying so.
+    Close,
+}
+
+pub struct Reader {
+    unread: BytesMut,
+    /// The frames so far of an unfinished message, and whether it is compressed.
+    partial: Option<(Vec<u8>, bool)>,
+    pub message_bytes_max: usize,
+}
+
+impl Reader {
+    pub fn new(unread: BytesMut, message_bytes_max: usize) -> Self {
+        Self { unread, partial: None, message_bytes_max }
+    }
+
+    /// Cancelling it loses nothing.
+    pub async fn next(&mut self, stream: &TcpStream) -> Result<Message, ApiError> {
+        loop {
+            // A client that floods us never makes us wait.
+            tokio::task::coop::consume_budget().await;
+            if let Some(message) = self.parse()? {
+                return Ok(message);
+            }
+            if self.unread.is_empty() {
+                self.unread = BytesMut::new();
+            }
+            let read = stream.readable().await.and_then(|()| {
+                self.unread.reserve(4096);
+                stream.try_read_buf(&mut self.unread)
+            });
+            match read {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                Ok(0) | Err(_) => return Ok(Message::Close),
+                Ok(_) => {}
+            }
+        }
+    }
+
+    fn parse(&mut self) -> Result<Option<Message>, ApiError> {
+        loop {
+            let mut cursor = Cursor::new(&self.unread);
+            let parsed = FrameHeader::parse(&mut cursor).map_err(|error| ApiError::invalid(error.to_string()))?;
+            let (Some((header, length)), header_bytes) = (parsed, cursor.position() as usize) else { return Ok(None) };
+            let mask = header.mask.ok_or_else(|| ApiError::invalid("a WebSocket frame is not masked"))?;
+            if matches!(header.opcode, OpCode::Control(_)) && length > CONTROL_BYTES_MAX {
+                return Err(ApiError::invalid("a WebSocket control frame is too long"));
+            }
+            let held = self.partial.as_ref().map_or(0, |(bytes, _)| bytes.len());
+            if length.saturating_add(held as u64) > self.message_bytes_max as u64 {
+                return Err(body::too_large(self.message_bytes_max));
+            }
+            let Some(masked) = self.unread[header_bytes..].get(..length as usize) else { return Ok(None) };
+            let payload: Vec<u8> = masked.iter().zip(mask.iter().cycle()).map(|(byte, mask)| byte ^ mask).collect();
+            self.unread.advance(header_bytes + payload.len());
+
+            match (header.opcode, &mut self.partial) {
+                (OpCode::Control(Control::Ping), _) => return Ok(Some(Message::Ping(payload.into()))),
+                (OpCode::Control(Control::Close), _) => return Ok(Some(Message::Close)),
+                (OpCode::Control(_), _) => continue,
+                (OpCode::Data(Data::Binary), None) => self.partial = Some((payload, header.rsv1)),
+                (OpCode::Data(Data::Continue), Some((bytes, _))) => bytes.extend(payload),
+                _ => return Err(ApiError::invalid("expected a binary WebSocket message that holds an RSocket frame")),
+            }
+            if let Some((bytes, is_compressed)) = self.partial.take_if(|_| header.is_final) {
+                return Ok(Some(Message::Binary(if is_compressed { self.inflate(&bytes)? } else { bytes }.into())));
+            }
+        }
+    }
+
+    fn inflate(&self, compressed: &[u8]) -> Result<Vec<u8>, ApiError> {
+        let whole = Read::chain(Read::chain(compressed, &DEFLATE_TAIL[..]), &DEFLATE_END[..]);
+        let mut bytes = Vec::new();
+        match DeflateDecoder::new(whole).take(self.message_bytes_max as u64 + 1).read_to_end(&mut bytes) {
+            Ok(length) if length > self.message_bytes_max => Err(body::too_large(self.message_bytes_max)),
+            Ok(_) => Ok(bytes),
+            Err(error) => Err(ApiError::invalid(format!("a WebSocket message does not inflate: {error}"))),
+        }
+    }
+}
+
+pub fn push_binary(outbox: &mut Outbox, frame: Bytes) {
+    push(outbox, OpCode::Data(Data::Binary), false, &[frame]);
+}
+
+/// Queues one binary message made of `parts`, compressed if that is allowed and worth it.
+pub async fn push_parts(outbox: &mut Outbox, parts: &[Bytes], may_compress: bool) {
+    if !may_compress || feed::size(parts) < COMPRESS_BYTES_MIN {
+        return push(outbox, OpCode::Data(Data::Binary), false, parts);
+    }
+    let mut compressed = Vec::new();
+    for piece in compress::pieces(parts) {
+        compress::deflate(&piece, &mut compressed);
+        yield_now().await;
+    }
+    // The first byte of the empty stored block.
+    compressed.push(0);
+    push(outbox, OpCode::Data(Data::Binary), true, &[compressed.into()]);
+}
+
+pub fn push_pong(outbox: &mut Outbox, payload: Bytes) {
+    push(outbox, OpCode::Control(Control::Pong), false, &[payload]);
+}
+
+pub fn push_close(outbox: &mut Outbox) {
+    const NORMAL: [u8; 2] = 1000_u16.to_be_bytes();
+    push(outbox, OpCode::Control(Control::Close), false, &[Bytes::from_static(&NORMAL)]);
+}
+
+fn push(outbox: &mut Outbox, opcode: OpCode, is_compressed: bool, parts: &[Bytes]) {
+    let mut header = Vec::new();
+    let frame = FrameHeader { opcode, rsv1: is_compressed, ..FrameHeader::default() };
+    frame.format(feed::size(parts) as u64, &mut header).expect("writing to a vector cannot fail");
+    outbox.push(header);
+    parts.iter().for_each(|part| outbox.push(part.clone()));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn frame(first_byte: u8, payload: &[u8]) -> Vec<u8> {
+        let masked = payload.iter().map(|byte| byte ^ 7);
+        [first_byte, 0x80 | payload.len() as u8, 7, 7, 7, 7].into_iter().chain(masked).collect()
+    }
+
+    fn parse(bytes: &[u8]) -> Result<Option<Message>, ApiError> {
+        Reader::new(bytes.into(), 1000).parse()
+    }
+
+    #[test]
+    fn a_message_may_come_in_fragments_a_byte_at_a_time_with_a_ping_among_them() {
+        let (mut reader, mut messages) = (Reader::new(BytesMut::new(), 1000), Vec::new());
+        for byte in
+            [frame(0x02, b"he"), frame(0x89, b"?"), frame(0x8a, b""), frame(0x80, b"llo"), frame(0x88, b"")].concat()
+        {
+            reader.unread.extend([byte]);
+            messages.extend(reader.parse().unwrap());
+        }
+        assert_eq!(messages, [Message::Ping("?".into()), Message::Binary("hello".into()), Message::Close]);
+    }
+
+    #[test]
+    fn the_limit_holds_for_the_declared_length_for_fragments_and_once_inflated() {
+        // The example of RFC 7692, 7.2.3.1.
+        assert_eq!(parse(&frame(0xc2, b"\xf2\x48\xcd\xc9\xc9\x07\x00")), Ok(Some(Message::Binary("Hello".into()))));
+        let mut compressed = Vec::new();
+        compress::deflate(&[0; 5000], &mut compressed);
+        compressed.push(0);
+        let declared = [&[0x82, 0xff][..], &[0xff; 12]].concat();
+        let fragments = [frame(0x02, b""), frame(0x00, &[0; 100]).repeat(11)].concat();
+        for bytes in [declared, fragments, frame(0xc2, &compressed)] {
+            assert_eq!(parse(&bytes).unwrap_err().status, 413);
+        }
+    }
+}

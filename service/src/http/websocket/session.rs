@@ -1,0 +1,320 @@
+//! One RSocket connection: a SETUP, then one sync stream at a time.
+
+use std::collections::VecDeque;
+use std::future::pending;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use serde::Deserialize;
+use tokio::net::TcpStream;
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::time::{Instant, sleep_until, timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::message::{self, Message, Reader};
+use super::rsocket::{self, ErrorCode, Frame, Payload};
+use crate::auth::Token;
+use crate::error::ApiError;
+use crate::http::feed::{Feed, Next};
+use crate::http::outbox::{Outbox, WRITE_DEADLINE};
+use crate::http::server::{self, HEADER_BYTES_MAX, READ_DEADLINE, Socket};
+use crate::http::{State, body, no_route};
+use crate::sync::request::{BODY_BYTES_MAX, SyncRequest, bson_to_json, parse_object};
+use crate::sync::{Format, Hub};
+
+/// Lines join the outbox this much at a time, so a KEEPALIVE's reply never waits for more than that and one line.
+const BATCH_BYTES: usize = 64 << 10;
+/// A client that asks for replies and does not read them is not read from.
+const REPLY_BYTES_MAX: usize = 4 << 10;
+/// For a socket that has no stream open.
+const IDLE_DEADLINE: Duration = Duration::from_secs(60);
+
+pub async fn run(state: State, Socket { stream, mut outbox, unread, shutdown }: Socket, may_compress: bool) {
+    let mut reader = Reader::new(unread, HEADER_BYTES_MAX);
+    let setup = Box::pin(timeout(READ_DEADLINE, set_up(state, &mut reader, &mut outbox, &stream, may_compress))).await;
+    let failure = match setup.unwrap_or_else(|_| Err(late("No SETUP frame arrived in time"))) {
+        Ok(mut session) => match session.serve(&mut reader, &mut outbox, &stream, &shutdown).await {
+            Ok(()) => None,
+            Err(End::Failed(error)) => Some((ErrorCode::Connection, error)),
+            Err(End::Stalled) => return,
+        },
+        Err(error) => Some((ErrorCode::RejectedSetup, error)),
+    };
+    drop(reader);
+    if let Some((code, error)) = failure {
+        message::push_binary(&mut outbox, rsocket::error(0, code, &error.to_string()));
+    }
+    message::push_close(&mut outbox);
+    if outbox.flush(&stream).await.is_ok() {
+        shutdown.run_until_cancelled(Box::pin(server::close(stream))).await;
+    }
+}
+
+/// The request that follows SETUP stays unread until the token is verified.
+async fn set_up(
+    state: State,
+    reader: &mut Reader,
+    outbox: &mut Outbox,
+    socket: &TcpStream,
+    may_compress: bool,
+) -> Result<Session, ApiError> {
+    #[derive(Deserialize)]
+    struct Metadata {
+        token: Option<String>,
+    }
+    let frame = loop {
+        let flushed = outbox.flush(socket).await;
+        match reader.next(socket).await? {
+            Message::Binary(frame) => break rsocket::decode(frame).map_err(ApiError::invalid)?,
+            Message::Ping(payload) if flushed.is_ok() => message::push_pong(outbox, payload),
+            _ => break Frame::Ignored,
+        }
+    };
+    let Frame::Setup(setup) = frame else { return Err(ApiError::invalid("the first frame must be SETUP")) };
+    let (metadata_type, data_type) = (MimeType::parse(&setup.metadata_type)?, MimeType::parse(&setup.data_type)?);
+    let metadata: Metadata = parse_object(&metadata_type.to_json(&setup.metadata)?)?;
+    let token = state.verify(metadata.token.as_deref()).await?;
+    reader.message_bytes_max = BODY_BYTES_MAX;
+    Ok(Session {
+        _slot: state.websocket_slots.take()?,
+        hub: state.hub()?.clone(),
+        token,
+        metadata_type,
+        data_type,
+        may_compress,
+        lifetime: Duration::from_millis(setup.lifetime_ms.into()).max(Duration::from_secs(1)),
+        heard_at: Instant::now(),
+        progressed_at: Instant::now(),
+        reply_bytes: 0,
+        request: None,
+        stream: None,
+    })
+}
+
+#[derive(Clone, Copy)]
+enum MimeType {
+    Json,
+    Bson,
+}
+
+impl MimeType {
+    fn parse(name: &[u8]) -> Result<Self, ApiError> {
+        match name {
+            b"application/json" => Ok(Self::Json),
+            b"application/bson" => Ok(Self::Bson),
+            _ => Err(ApiError::invalid("the MIME types must be application/json or application/bson")),
+        }
+    }
+
+    fn to_json(self, bytes: &[u8]) -> Result<Vec<u8>, ApiError> {
+        match self {
+            _ if bytes.is_empty() => Ok(b"{}".into()),
+            Self::Json => Ok(bytes.into()),
+            Self::Bson => bson_to_json(bytes),
+        }
+    }
+}
+
+struct Session {
+    _slot: OwnedSemaphorePermit,
+    hub: Arc<Hub>,
+    token: Token,
+    metadata_type: MimeType,
+    data_type: MimeType,
+    may_compress: bool,
+    lifetime: Duration,
+    heard_at: Instant,
+    /// When a stream last gave lines, sent one or ended.
+    progressed_at: Instant,
+    /// Queued since the outbox was last empty.
+    reply_bytes: usize,
+    request: Option<Request>,
+    stream: Option<Stream>,
+}
+
+/// A request whose fragments are still arriving.
+struct Request {
+    id: u32,
+    credit: u32,
+    metadata: Vec<u8>,
+    data: Vec<u8>,
+}
+
+struct Stream {
+    id: u32,
+    credit: u32,
+    feed: Feed,
+    /// Waiting for credit, or for room in the outbox.
+    lines: VecDeque<Bytes>,
+}
+
+enum End {
+    Failed(ApiError),
+    /// The client takes nothing, so it cannot be told why it is closed.
+    Stalled,
+}
+
+impl From<ApiError> for End {
+    fn from(error: ApiError) -> Self {
+        Self::Failed(error)
+    }
+}
+
+impl Session {
+    async fn serve(
+        &mut self,
+        reader: &mut Reader,
+        outbox: &mut Outbox,
+        socket: &TcpStream,
+        shutdown: &CancellationToken,
+    ) -> Result<(), End> {
+        loop {
+            if outbox.is_empty() {
+                self.reply_bytes = 0;
+                self.fill(outbox).await;
+            }
+            let ((deadline, excuse), has_room) = (self.deadline(), outbox.is_empty());
+            tokio::select! {
+                flushed = outbox.flush(socket), if !has_room => flushed.map_err(|_| End::Stalled)?,
+                message = reader.next(socket), if self.reply_bytes < REPLY_BYTES_MAX => match message? {
+                    Message::Binary(frame) => self.receive(rsocket::decode(frame).map_err(ApiError::invalid)?, outbox)?,
+                    Message::Ping(payload) => {
+                        self.reply_bytes += payload.len() + 2;
+                        message::push_pong(outbox, payload);
+                    }
+                    Message::Close => return Ok(()),
+                },
+                next = next_lines(&mut self.stream, has_room) => self.take(next, outbox),
+                () = sleep_until(deadline) => return Err(late(excuse).into()),
+                () = shutdown.cancelled() => {
+                    self.take(None, outbox);
+                    return Ok(());
+                }
+            }
+        }
+    }
+
+    /// Spends credit on waiting lines.
+    async fn fill(&mut self, outbox: &mut Outbox) {
+        let Some(stream) = &mut self.stream else { return };
+        let mut bytes = 0;
+        while let Some(line) = stream.lines.pop_front_if(|_| stream.credit > 0 && bytes < BATCH_BYTES) {
+            bytes += line.len();
+            stream.credit -= 1;
+            message::push_parts(outbox, &[rsocket::next(stream.id), line], self.may_compress).await;
+            self.progressed_at = Instant::now();
+        }
+        if stream.lines.is_empty() {
+            stream.lines = VecDeque::new();
+        }
+    }
+
+    fn deadline(&self) -> (Instant, &'static str) {
+        let silence = (self.heard_at + self.lifetime, "No KEEPALIVE arrived within the lifetime that SETUP gave");
+        match &self.stream {
+            None => silence.min((self.progressed_at + IDLE_DEADLINE, "No stream was requested in time")),
+            // A device may take minutes to apply a download. That is fine unless it keeps much of the next one waiting.
+            Some(stream) if stream.credit == 0 && stream.lines.iter().map(Bytes::len).sum::<usize>() > BATCH_BYTES => {
+                silence.min((self.progressed_at + WRITE_DEADLINE, "No more lines were requested in time"))
+            }
+            Some(stream) if stream.credit == 0 => silence
+                .min((stream.feed.expires_at + WRITE_DEADLINE, "No more lines were requested, and the token expired")),
+            Some(_) => silence,
+        }
+    }
+
+    fn take(&mut self, next: Next, outbox: &mut Outbox) {
+        let Some(stream) = &mut self.stream else { return };
+        self.progressed_at = Instant::now();
+        match next {
+            Some(Ok(lines)) => return stream.lines = lines.into(),
+            Some(Err(error)) => {
+                message::push_binary(outbox, rsocket::error(stream.id, ErrorCode::Application, &error.to_string()))
+            }
+            None => message::push_binary(outbox, rsocket::complete(stream.id)),
+        }
+        self.stream = None;
+    }
+
+    fn receive(&mut self, frame: Frame, outbox: &mut Outbox) -> Result<(), ApiError> {
+        self.heard_at = Instant::now();
+        let refusal = |id, error: ApiError| rsocket::error(id, ErrorCode::Application, &error.to_string());
+        let reply = match frame {
+            Frame::Keepalive(data) => Some(rsocket::keepalive_reply(&data)),
+            Frame::RequestStream { stream: id, .. } if self.stream.is_some() || self.request.is_some() => {
+                Some(refusal(id, ApiError::invalid("a socket carries one stream at a time")))
+            }
+            Frame::RequestStream { stream: id, credit, payload } => {
+                self.request = Some(Request { id, credit, metadata: Vec::new(), data: Vec::new() });
+                self.assemble(id, payload).err().map(|error| refusal(id, error))
+            }
+            Frame::Payload { stream: id, payload } => self.assemble(id, payload).err().map(|error| refusal(id, error)),
+            Frame::RequestN { stream: id, credit } => {
+                if let Some(stream) = self.stream.as_mut().filter(|stream| stream.id == id) {
+                    stream.credit = stream.credit.saturating_add(credit);
+                }
+                None
+            }
+            Frame::Cancel { stream: 0 } => return Err(ApiError::invalid("the client ended the connection")),
+            Frame::Cancel { stream: id } => {
+                self.request.take_if(|request| request.id == id);
+                if self.stream.take_if(|stream| stream.id == id).is_some() {
+                    self.progressed_at = Instant::now();
+                }
+                None
+            }
+            Frame::Unsupported { stream: id } => {
+                Some(refusal(id, ApiError::invalid("only REQUEST_STREAM is supported")))
+            }
+            Frame::Setup(_) | Frame::Ignored => None,
+        };
+        if let Some(reply) = reply {
+            self.reply_bytes += reply.len();
+            message::push_binary(outbox, reply);
+        }
+        Ok(())
+    }
+
+    /// Adds a fragment to the request, and opens the stream after the last one.
+    fn assemble(&mut self, id: u32, payload: Payload) -> Result<(), ApiError> {
+        #[derive(Deserialize)]
+        struct Metadata {
+            path: String,
+        }
+        let Some(mut request) = self.request.take_if(|request| request.id == id) else { return Ok(()) };
+        request.metadata.extend_from_slice(&payload.metadata);
+        request.data.extend_from_slice(&payload.data);
+        if request.metadata.len() + request.data.len() > BODY_BYTES_MAX {
+            return Err(body::too_large(BODY_BYTES_MAX));
+        }
+        if payload.follows {
+            self.request = Some(request);
+            return Ok(());
+        }
+        let Metadata { path } = parse_object(&self.metadata_type.to_json(&request.metadata)?)?;
+        if path != "/sync/stream" {
+            return Err(no_route(&path));
+        }
+        let body = SyncRequest::from_json(&self.data_type.to_json(&request.data)?)?;
+        let feed = Feed::new(self.hub.clone(), self.token.clone(), body, Format::Bson, false);
+        self.stream = Some(Stream { id, credit: request.credit, feed, lines: VecDeque::new() });
+        Ok(())
+    }
+}
+
+/// Reads ahead only for a client that can take more, so a slow one skips to the newest checkpoint.
+async fn next_lines(stream: &mut Option<Stream>, has_room: bool) -> Next {
+    match stream {
+        // An ended feed owes only COMPLETE, which costs no credit.
+        Some(stream) if has_room && stream.lines.is_empty() && (stream.credit > 0 || stream.feed.has_ended()) => {
+            stream.feed.next().await
+        }
+        Some(stream) => match stream.feed.finish_reading().await {},
+        None => pending().await,
+    }
+}
+
+fn late(description: &str) -> ApiError {
+    ApiError::new(408, "PSYNC_S2001", description)
+}
