@@ -1,0 +1,236 @@
+import assert from 'node:assert/strict';
+import { randomBytes } from 'node:crypto';
+import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { setTimeout as pause } from 'node:timers/promises';
+import { MongoClient } from 'mongodb';
+import pg from 'pg';
+import { Device } from './device.mjs';
+import { SIMPLE_RULES } from './fixtures.mjs';
+import { ServiceProcess, freePort } from './process.mjs';
+import { RawClient } from './raw-client.mjs';
+import { ADMIN_TOKEN, AUDIENCE, SHARED_KEY } from './tokens.mjs';
+
+/** How long a condition may take. These bound a hang; they are not speed requirements. */
+const PATIENCE = 60_000;
+/** After a kill, the service may first have to wait for a lock of the dead process to lapse. */
+const CRASH_PATIENCE = 180_000;
+
+const { MONGO_URL, POSTGRES_URL } = process.env;
+
+/** One deployment: a source database, a storage database, a config file, service processes and clients. */
+export class App {
+  name = `sdk_${randomBytes(6).toString('hex')}`;
+  dir = mkdtempSync(join(tmpdir(), 'app-'));
+  mongo = new MongoClient(MONGO_URL);
+  patience = PATIENCE;
+  processes = [];
+  clients = [];
+  #sources = [];
+
+  async open({ rules = SIMPLE_RULES, postImages = 'auto_configure', config = {} }) {
+    this.port = await freePort();
+    this.url = `http://127.0.0.1:${this.port}`;
+    this.rules = rules;
+    const storage = Object.assign(new URL(POSTGRES_URL), { pathname: this.name });
+    const sslmode = storage.searchParams.get('sslmode') ?? 'disable';
+    /** Written to the config file whenever a process is launched. */
+    this.config = {
+      telemetry: { disable_telemetry_sharing: true },
+      replication: { connections: [{ type: 'mongodb', post_images: postImages }] },
+      storage: { type: 'postgresql', uri: storage.href, sslmode },
+      port: this.port,
+      sync_config: { path: 'sync.yaml' },
+      client_auth: { audience: [AUDIENCE], jwks: { keys: [SHARED_KEY.jwk] } },
+      api: { tokens: [ADMIN_TOKEN] },
+      ...config
+    };
+    this.useSource(this.newSource());
+    await this.wipeStorage();
+  }
+
+  async close() {
+    await this.closeClients();
+    await Promise.all(this.processes.map((service) => service.kill()));
+    rmSync(this.dir, { recursive: true, force: true });
+    try {
+      await this.#dropStorage();
+      for (const db of this.#sources) await db.dropDatabase();
+    } finally {
+      await this.mongo.close();
+    }
+  }
+
+  // Databases
+
+  newSource() {
+    const db = this.mongo.db(`${this.name}_${this.#sources.length}`);
+    this.#sources.push(db);
+    return db;
+  }
+
+  useSource(db) {
+    this.db = db;
+    for (const name of ['notices', 'todos', 'lists', 'items', 'members']) this[name] = db.collection(name);
+    const [, server, options] = MONGO_URL.match(/^([^/]+\/\/[^/?]+)[^?]*(.*)$/);
+    this.config.replication.connections[0].uri = `${server}/${db.databaseName}${options}`;
+  }
+
+  transaction(body) {
+    return this.mongo.withSession((session) => session.withTransaction(() => body({ session })));
+  }
+
+  /** Call before starting the service. Returns a function that waits until it has read `count` documents. */
+  async watchReads(collection) {
+    const filter = { ns: collection.namespace, nreturned: { $gt: 0 } };
+    await this.db.command({ profile: 1, filter });
+    return (count) =>
+      this.until(`the service reads ${count} documents`, async () => {
+        const reads = await this.db.collection('system.profile').find(filter).project({ nreturned: 1 }).toArray();
+        return reads.reduce((sum, read) => sum + read.nreturned, 0) >= count;
+      });
+  }
+
+  /** Runs a statement in the maintenance database, never in the service's storage. */
+  async postgres(sql, values) {
+    const client = new pg.Client(POSTGRES_URL);
+    await client.connect();
+    return client.query(sql, values).finally(() => client.end());
+  }
+
+  #dropStorage() {
+    return this.postgres(`DROP DATABASE IF EXISTS ${this.name} WITH (FORCE)`);
+  }
+
+  async wipeStorage() {
+    await this.#dropStorage();
+    await this.postgres(`CREATE DATABASE ${this.name}`);
+  }
+
+  // Processes
+
+  write(name, text) {
+    writeFileSync(join(this.dir, name), text);
+    return join(this.dir, name);
+  }
+
+  configText(overrides) {
+    return Object.entries({ ...this.config, ...overrides })
+      .filter(([, value]) => value !== undefined)
+      .map(([key, value]) => `${key}: ${JSON.stringify(value)}\n`)
+      .join('');
+  }
+
+  /** Launches the service with `args`. `configArgs` replaces the usual `-c FILE`; `config` overrides top-level keys. */
+  launch(args, { config, configArgs, env } = {}) {
+    this.write('sync.yaml', this.rules);
+    configArgs ??= ['-c', this.write(`service-${this.processes.length}.yaml`, this.configText(config))];
+    const service = new ServiceProcess([...args, ...configArgs], { cwd: this.dir, env });
+    this.processes.push(service);
+    return service;
+  }
+
+  /** Runs a command to its end and returns the exit code. */
+  async command(args, options) {
+    const service = this.launch(args, options);
+    await this.until(`${service.title} ends`, () => service.exit !== undefined);
+    return service.exit;
+  }
+
+  /** Starts a runner and, unless it only replicates, waits until its port answers. */
+  async start(role = 'unified', options = {}) {
+    const service = this.launch(['start', '-r', role], options);
+    service.mustLive = true;
+    const url = `http://127.0.0.1:${options.config?.port ?? this.port}`;
+    if (role !== 'sync') await this.until('the port answers', () => this.request('/', { url }));
+    return service;
+  }
+
+  /** Stops the given processes, or all of them, with SIGTERM. */
+  async stop(...services) {
+    if (!services.length) services = this.processes;
+    for (const service of services) service.signal('SIGTERM');
+    await this.until('the service ends on SIGTERM', () => services.every((service) => service.exit !== undefined));
+  }
+
+  /** Ends the given processes, or all of them, with SIGKILL. */
+  async kill(...services) {
+    this.patience = CRASH_PATIENCE;
+    await Promise.all((services.length ? services : this.processes).map((service) => service.kill()));
+  }
+
+  async restart() {
+    await this.stop();
+    await this.start();
+  }
+
+  // Clients
+
+  /** The real SDK, connected as `user` unless `connect` is false. */
+  async device(user, { connect = true, ...options } = {}) {
+    const device = new Device(this, user, options);
+    this.clients.push(device);
+    await device.open();
+    if (connect) await device.connect();
+    return device;
+  }
+
+  /** The verifying protocol client, connected as `user`. */
+  raw(user, options) {
+    const client = new RawClient(this, user, options);
+    this.clients.push(client);
+    client.connect();
+    return client;
+  }
+
+  closeClients() {
+    return Promise.all(this.clients.splice(0).map((client) => client.close()));
+  }
+
+  /** One HTTP request: a POST when it has a body. The body of a sync stream is not read. */
+  async request(path, { token, body, headers, url = this.url, method = body === undefined ? 'GET' : 'POST' } = {}) {
+    const response = await fetch(url + path, {
+      method,
+      headers: {
+        ...(token && { authorization: `Bearer ${token}` }),
+        ...(body !== undefined && { 'content-type': 'application/json' }),
+        ...headers
+      },
+      body: typeof body === 'string' ? body : JSON.stringify(body),
+      signal: AbortSignal.timeout(this.patience)
+    });
+    const endless = path === '/sync/stream' && method === 'POST' && response.ok;
+    const text = await (endless ? response.body.cancel() : response.text());
+    const json =
+      text && response.headers.get('content-type')?.includes('application/json') ? JSON.parse(text) : undefined;
+    return { status: response.status, headers: response.headers, text, json };
+  }
+
+  // Waiting
+
+  /** Throws if a process died or a client saw the protocol broken. */
+  assertHealthy() {
+    for (const { mustLive, exit, title } of this.processes) {
+      assert.ok(!mustLive || exit === undefined, `${title} ended by itself (exit: ${exit})`);
+    }
+    for (const client of this.clients) if (client.violation) throw client.violation;
+  }
+
+  /** Polls until `condition` returns something truthy, and returns that. A throw counts as "not yet". */
+  async until(what, condition) {
+    const deadline = Date.now() + this.patience;
+    for (let delay = 10; ; delay = Math.min(delay * 1.2, 250)) {
+      this.assertHealthy();
+      let reason = '';
+      try {
+        const result = await condition();
+        if (result) return result;
+      } catch (error) {
+        reason = `\n${error.message}`;
+      }
+      if (Date.now() > deadline) assert.fail(`gave up waiting until ${what}${reason}`);
+      await pause(delay);
+    }
+  }
+}
