@@ -1,0 +1,92 @@
+// What the browser tests share: a running `sakia demo`, and pages in headless Chromium.
+import assert from 'node:assert/strict';
+import { existsSync } from 'node:fs';
+import { delimiter, join } from 'node:path';
+import { after } from 'node:test';
+import { setTimeout as pause } from 'node:timers/promises';
+import { MongoClient } from 'mongodb';
+import { chromium } from 'playwright-core';
+import { ServiceProcess } from '../sdk/support/process.mjs';
+
+/** Bounds a hang. */
+const PATIENCE = 60_000;
+
+/** Repeats `check` until it stops throwing, and returns its result. */
+export async function eventually(check) {
+  for (const deadline = Date.now() + PATIENCE; ; await pause(50)) {
+    try {
+      return await check();
+    } catch (error) {
+      if (Date.now() > deadline) throw error;
+    }
+  }
+}
+
+/**
+ * Runs `sakia demo` with these further arguments until the file's tests are over. Gives its `url`, `consoleUrl`,
+ * `adminToken`, ann's `token`, its `config` path, its MongoDB database `db`, its `process`, and `printed(pattern)`,
+ * which waits for the pattern in its output and returns the first group.
+ */
+export async function startDemo(args = [], env = {}) {
+  const demo = new ServiceProcess(['demo', ...args], { env });
+  after(() => {
+    demo.signal('SIGINT');
+    return demo.exited;
+  });
+  async function printed(pattern) {
+    await eventually(() => assert.ok(pattern.test(demo.log) || demo.exit !== undefined, demo.tail()));
+    return demo.log.match(pattern)?.[1] ?? assert.fail(demo.tail());
+  }
+  const field = (name) => printed(new RegExp(`^${name} +(\\S+)\n`, 'm'));
+  const mongo = new MongoClient(await field('MongoDB'));
+  return {
+    url: await field('Sync URL'),
+    consoleUrl: await field('Console'),
+    adminToken: await field('Admin token'),
+    token: await field('Token of ann'),
+    config: await field('Config'),
+    db: mongo.db(),
+    process: demo,
+    printed
+  };
+}
+
+function findChromium() {
+  const names = ['chromium', 'chromium-browser', 'google-chrome'];
+  const paths = process.env.PATH.split(delimiter).flatMap((folder) => names.map((name) => join(folder, name)));
+  return process.env.CHROMIUM ?? paths.find(existsSync) ?? assert.fail('put chromium on PATH, or name it in CHROMIUM');
+}
+
+let browser;
+after(async () => (await browser)?.close());
+
+/**
+ * Opens `url` with storage and a network of its own, as on another device, until test `t` ends. The test fails if a
+ * script of the page throws, or if the page asks for anything that is not on this machine.
+ */
+export async function openPage(t, url, options = {}) {
+  browser ??= chromium.launch({
+    executablePath: findChromium(),
+    args: ['--disable-gpu', '--disable-quic', '--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1']
+  });
+  const context = await (await browser).newContext({ viewport: { width: 1100, height: 700 }, ...options });
+  context.setDefaultTimeout(PATIENCE);
+  const faults = [];
+  context.on('weberror', (error) => faults.push(error.error().stack));
+  context.on('request', (request) => {
+    if (!/^(blob:|data:|http:\/\/127\.0\.0\.1:)/.test(request.url())) faults.push(`asked for ${request.url()}`);
+  });
+  t.after(async () => {
+    await context.close();
+    assert.deepEqual(faults, []);
+  });
+  const page = await context.newPage();
+  await page.goto(url);
+  return page;
+}
+
+/** Saves a picture of the page, if SCREENSHOTS names a folder. */
+export async function screenshot(page, name) {
+  const { SCREENSHOTS } = process.env;
+  if (SCREENSHOTS) await page.screenshot({ path: join(SCREENSHOTS, `${name}.png`), animations: 'disabled' });
+}
