@@ -1,1 +1,5 @@
 //! How sakia keeps buckets in Postgres.
+
+mod settings;
+
+pub use settings::{Settings, SslMode};

@@ -1,0 +1,68 @@
+//! The command line. Each command is a file with its arguments and a `run` that gives the exit code.
+
+pub mod output;
+mod rules;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::config::ConfigArgs;
+
+/// Syncs MongoDB to the SQLite databases of PowerSync clients, through buckets in Postgres.
+#[derive(Parser)]
+#[command(name = "sakia", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    config: ConfigArgs,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Check, preview, deploy and roll back sync rules
+    #[command(subcommand)]
+    Rules(rules::Command),
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+impl Command {
+    async fn run(self, config: &ConfigArgs) -> Result<ExitCode> {
+        match self {
+            Self::Rules(command) => command.run(config).await,
+            Self::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "sakia", &mut script);
+                output::print(String::from_utf8_lossy(&script));
+                Ok(ExitCode::SUCCESS)
+            }
+        }
+    }
+}
+
+pub fn main() -> ExitCode {
+    let cli = Cli::parse_from(std::env::args_os().map(with_two_dashes));
+    let result = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
+        let result = runtime.block_on(cli.command.run(&cli.config));
+        // Waiting would let a stuck DNS look-up hold the exit.
+        runtime.shutdown_background();
+        result
+    });
+    result.unwrap_or_else(|error| {
+        output::print_error(&error);
+        ExitCode::FAILURE
+    })
+}
+
+/// The reference service has two long flags with one dash, which clap would read as runs of short flags.
+fn with_two_dashes(argument: OsString) -> OsString {
+    let rewritten = [("-c64", "--config-base64"), ("-sync64", "--sync-base64")].iter().find_map(|(old, new)| {
+        let rest = argument.to_str()?.strip_prefix(old)?;
+        (rest.is_empty() || rest.starts_with('=')).then(|| format!("{new}{rest}").into())
+    });
+    rewritten.unwrap_or(argument)
+}
