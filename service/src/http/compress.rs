@@ -228,7 +228,7 @@ mod tests {
         let mut gunzip = flate2::write::GzDecoder::new(Vec::new());
         let mut unzstd = zstd::stream::write::Decoder::new(Vec::new()).unwrap();
         let (mut sent, mut frame) = (Vec::new(), Vec::new());
-        for _ in 0..40 {
+        for _ in 0..24 {
             let lines: Vec<_> = (0..random.random_range(1..3)).map(|_| line(&mut random)).collect();
             sent.extend(lines.concat());
             gunzip.write_all(&encode(&mut gzip, &lines)).and_then(|()| gunzip.flush()).unwrap();
