@@ -1,0 +1,145 @@
+//! Finds the servers on PATH, or installs them from conda-forge.
+
+use std::env;
+use std::fs::{self, File};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::process::{Folder, User, is_root};
+
+#[derive(Clone, Copy)]
+pub struct Package {
+    /// The server first, then the tools that must lie beside it.
+    programs: &'static [&'static str],
+    oldest_major: u32,
+    conda_name: &'static str,
+    conda_version: &'static str,
+}
+
+pub const MONGO: Package =
+    Package { programs: &["mongod"], oldest_major: 6, conda_name: "mongodb", conda_version: "8.0" };
+pub const POSTGRES: Package =
+    Package { programs: &["postgres", "initdb"], oldest_major: 14, conda_name: "postgresql", conda_version: "18" };
+
+const INSTALLERS: [&str; 3] = ["micromamba", "mamba", "conda"];
+
+/// Makes sure that both servers can be launched. Launching does this by itself.
+pub async fn install() -> Result<()> {
+    MONGO.locate(User::Current).await?;
+    POSTGRES.locate(User::unprivileged()).await.map(drop)
+}
+
+impl Package {
+    /// The folder with this package's programs, which `user` is able to run.
+    pub async fn locate(self, user: User) -> Result<PathBuf> {
+        let found = tokio::task::spawn_blocking(move || {
+            let servers = on_path(self.programs[0]).filter_map(|server| server.canonicalize().ok());
+            servers.filter_map(|server| Some(server.parent()?.to_owned())).find(|bin| self.suits(bin, user))
+        });
+        if let Some(bin) = found.await? {
+            return Ok(bin);
+        }
+        let prefix = cache()?.join(format!("{}-{}", self.conda_name, self.conda_version));
+        self.install(&prefix).await?;
+        let bin = prefix.join("bin");
+        ensure!(
+            self.suits(&bin, user),
+            "{} does not run. Delete {} to install it again. As root, SAKIA_CACHE_DIR must be readable by all users",
+            bin.join(self.programs[0]).display(),
+            prefix.display()
+        );
+        Ok(bin)
+    }
+
+    fn suits(self, bin: &Path, user: User) -> bool {
+        let mut version = user.command(&bin.join(self.programs[0]));
+        version.arg("--version").current_dir("/").stdin(Stdio::null());
+        self.programs.iter().all(|program| bin.join(program).is_file())
+            && version.output().is_ok_and(|output| {
+                output.status.success() && major(&String::from_utf8_lossy(&output.stdout)) >= Some(self.oldest_major)
+            })
+    }
+
+    async fn install(self, prefix: &Path) -> Result<()> {
+        // An environment cannot be moved into place, so a marker tells a whole one from an interrupted one.
+        let marker = prefix.join("installed");
+        if marker.exists() {
+            return Ok(());
+        }
+        let installer = INSTALLERS.into_iter().flat_map(on_path).next().with_context(|| {
+            format!(
+                "the private databases need `mongod` (MongoDB {} or later) and `postgres` (Postgres {} or later) on \
+                 PATH. Install them, or install micromamba, mamba or conda, and they are fetched for you. With \
+                 Docker, run `docker compose up` instead",
+                MONGO.oldest_major, POSTGRES.oldest_major
+            )
+        })?;
+        let cache = prefix.parent().context("the cache folder has no name")?.to_owned();
+        let advice = format!("cannot write to {}; set SAKIA_CACHE_DIR to another folder", cache.display());
+        let _lock = tokio::task::spawn_blocking(move || lock(&cache)).await?.context(advice)?;
+        if marker.exists() {
+            return Ok(());
+        }
+        if prefix.exists() {
+            fs::remove_dir_all(prefix)?;
+        }
+        let package = format!("{}={}", self.conda_name, self.conda_version);
+        eprintln!("Installing {package} from conda-forge into {} (needed only once)", prefix.display());
+        let mut create = Command::new("/bin/sh");
+        create.args(["-c", r#"umask 022; "$@" </dev/null"#, "sh"]).arg(installer);
+        create.args(["create", "--yes", "--quiet", "--override-channels", "-c", "conda-forge", "-p"]);
+        create.arg(prefix).arg(&package);
+        Folder::new()?.spawn(&mut create, "log")?.succeed().await.with_context(|| {
+            format!("cannot install {package}. Put `{}` on PATH, or run `docker compose up`", self.programs[0])
+        })?;
+        Ok(fs::write(marker, "")?)
+    }
+}
+
+fn lock(cache: &Path) -> std::io::Result<File> {
+    if !cache.exists() {
+        fs::create_dir_all(cache)?;
+        fs::set_permissions(cache, fs::Permissions::from_mode(0o755))?;
+    }
+    let file = File::create(cache.join("lock"))?;
+    file.lock()?;
+    Ok(file)
+}
+
+fn cache() -> Result<PathBuf> {
+    let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    let folder = variable("SAKIA_CACHE_DIR")
+        // Root's home is closed to the user that Postgres runs as.
+        .or_else(|| is_root().then(|| "/var/cache/sakia".into()))
+        .or_else(|| Some(variable("XDG_CACHE_HOME")?.join("sakia")))
+        .or_else(|| Some(env::home_dir()?.join(".cache/sakia")))
+        .context("there is no home folder; set SAKIA_CACHE_DIR to a folder for the database programs")?;
+    Ok(std::path::absolute(folder)?)
+}
+
+fn on_path(program: &str) -> impl Iterator<Item = PathBuf> {
+    let folders: Vec<PathBuf> = env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect();
+    let files = folders.into_iter().filter_map(move |folder| std::path::absolute(folder.join(program)).ok());
+    files.filter(|file| file.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0))
+}
+
+/// The first number in the output of `--version`.
+fn major(version: &str) -> Option<u32> {
+    version.split(|c: char| !c.is_ascii_digit()).find(|digits| !digits.is_empty())?.parse().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::major;
+
+    #[test]
+    fn versions_are_read_as_the_servers_print_them() {
+        assert_eq!(major("db version v8.0.23\nBuild Info: {}"), Some(8));
+        assert_eq!(major("postgres (PostgreSQL) 15.18 (Debian 15.18-0+deb12u1)"), Some(15));
+        assert_eq!(major("postgres (PostgreSQL) 19beta1"), Some(19));
+        assert_eq!(major("command not found"), None);
+    }
+}
