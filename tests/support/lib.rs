@@ -1,1 +1,31 @@
-//! What the end-to-end tests share.
+//! What the end-to-end tests share. They drive the real binary against real databases and see what a user sees.
+//!
+//! A test opens an [`App`], writes to its MongoDB, starts the service and waits until a [`Client`] shows the result.
+//! Helpers panic on failure, and a failing test prints the end of each process's log.
+
+mod app;
+mod client;
+#[cfg(feature = "rust-sdk")]
+mod device;
+mod fixtures;
+mod http;
+mod proxy;
+mod replica;
+mod servers;
+mod service;
+mod token;
+mod wait;
+
+pub use app::App;
+pub use client::{Client, ClientOptions, Connections};
+#[cfg(feature = "rust-sdk")]
+pub use device::Device;
+pub use fixtures::{RULES, noise, rows_of, todos};
+pub use http::{Reply, http};
+pub use proxy::Proxy;
+pub use replica::{Checkpoint, Replica, same_rows};
+pub use sakia_sandbox::{Certificates, Mongo, MongoOptions, Port, Postgres, PostgresOptions, Signal};
+pub use servers::{mongo_options, postgres_options, private_mongo, private_postgres, shared_mongo, shared_postgres};
+pub use service::{Launch, Outcome, Service, binary};
+pub use token::{ADMIN_TOKEN, AUDIENCE, claims, shared_key, sign, token, token_with};
+pub use wait::{Condition, PATIENCE};

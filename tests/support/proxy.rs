@@ -1,0 +1,150 @@
+use std::sync::Arc;
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio_util::task::AbortOnDropHandle;
+
+/// Connections are numbered as they arrive, so "all that exist now" is a bound on that number.
+#[derive(Default)]
+struct State {
+    target: String,
+    accepted: u64,
+    cut_below: u64,
+    frozen_below: u64,
+    fatal_request: Option<Vec<u8>>,
+    replies_lost: usize,
+}
+
+/// A TCP proxy on loopback that plays a bad network.
+pub struct Proxy {
+    /// As `127.0.0.1:PORT`.
+    pub address: String,
+    state: Arc<watch::Sender<State>>,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl Proxy {
+    /// `target` is an address, or an `http://` URL of one.
+    pub async fn to(target: &str) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let address = listener.local_addr().unwrap().to_string();
+        let state = Arc::new(watch::Sender::new(State::default()));
+        let proxy = Self {
+            address,
+            state: state.clone(),
+            _task: AbortOnDropHandle::new(tokio::spawn(accept(listener, state))),
+        };
+        proxy.redirect(target);
+        proxy
+    }
+
+    pub fn url(&self) -> String {
+        format!("http://{}", self.address)
+    }
+
+    /// Sends later connections elsewhere.
+    pub fn redirect(&self, target: &str) {
+        self.state.send_modify(|state| state.target = target.trim_start_matches("http://").into());
+    }
+
+    /// How many connections have arrived.
+    pub fn accepted(&self) -> u64 {
+        self.state.borrow().accepted
+    }
+
+    /// Closes the present connections.
+    pub fn cut(&self) {
+        self.state.send_modify(|state| state.cut_below = state.accepted);
+    }
+
+    /// Closes the present connections, and later ones as they arrive.
+    pub fn refuse(&self) {
+        self.state.send_modify(|state| state.cut_below = u64::MAX);
+    }
+
+    /// Leaves the present connections half open: nothing passes, not even their end.
+    pub fn freeze_present(&self) {
+        self.state.send_modify(|state| state.frozen_below = state.accepted);
+    }
+
+    /// Does the same to later connections too.
+    pub fn freeze(&self) {
+        self.state.send_modify(|state| state.frozen_below = u64::MAX);
+    }
+
+    /// Lets later connections work. Those that are frozen stay so, as behind a router that forgot them.
+    pub fn reopen(&self) {
+        self.state.send_modify(|state| {
+            state.cut_below = state.cut_below.min(state.accepted);
+            state.frozen_below = state.frozen_below.min(state.accepted);
+        });
+    }
+
+    /// Passes on the next request that contains `bytes`, and cuts its connection in place of the reply.
+    pub fn lose_reply_to(&self, bytes: &[u8]) {
+        self.state.send_modify(|state| state.fatal_request = Some(bytes.into()));
+    }
+
+    pub fn replies_lost(&self) -> usize {
+        self.state.borrow().replies_lost
+    }
+}
+
+async fn accept(listener: TcpListener, state: Arc<watch::Sender<State>>) {
+    let mut connections = JoinSet::new();
+    loop {
+        let Ok((client, _)) = listener.accept().await else { continue };
+        let number = state.borrow().accepted;
+        state.send_modify(|state| state.accepted += 1);
+        let state = state.clone();
+        connections.spawn(async move {
+            let (mut cut, mut frozen) = (state.subscribe(), state.subscribe());
+            let mut relay = Box::pin(relay(client, &state));
+            let is_frozen = tokio::select! {
+                biased;
+                _ = cut.wait_for(|state| number < state.cut_below) => false,
+                _ = frozen.wait_for(|state| number < state.frozen_below) => true,
+                _ = &mut relay => false,
+            };
+            if is_frozen {
+                let _ = cut.wait_for(|state| number < state.cut_below).await;
+            }
+        });
+        while connections.try_join_next().is_some() {}
+    }
+}
+
+async fn relay(mut client: TcpStream, state: &watch::Sender<State>) -> std::io::Result<()> {
+    let target = state.borrow().target.clone();
+    let mut server = TcpStream::connect(target).await?;
+    client.set_nodelay(true)?;
+    server.set_nodelay(true)?;
+    let (mut request, mut reply) = (vec![0; 1 << 16], vec![0; 1 << 16]);
+    let mut loses_reply = false;
+    loop {
+        tokio::select! {
+            length = client.read(&mut request) => {
+                let request = &request[..length?];
+                if request.is_empty() {
+                    return Ok(());
+                }
+                loses_reply |= state.send_if_modified(|state| {
+                    state.fatal_request.take_if(|bytes| memchr::memmem::find(request, bytes).is_some()).is_some()
+                });
+                server.write_all(request).await?;
+            }
+            length = server.read(&mut reply) => {
+                let reply = &reply[..length?];
+                if loses_reply {
+                    state.send_modify(|state| state.replies_lost += 1);
+                }
+                if loses_reply || reply.is_empty() {
+                    return Ok(());
+                }
+                client.write_all(reply).await?;
+            }
+        }
+    }
+}

@@ -1,0 +1,39 @@
+//! Tests share one server of each kind. One that stops or reconfigures a server launches a private one.
+
+use std::sync::Arc;
+
+use sakia_sandbox::{Mongo, MongoOptions, Postgres, PostgresOptions};
+use tokio::sync::OnceCell;
+
+/// One member, with fail points, that does not wait for the disk.
+pub fn mongo_options() -> MongoOptions {
+    let arguments = [
+        "--setParameter=enableTestCommands=1",
+        // Dropped collections hold their files for this long.
+        "--setParameter=minSnapshotHistoryWindowInSeconds=1",
+        "--wiredTigerCacheSizeGB=1",
+    ];
+    MongoOptions { durable: false, arguments: arguments.map(String::from).into(), ..MongoOptions::default() }
+}
+
+pub fn postgres_options() -> PostgresOptions {
+    PostgresOptions { durable: false, arguments: vec!["--max_connections=400".into()], ..PostgresOptions::default() }
+}
+
+pub async fn private_mongo(options: MongoOptions) -> Arc<Mongo> {
+    Arc::new(Mongo::launch(options).await.unwrap_or_else(|error| panic!("{error:#}")))
+}
+
+pub async fn private_postgres(options: PostgresOptions) -> Arc<Postgres> {
+    Arc::new(Postgres::launch(options).await.unwrap_or_else(|error| panic!("{error:#}")))
+}
+
+pub async fn shared_mongo() -> Arc<Mongo> {
+    static SERVER: OnceCell<Arc<Mongo>> = OnceCell::const_new();
+    SERVER.get_or_init(|| private_mongo(mongo_options())).await.clone()
+}
+
+pub async fn shared_postgres() -> Arc<Postgres> {
+    static SERVER: OnceCell<Arc<Postgres>> = OnceCell::const_new();
+    SERVER.get_or_init(|| private_postgres(postgres_options())).await.clone()
+}

@@ -1,0 +1,66 @@
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use crate::Service;
+
+/// How long a condition may take. It bounds a hang and is no speed requirement.
+pub const PATIENCE: Duration = Duration::from_secs(90);
+
+/// What a polled function returns. `false`, `None` and `Err` mean "not yet".
+pub trait Condition {
+    type Value;
+    fn met(self) -> Result<Self::Value, String>;
+}
+
+impl Condition for bool {
+    type Value = ();
+    fn met(self) -> Result<(), String> {
+        self.then_some(()).met()
+    }
+}
+
+impl<T> Condition for Option<T> {
+    type Value = T;
+    fn met(self) -> Result<T, String> {
+        self.ok_or_else(String::new)
+    }
+}
+
+impl<T> Condition for anyhow::Result<T> {
+    type Value = T;
+    fn met(self) -> Result<T, String> {
+        self.map_err(|error| format!("{error:#}"))
+    }
+}
+
+/// What makes waiting pointless: a process that died, or a client that saw the protocol broken.
+#[derive(Default)]
+pub(crate) struct Health {
+    pub services: Mutex<Vec<Service>>,
+    pub violation: Mutex<Option<String>>,
+}
+
+impl Health {
+    pub fn assert(&self) {
+        if let Some(violation) = self.violation.lock().clone() {
+            panic!("{violation}");
+        }
+        self.services.lock().clone().iter().for_each(Service::assert_alive);
+    }
+
+    pub async fn until<C: Condition>(&self, what: &str, mut condition: impl AsyncFnMut() -> C) -> C::Value {
+        let deadline = Instant::now() + PATIENCE;
+        let mut delay = Duration::from_millis(5);
+        loop {
+            let attempt = tokio::time::timeout(PATIENCE, condition()).await;
+            self.assert();
+            match attempt.map_or(Err("the check itself hangs".into()), Condition::met) {
+                Ok(value) => return value,
+                Err(reason) => assert!(Instant::now() < deadline, "gave up waiting until {what}\n{reason}"),
+            }
+            tokio::time::sleep(delay).await;
+            delay = delay.mul_f32(1.2).min(Duration::from_millis(200));
+        }
+    }
+}
