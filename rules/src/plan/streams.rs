@@ -1,0 +1,167 @@
+//! Gathers the branches of each stream into views.
+//!
+//! A client gets a bucket whole, so two branches share a view only if their resolvers are the same: then whoever is
+//! granted one is granted the other. Two views are one only if they hold the same rows.
+
+use std::mem;
+
+use super::{
+    Branch, Expr, Grant, Input, Origin, Query, Resolver, Yields,
+    scope::{Owner, Planner, QueryState, Role},
+};
+use crate::{
+    Rules, Stream, View, ViewKind,
+    diagnostic::{Note, Report},
+    file::{DEFAULT_PRIORITY, Definition, File},
+    sql::Sql,
+};
+
+const STREAM_VIEWS_MAX: usize = 1000;
+
+pub(crate) fn rules(text: &str, file: &File, report: &mut Report) -> Rules {
+    let mut planner = Planner::new(file.config, &file.ctes, report);
+    let mut streams = Vec::new();
+    for definition in &file.definitions {
+        let mut stream = Stream {
+            name: definition.name.clone(),
+            is_default: definition.is_default,
+            priority: definition.priority.unwrap_or(DEFAULT_PRIORITY),
+            views: Vec::new(),
+            grants: Vec::new(),
+            worded: Vec::new(),
+        };
+        planner.ctes.extend(definition.ctes.iter().map(|cte| (cte, false)));
+        match definition.is_stream {
+            true => planner.stream(definition, &mut stream),
+            false => planner.bucket_definition(definition, &mut stream),
+        }
+        planner.close_ctes(planner.file_ctes);
+        let steps = stream.grants.iter().flat_map(|grant| &grant.resolver.steps);
+        let lookups =
+            steps.filter_map(|step| if let Input::Lookup { view, .. } = step.input { Some(view) } else { None });
+        stream.views = stream.worded.iter().map(|(view, _)| *view).chain(lookups).collect();
+        stream.views.sort_unstable();
+        stream.views.dedup();
+        streams.push(stream);
+    }
+    planner.close_ctes(0);
+    Rules { text: text.to_owned(), streams, views: planner.views, mentions: planner.mentions.into_iter().collect() }
+}
+
+/// The queries of one view, each with its number in the stream.
+type Group = (Resolver, Vec<(usize, Query)>);
+
+impl Planner<'_> {
+    /// Checks the CTEs from `first` on that no query used, and lets them go out of scope.
+    fn close_ctes(&mut self, first: usize) {
+        let unused: Vec<_> = (first..self.ctes.len()).filter(|index| !self.ctes[*index].1).collect();
+        for index in unused {
+            let cte = self.ctes[index].0;
+            self.report.warnings.add(Note::new(&cte.span, format!("no query uses the CTE `{}`", cte.name)));
+            self.query = QueryState::new(Role::Stream);
+            self.cte(&cte.sql, &(0..0), index, &mut Vec::new());
+        }
+        self.ctes.truncate(first);
+    }
+
+    fn stream(&mut self, definition: &Definition, stream: &mut Stream) {
+        let mut planned: Vec<_> =
+            definition.queries.iter().filter_map(|sql| self.stream_query(definition, sql)).collect();
+        sort_queries(&mut planned, |(query, _)| query);
+        let mut groups: Vec<Group> = Vec::new();
+        for (number, (mut query, resolvers)) in planned.into_iter().enumerate() {
+            for (mut branch, resolver) in mem::take(&mut query.branches).into_iter().zip(resolvers) {
+                let place = groups.iter().position(|(known, _)| align(&mut branch, &resolver, known));
+                let place = place.unwrap_or_else(|| {
+                    groups.push((resolver, Vec::new()));
+                    groups.len() - 1
+                });
+                match groups[place].1.last_mut() {
+                    Some((last, same)) if *last == number => same.branches.push(branch),
+                    _ => groups[place].1.push((number, Query { branches: vec![branch], ..query.clone() })),
+                }
+                if groups.len() > STREAM_VIEWS_MAX {
+                    let message = format!("the stream needs more than the limit of {STREAM_VIEWS_MAX} kinds of bucket");
+                    return self.report.errors.add(Note::new(&definition.span, message));
+                }
+            }
+        }
+        for (resolver, queries) in groups {
+            let view = self.add_bucket_view(stream, queries.into_iter().map(|(_, query)| query).collect());
+            stream.grants.push(Grant { view, priority: stream.priority, is_fatal: false, resolver });
+        }
+    }
+
+    /// The query, and a resolver for each of its branches.
+    fn stream_query(&mut self, definition: &Definition, sql: &Sql) -> Option<(Query, Vec<Resolver>)> {
+        self.query = QueryState::new(Role::Stream);
+        let (select, mut parts) = (sql.select.as_ref()?, Vec::new());
+        let scope = self.open(sql, select, None, &mut parts);
+        let (root, projection, slots) = self.projection(&scope, select)?;
+        let (mut branches, mut resolvers) = (Vec::new(), Vec::new());
+        let weight = projection.columns.iter().map(|column| column.value.expr.weight() + column.name.len() / 64).sum();
+        for atoms in self.branches(sql, &select.span, parts) {
+            let (branch, resolver) = self.split(&definition.name, &atoms, Owner::Table(root), slots.clone());
+            self.check_trust(definition, sql, &resolver);
+            self.spend(weight, sql, &select.span).then_some(())?;
+            branches.push(branch);
+            resolvers.push(resolver);
+        }
+        let pattern = self.query.tables[root].pattern.clone();
+        Some((Query { pattern, yields: Yields::Rows(projection), branches }, resolvers))
+    }
+
+    pub fn add_bucket_view(&mut self, stream: &mut Stream, queries: Vec<Query>) -> usize {
+        let view = View::new(ViewKind::Bucket, &stream.name, self.config.format, queries);
+        let index = self.add_view(&view);
+        if stream.worded.iter().all(|(known, _)| *known != index) {
+            stream.worded.push((index, view));
+        }
+        index
+    }
+
+    pub fn check_trust(&mut self, definition: &Definition, sql: &Sql, resolver: &Resolver) {
+        let reads = |is_trusted: bool| {
+            let requests = resolver.steps.iter().filter_map(|step| match &step.input {
+                Input::Request(branch) => Some(branch),
+                Input::Lookup { .. } => None,
+            });
+            let mut conditions = requests.flat_map(|Branch { filters, loops, element_filters, keys }| {
+                loops.iter().map(|each| &each.source).chain(filters).chain(element_filters).chain(keys)
+            });
+            conditions.any(|condition| {
+                condition.expr.any(|expr| match expr {
+                    Expr::UserId => is_trusted,
+                    Expr::Request(origin) | Expr::Member(origin, _) => {
+                        matches!(origin, Origin::Claims | Origin::TokenParameters) == is_trusted
+                    }
+                    _ => false,
+                })
+            })
+        };
+        if let Some(select) = sql.select.as_ref().filter(|_| !definition.accepts_danger && reads(false) && !reads(true))
+        {
+            let span = select.conditions.last().map_or(&select.span, |condition| &condition.span);
+            let note = Note::new(span, "any client can choose these rows, since no claim of its token takes part");
+            self.warn(sql, note.hint("tie the rows to the token, or set `accept_potentially_dangerous_queries: true`"));
+        }
+    }
+}
+
+/// Order only matters among queries of one collection, so moving the others about need not change a view.
+pub(super) fn sort_queries<T>(items: &mut [T], query: impl Fn(&T) -> &Query) {
+    if items.iter().all(|item| !query(item).pattern.is_prefix) {
+        items.sort_by(|a, b| query(a).pattern.name.cmp(&query(b).pattern.name));
+    }
+}
+
+/// If the branch's resolver names the same buckets as `known`, puts its keys in the order of that one.
+fn align(branch: &mut Branch, own: &Resolver, known: &Resolver) -> bool {
+    if own.parameters.len() != known.parameters.len() || own.steps != known.steps {
+        return false;
+    }
+    let mut keys: Vec<_> = own.parameters.iter().zip(&branch.keys).collect();
+    let take = |variable: &usize| Some(keys.remove(keys.iter().position(|(own, _)| *own == variable)?).1.clone());
+    let aligned: Option<Vec<_>> = known.parameters.iter().map(take).collect();
+    aligned.map(|keys| branch.keys = keys).is_some()
+}

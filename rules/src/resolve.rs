@@ -1,0 +1,345 @@
+//! A request to its buckets.
+
+use std::{
+    collections::{HashMap, HashSet},
+    rc::Rc,
+    sync::Arc,
+};
+
+use serde_json::{Map, Value as Json};
+
+use crate::{
+    Rules, Stream,
+    eval::{Context, Fault, RequestValues},
+    plan::{Branch, Grant, Input, Step},
+};
+
+/// A join may hold this many combinations on its way, even under lower limits, as later steps can narrow it.
+const COMBINATIONS_MIN: usize = 10_000;
+/// What one combination, key or bucket costs of the work that a request may take, besides its text.
+const COMBINATION_WORK: usize = 128;
+const UNBOUND: u32 = u32::MAX;
+
+#[derive(Clone, Debug, Default)]
+pub struct Request {
+    pub claims: Map<String, Json>,
+    pub parameters: Map<String, Json>,
+    pub include_defaults: bool,
+    pub subscriptions: Vec<Subscription>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Subscription {
+    pub stream: String,
+    pub parameters: Option<Map<String, Json>>,
+    pub priority: Option<i32>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    pub buckets: usize,
+    pub lookup_results: usize,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Resolution {
+    /// Distinct, and in an order that depends only on the request and the lookups.
+    pub buckets: Vec<Bucket>,
+    /// The streams that are subscribed, by default or not, in the order of the file.
+    pub streams: Vec<Subscribed>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Bucket {
+    pub view: usize,
+    pub parameters: String,
+    pub priority: i32,
+    pub reasons: Vec<Reason>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Reason {
+    /// An index in `Resolution::streams`.
+    Default(usize),
+    /// An index in `Request::subscriptions`.
+    Subscription(usize),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Subscribed {
+    pub name: String,
+    pub is_default: bool,
+    pub errors: Vec<(Reason, String)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ResolveError {
+    #[error("too many buckets: stream `{stream}` takes the connection past the limit of {limit}")]
+    TooManyBuckets { stream: String, limit: usize },
+    #[error("too many looked-up rows: stream `{stream}` takes the connection past the limit of {limit}")]
+    TooManyLookupResults { stream: String, limit: usize },
+    #[error("stream `{stream}` cannot be evaluated for this request: {message}")]
+    Evaluation { stream: String, message: String },
+}
+
+type Lookups<'l> = &'l mut dyn FnMut(usize, &str) -> Option<Arc<[String]>>;
+/// The interned value of each variable, or of each column of a step's input.
+type Values = Vec<u32>;
+
+enum Stop {
+    Fault(Fault),
+    TooManyBuckets,
+    TooManyLookupResults,
+}
+
+impl From<Fault> for Stop {
+    fn from(fault: Fault) -> Self {
+        Self::Fault(fault)
+    }
+}
+
+impl Rules {
+    /// `lookups` gives the distinct `data` that a lookup view holds under some parameters, or `None` if that has not
+    /// been fetched. The other keys are still asked for, so that the caller can fetch all at once and call again, but
+    /// the result then lacks buckets. A call that meets no `None` asks once for each key that its result depends on.
+    pub fn resolve(&self, request: &Request, limits: Limits, lookups: Lookups) -> Result<Resolution, ResolveError> {
+        let none = Map::new();
+        let mut subscriptions: HashMap<&str, Vec<_>> = HashMap::new();
+        for (index, Subscription { stream, parameters, priority }) in request.subscriptions.iter().enumerate() {
+            let subscription = (Reason::Subscription(index), parameters.as_ref().unwrap_or(&none), *priority);
+            subscriptions.entry(stream).or_default().push(subscription);
+        }
+        let mut join = Join::new(limits, lookups);
+        let mut streams = Vec::new();
+        for stream in &self.streams {
+            let default = (Reason::Default(streams.len()), &none, None);
+            let default = (stream.is_default && request.include_defaults).then_some(default);
+            let explicit = subscriptions.remove(stream.name.as_str()).unwrap_or_default();
+            if default.is_none() && explicit.is_empty() {
+                continue;
+            }
+            let mut errors = Vec::new();
+            for (reason, subscription, priority) in default.into_iter().chain(explicit) {
+                let (claims, connection) = (&request.claims, &request.parameters);
+                join.context.request = Some(RequestValues { claims, connection, subscription });
+                errors.extend(join.subscribe(stream, reason, priority)?.map(|fault| (reason, fault)));
+            }
+            streams.push(Subscribed { name: stream.name.clone(), is_default: stream.is_default, errors });
+        }
+        Ok(Resolution { buckets: join.buckets, streams })
+    }
+}
+
+/// Values as their JSON keys, each stored once, so that a combination is a few numbers however long its values are.
+#[derive(Default)]
+struct Interner {
+    texts: Vec<Rc<str>>,
+    numbers: HashMap<Rc<str>, u32>,
+}
+
+impl Interner {
+    fn number(&mut self, text: &str) -> u32 {
+        self.numbers.get(text).copied().unwrap_or_else(|| {
+            let (text, number) = (Rc::<str>::from(text), self.texts.len() as u32);
+            self.texts.push(text.clone());
+            self.numbers.insert(text, number);
+            number
+        })
+    }
+
+    /// Splits a JSON array of keys, which are numbers or strings.
+    fn numbers(&mut self, array: &str) -> Values {
+        let items = array.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or_default();
+        let (mut is_quoted, mut is_escaped) = (false, false);
+        let is_separator = |character| {
+            is_quoted ^= character == '"' && !is_escaped;
+            is_escaped = character == '\\' && !is_escaped;
+            character == ',' && !is_quoted
+        };
+        items.split_terminator(is_separator).map(|item| self.number(item)).collect()
+    }
+
+    fn array(&self, values: &[u32]) -> String {
+        let items: Vec<&str> = values.iter().map(|value| &*self.texts[*value as usize]).collect();
+        ["[", &items.join(","), "]"].concat()
+    }
+}
+
+struct Join<'a, 'l> {
+    context: Context<'a>,
+    limits: Limits,
+    lookups: Lookups<'l>,
+    interner: Interner,
+    found: HashMap<(usize, Values), Rc<[Values]>>,
+    results: usize,
+    buckets: Vec<Bucket>,
+    places: HashMap<(usize, Values), usize>,
+}
+
+impl<'a, 'l> Join<'a, 'l> {
+    fn new(limits: Limits, lookups: Lookups<'l>) -> Self {
+        let mut context = Context::default();
+        context.allow(limits.buckets.saturating_add(limits.lookup_results).saturating_mul(16 * COMBINATION_WORK));
+        let (interner, found, buckets, places) = Default::default();
+        Self { context, limits, lookups, interner, found, results: 0, buckets, places }
+    }
+
+    /// Adds the buckets of one subscription. Returns the first fault that cost it a branch.
+    fn subscribe(
+        &mut self,
+        stream: &'a Stream,
+        reason: Reason,
+        priority: Option<i32>,
+    ) -> Result<Option<Fault>, ResolveError> {
+        let mut first_fault = None;
+        for grant in &stream.grants {
+            let outcome = self.grant(grant, reason, priority.unwrap_or(grant.priority.into()));
+            first_fault = first_fault.or(self.context.passed_fault.take());
+            let Err(stop) = outcome else { continue };
+            let stream = stream.name.clone();
+            match stop {
+                Stop::Fault(fault) if !grant.is_fatal && !self.context.is_spent() => {
+                    _ = first_fault.get_or_insert(fault)
+                }
+                Stop::Fault(message) => return Err(ResolveError::Evaluation { stream, message }),
+                Stop::TooManyBuckets => {
+                    return Err(ResolveError::TooManyBuckets { stream, limit: self.limits.buckets });
+                }
+                Stop::TooManyLookupResults => {
+                    return Err(ResolveError::TooManyLookupResults { stream, limit: self.limits.lookup_results });
+                }
+            }
+        }
+        Ok(first_fault)
+    }
+
+    fn combinations_max(&self) -> usize {
+        self.limits.buckets.max(self.limits.lookup_results).max(COMBINATIONS_MIN)
+    }
+
+    fn grant(&mut self, Grant { view, resolver, .. }: &'a Grant, reason: Reason, priority: i32) -> Result<(), Stop> {
+        let mut combinations = vec![vec![UNBOUND; resolver.variables]];
+        for step in &resolver.steps {
+            if !combinations.is_empty() {
+                combinations = self.step(step, &combinations)?;
+            }
+        }
+        for combination in combinations {
+            let key = (*view, pick(&combination, &resolver.parameters));
+            self.context.spend(COMBINATION_WORK)?;
+            if let Some(place) = self.places.get(&key) {
+                let bucket = &mut self.buckets[*place];
+                bucket.priority = bucket.priority.min(priority);
+                if bucket.reasons.last() != Some(&reason) {
+                    bucket.reasons.push(reason);
+                }
+            } else if self.buckets.len() < self.limits.buckets {
+                let parameters = self.array(&key.1)?;
+                self.places.insert(key, self.buckets.len());
+                self.buckets.push(Bucket { view: *view, parameters, priority, reasons: vec![reason] });
+            } else {
+                return Err(Stop::TooManyBuckets);
+            }
+        }
+        Ok(())
+    }
+
+    /// Text that outlives the call costs more than text that is only read.
+    fn array(&self, values: &[u32]) -> Result<String, Fault> {
+        let array = self.interner.array(values);
+        self.context.spend(array.len() * 8).map(|()| array)
+    }
+
+    fn step(&mut self, step: &'a Step, combinations: &[Values]) -> Result<Vec<Values>, Stop> {
+        // The same variables are bound in every combination.
+        let bound: Vec<_> = (0..step.binds.len()).filter(|at| combinations[0][step.binds[*at]] != UNBOUND).collect();
+        let mut by_bound: HashMap<Values, Vec<Values>> = HashMap::new();
+        if let Input::Request(branch) = &step.input {
+            for values in self.request_values(branch)? {
+                by_bound.entry(pick(&values, &bound)).or_default().push(values);
+            }
+        }
+        let bound_variables: Vec<_> = bound.iter().map(|at| step.binds[*at]).collect();
+        let (mut joined, mut seen) = (Vec::new(), HashSet::new());
+        for combination in combinations {
+            let found;
+            let matching = match &step.input {
+                Input::Request(_) => by_bound.get(&pick(combination, &bound_variables)).map_or(&[][..], |all| all),
+                Input::Lookup { view, keys } => {
+                    found = self.look_up(*view, pick(combination, keys))?;
+                    &found
+                }
+            };
+            for values in matching {
+                self.context.spend(COMBINATION_WORK)?;
+                let Some(next) = extend(combination, step, values) else { continue };
+                // Without forgetting, distinct combinations stay distinct.
+                if step.forgets.is_empty() || seen.insert(next.clone()) {
+                    joined.push(next);
+                }
+                if joined.len() > self.combinations_max() {
+                    return Err(Stop::TooManyBuckets);
+                }
+            }
+        }
+        Ok(joined)
+    }
+
+    fn request_values(&mut self, branch: &'a Branch) -> Result<Vec<Values>, Fault> {
+        let (mut all, mut seen, mut key) = (Vec::new(), HashSet::new(), Vec::new());
+        self.context.run(branch, &mut |context| {
+            context.spend(COMBINATION_WORK)?;
+            let mut values = Values::with_capacity(branch.keys.len());
+            for value in &branch.keys {
+                key.clear();
+                if !context.write_key(value, &mut key)? {
+                    return Ok(());
+                }
+                values.push(self.interner.number(&String::from_utf8_lossy(&key)));
+            }
+            if branch.loops.is_empty() || seen.insert(values.clone()) {
+                all.push(values);
+            }
+            Ok(())
+        })?;
+        Ok(all)
+    }
+
+    fn look_up(&mut self, view: usize, key: Values) -> Result<Rc<[Values]>, Stop> {
+        let key = (view, key);
+        if let Some(found) = self.found.get(&key) {
+            return Ok(found.clone());
+        }
+        // A key with no results still costs a read, and a place among the keys that the connection watches.
+        if self.found.len() >= self.combinations_max().saturating_mul(4) {
+            return Err(Stop::TooManyLookupResults);
+        }
+        let parameters = self.array(&key.1)?;
+        let results = (self.lookups)(view, &parameters).unwrap_or_default();
+        self.results += results.len();
+        if self.results > self.limits.lookup_results {
+            return Err(Stop::TooManyLookupResults);
+        }
+        let found: Rc<[Values]> = results.iter().map(|result| self.interner.numbers(result)).collect();
+        self.found.insert(key, found.clone());
+        Ok(found)
+    }
+}
+
+fn pick(values: &[u32], places: &[usize]) -> Values {
+    places.iter().map(|place| values[*place]).collect()
+}
+
+/// The combination with a step's values, unless they disagree with it or with each other.
+fn extend(combination: &[u32], step: &Step, values: &[u32]) -> Option<Values> {
+    let mut next = combination.to_vec();
+    for (at, variable) in step.binds.iter().enumerate() {
+        let value = *values.get(at)?;
+        if next[*variable] != UNBOUND && next[*variable] != value {
+            return None;
+        }
+        next[*variable] = value;
+    }
+    step.forgets.iter().for_each(|variable| next[*variable] = UNBOUND);
+    Some(next)
+}

@@ -1,0 +1,4 @@
+//! The rule language from outside: rule text and documents in, rows out.
+
+mod recorded;
+mod support;
