@@ -1,0 +1,108 @@
+//! The list of cases. Numbers in their descriptions are those of size 1.
+
+mod replicating;
+mod serving;
+mod upkeep;
+
+use std::str::FromStr;
+
+use anyhow::Result;
+use clap::ValueEnum;
+
+use crate::figures::Figures;
+use crate::rig::Rig;
+use crate::transport::Transport;
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Case {
+    /// A first snapshot of 200,000 documents in 1,000 buckets
+    Snapshot,
+    /// A restart behind 100,000 changes
+    Backlog,
+    /// From a write, or a request for a write checkpoint, to the client's checkpoint
+    Latency,
+    /// A new client downloads 100,000 rows from a restarted server
+    Download,
+    /// 100 writes a second go to random ones of 1,000 clients
+    Fanout,
+    /// A snapshot into 100,000 buckets of two rows
+    SmallBuckets,
+    /// A snapshot of 200,000 documents with random UUIDs as their `_id`
+    UuidIds,
+    /// A snapshot of 1,000 documents of 100 kB
+    LargeDocuments,
+    /// A snapshot of 50,000 documents that 200 streams read
+    ManyStreams,
+    /// One client with 10,000 buckets, looked up among a million memberships
+    Lookups,
+    /// 1,000 clients share one bucket, over BSON and gzip
+    Shared,
+    /// 1,000 clients share one bucket, over WebSocket
+    SharedWebsocket,
+    /// 1,000 clients reconnect at once after a restart
+    Reconnect,
+    /// A fresh snapshot of 200,000 unchanged documents
+    Resnapshot,
+    /// A new stream on 1,000 documents, beside 20,000 and then 200,000
+    AddStream,
+    /// Storage and downloads after 50 rewrites of 4,000 rows, with no command run
+    Rewrites,
+    /// The processor time of a server with 100 clients and no writes
+    Idle,
+}
+
+impl Case {
+    pub fn name(self) -> String {
+        self.to_possible_value().map(|value| value.get_name().into()).unwrap_or_default()
+    }
+
+    pub async fn run(self, rig: &mut Rig<'_>, size: Size) -> Result<Figures> {
+        match self {
+            Self::Snapshot => replicating::snapshot(rig, size).await,
+            Self::Backlog => replicating::backlog(rig, size).await,
+            Self::Latency => serving::latency(rig, size).await,
+            Self::Download => serving::download(rig, size).await,
+            Self::Fanout => serving::fanout(rig, size).await,
+            Self::SmallBuckets => replicating::small_buckets(rig, size).await,
+            Self::UuidIds => replicating::uuid_ids(rig, size).await,
+            Self::LargeDocuments => replicating::large_documents(rig, size).await,
+            Self::ManyStreams => replicating::many_streams(rig, size).await,
+            Self::Lookups => serving::lookups(rig, size).await,
+            Self::Shared => serving::shared(rig, size, Transport::BsonGzip).await,
+            Self::SharedWebsocket => serving::shared(rig, size, Transport::WebSocket).await,
+            Self::Reconnect => serving::reconnect(rig, size).await,
+            Self::Resnapshot => replicating::resnapshot(rig, size).await,
+            Self::AddStream => upkeep::add_stream(rig, size).await,
+            Self::Rewrites => upkeep::rewrites(rig, size).await,
+            Self::Idle => upkeep::idle(rig, size).await,
+        }
+    }
+}
+
+/// A positive factor on the amounts of a case.
+#[derive(Clone, Copy)]
+pub struct Size(f64);
+
+impl Size {
+    pub fn factor(self) -> f64 {
+        self.0
+    }
+
+    fn of(self, amount: usize) -> usize {
+        ((amount as f64 * self.0).round() as usize).max(1)
+    }
+
+    /// A small size takes fewer samples, to be quick. A large one needs no more.
+    fn samples(self, count: usize) -> usize {
+        self.of(count).clamp(count.min(3), count)
+    }
+}
+
+impl FromStr for Size {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let factor = text.parse().ok().filter(|factor: &f64| factor.is_finite() && *factor > 0.0);
+        factor.map(Self).ok_or("give a number above 0, such as 0.1 or 10")
+    }
+}

@@ -1,0 +1,204 @@
+//! What one run of a case works with: a source database, a storage database, a config and the server.
+
+use std::net::TcpListener;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use bson::doc;
+use mongodb::Database;
+use serde_json::json;
+use sqlx::{AssertSqlSafe, Connection, PgConnection};
+use tempfile::TempDir;
+use tokio::sync::mpsc;
+
+use crate::client::Client;
+use crate::figures::{Figures, MB, ms};
+use crate::server::Server;
+use crate::transport::{Endpoint, Transport};
+use crate::workload::{Documents, OWN_TASKS, Task};
+
+/// Servers on which the benchmark may create and drop databases.
+pub struct Databases {
+    pub mongo_url: String,
+    pub postgres_url: String,
+}
+
+pub struct Rig<'a> {
+    pub endpoint: Arc<Endpoint>,
+    /// The database that the server replicates from its next start on.
+    pub source: Database,
+    pub tasks: Documents,
+    /// The entries under `streams:` from the server's next start on.
+    pub streams: String,
+    name: String,
+    command: &'a str,
+    databases: &'a Databases,
+    /// In another database than the storage, so that it is not counted as the server's load.
+    postgres: PgConnection,
+    folder: TempDir,
+    server: Option<(Server, Duration)>,
+    crashes: mpsc::Sender<String>,
+}
+
+impl<'a> Rig<'a> {
+    pub async fn open(command: &'a str, databases: &'a Databases, crashes: mpsc::Sender<String>) -> Result<Self> {
+        let name = format!("bench_{:08x}", rand::random::<u32>());
+        let mut postgres = PgConnection::connect(&databases.postgres_url).await.context("connecting to Postgres")?;
+        let source = mongodb::Client::with_uri_str(&databases.mongo_url).await?.database(&name);
+        let tasks = create_collection(&source, "tasks").await.context("connecting to MongoDB")?;
+        sqlx::raw_sql(AssertSqlSafe(format!("CREATE DATABASE {name}"))).execute(&mut postgres).await?;
+        let port = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
+        Ok(Self {
+            endpoint: Arc::new(Endpoint::new(port)?),
+            source,
+            tasks,
+            streams: OWN_TASKS.into(),
+            name,
+            command,
+            databases,
+            postgres,
+            folder: tempfile::tempdir()?,
+            server: None,
+            crashes,
+        })
+    }
+
+    pub async fn close(mut self) -> Result<()> {
+        self.stop().await;
+        self.source.client().database(&self.name).drop().await?;
+        self.spare_source().drop().await?;
+        let drop = format!("DROP DATABASE {} WITH (FORCE)", self.name);
+        sqlx::raw_sql(AssertSqlSafe(drop)).execute(&mut self.postgres).await?;
+        Ok(())
+    }
+
+    /// A second database, for a case that changes sources.
+    pub fn spare_source(&self) -> Database {
+        self.source.client().database(&format!("{}_spare", self.name))
+    }
+
+    /// Starts the server, or starts it again, and returns the moment of its first answer.
+    pub async fn start(&mut self) -> Result<Instant> {
+        self.stop().await;
+        let config = self.folder.path().join("config.json");
+        std::fs::write(&config, self.config()?.to_string())?;
+        let server = Server::launch(self.command, &config, self.crashes.clone())?;
+        let startup = server.answers(&self.endpoint).await?;
+        self.server = Some((server, startup));
+        Ok(Instant::now())
+    }
+
+    /// Starts the server and waits until it serves checkpoints.
+    pub async fn start_serving(&mut self) -> Result<()> {
+        self.start().await?;
+        self.connect("nobody").synced().await?;
+        Ok(())
+    }
+
+    pub async fn stop(&mut self) {
+        if let Some((server, _)) = self.server.take() {
+            server.stop().await;
+        }
+    }
+
+    pub fn server(&self) -> Result<&Server> {
+        Ok(&self.running()?.0)
+    }
+
+    /// Start-up time and peak memory of the server's current run.
+    pub fn footprint(&self) -> Result<Figures> {
+        let (server, startup) = self.running()?;
+        Ok([("startup_ms", ms(*startup)), ("memory_mb", server.peak_memory_mb()?)].into())
+    }
+
+    fn running(&self) -> Result<&(Server, Duration)> {
+        self.server.as_ref().context("the server is not running")
+    }
+
+    pub fn connect(&self, user: &str) -> Client {
+        Client::connect(&self.endpoint, Transport::Json, user, Vec::new())
+    }
+
+    /// Inserts a task, and returns the milliseconds from sending the write until `client` has it in a checkpoint.
+    pub async fn round_trip(&self, client: &Client, owner: &str, mark: usize) -> Result<f64> {
+        let task = Task::marked(owner, mark).document();
+        let from = Instant::now();
+        self.tasks.insert_one(task).await?;
+        Ok(ms(client.sees(mark).await? - from))
+    }
+
+    /// A rate means nothing if rows were left out.
+    pub async fn check_holds_own_tasks(&self, client: &Client) -> Result<()> {
+        let expected = self.tasks.count_documents(doc! { "owner": &client.user }).await? as usize;
+        ensure!(client.puts() >= expected, "{} got {} of {expected} rows", client.user, client.puts());
+        Ok(())
+    }
+
+    /// The size of the storage's files.
+    pub async fn stored_mb(&mut self) -> Result<f64> {
+        let size = sqlx::query_scalar("SELECT pg_database_size($1::name) - pg_database_size('template1')");
+        let bytes: i64 = size.bind(&self.name).fetch_one(&mut self.postgres).await?;
+        Ok(bytes as f64 / MB)
+    }
+
+    /// The size of the storage's rows, without indexes and without the space that Postgres has yet to reuse.
+    pub async fn live_mb(&self) -> Result<f64> {
+        let mut storage = PgConnection::connect(&self.storage_url()?).await?;
+        let tables = sqlx::query_scalar("SELECT relid::regclass::text FROM pg_stat_user_tables");
+        let tables: Vec<String> = tables.fetch_all(&mut storage).await?;
+        let mut bytes = 0;
+        for table in tables {
+            let size = format!("SELECT coalesce(sum(pg_column_size(t.*)), 0) FROM ONLY {table} t");
+            bytes += sqlx::query_scalar::<_, i64>(AssertSqlSafe(size)).fetch_one(&mut storage).await?;
+        }
+        Ok(bytes as f64 / MB)
+    }
+
+    /// How many queries the server is running in Postgres right now, and how many connections it holds.
+    pub async fn postgres_load(&mut self) -> Result<(i64, i64)> {
+        let load = sqlx::query_as(
+            "SELECT count(*) FILTER (WHERE state = 'active'), count(*) FROM pg_stat_activity
+             WHERE datname = $1::name AND backend_type = 'client backend'",
+        );
+        Ok(load.bind(&self.name).fetch_one(&mut self.postgres).await?)
+    }
+
+    fn storage_url(&self) -> Result<String> {
+        let mut url = url::Url::parse(&self.databases.postgres_url)?;
+        url.set_path(&self.name);
+        Ok(url.into())
+    }
+
+    fn config(&self) -> Result<serde_json::Value> {
+        let source = json!({
+            "type": "mongodb",
+            "uri": self.databases.mongo_url,
+            "database": self.source.name(),
+            "post_images": "auto_configure",
+        });
+        Ok(json!({
+            "telemetry": { "disable_telemetry_sharing": true },
+            "replication": { "connections": [source] },
+            "storage": { "type": "postgresql", "uri": self.storage_url()?, "sslmode": "disable" },
+            "host": "127.0.0.1",
+            "port": self.endpoint.port,
+            "sync_config": { "content": format!("config:\n  edition: 3\nstreams:{}\n", self.streams) },
+            "api": {
+                "parameters": {
+                    "max_concurrent_connections": 1_000_000,
+                    "max_buckets_per_connection": 1_000_000,
+                    "max_parameter_query_results": 1_000_000,
+                },
+            },
+            "client_auth": self.endpoint.client_auth(),
+            "system": { "logging": { "level": "warn" } },
+        }))
+    }
+}
+
+/// Creates a collection with post-images on.
+pub async fn create_collection(database: &Database, name: &str) -> Result<Documents> {
+    database.run_command(doc! { "create": name, "changeStreamPreAndPostImages": { "enabled": true } }).await?;
+    Ok(database.collection(name))
+}
