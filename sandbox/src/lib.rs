@@ -9,6 +9,7 @@ mod mongo;
 mod port;
 mod postgres;
 mod process;
+mod sample;
 mod server;
 
 pub use certificates::Certificates;
@@ -18,6 +19,7 @@ pub use port::Port;
 pub use postgres::{Postgres, PostgresOptions};
 pub use process::{Folder, Process};
 pub use rustix::process::Signal;
+pub use sample::Sample;
 pub use server::{Backup, Server};
 
 /// 128 random bits as hex.

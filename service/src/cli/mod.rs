@@ -1,5 +1,6 @@
 //! The command line. Each command is a file with its arguments and a `run` that gives the exit code.
 
+mod demo;
 pub mod output;
 mod rules;
 
@@ -26,6 +27,8 @@ enum Command {
     /// Check, preview, deploy and roll back sync rules
     #[command(subcommand)]
     Rules(rules::Command),
+    /// See it work, on private databases with sample data
+    Demo(demo::Args),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -34,6 +37,7 @@ impl Command {
     async fn run(self, config: &ConfigArgs) -> Result<ExitCode> {
         match self {
             Self::Rules(command) => command.run(config).await,
+            Self::Demo(args) => args.run().await,
             Self::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Cli::command(), "sakia", &mut script);
