@@ -27,6 +27,8 @@ pub(crate) struct Config {
     pub fixed_json_extract: bool,
     /// Whether `*` behaves as in editions 1 and 2.
     pub legacy_star: bool,
+    /// Whether, as in editions 1 and 2, `IN` takes only arrays and a fault costs every side of an `OR`.
+    pub legacy_errors: bool,
 }
 
 pub(crate) struct Cte {
@@ -125,6 +127,7 @@ impl Reader<'_> {
             "fixed_json_extract",
             "fixed_booleans_in_json",
             "legacy_star",
+            "legacy_errors",
             "versioned_bucket_ids",
             "custom_postgres_types",
             "storage_version",
@@ -142,6 +145,7 @@ impl Reader<'_> {
             },
             fixed_json_extract: flag("fixed_json_extract", edition >= 2),
             legacy_star: flag("legacy_star", edition < 3),
+            legacy_errors: flag("legacy_errors", edition < 3),
         };
         for entry in &entries {
             match entry.key {

@@ -4,12 +4,15 @@
 //! files rows in buckets without knowing any client. The rest becomes a *resolver*, which joins the request with
 //! *lookup views*, one for each other table, to name the buckets that a client gets.
 
+mod convert;
 mod diagnostic;
 mod eval;
+mod explain;
 mod file;
 mod plan;
 mod preview;
 mod resolve;
+mod schema;
 mod sql;
 mod yaml;
 
@@ -17,10 +20,13 @@ use std::{fmt, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
+pub use convert::{Converted, convert};
 pub use diagnostic::Diagnostic;
 pub use eval::{Document, Output, Row, describe_id};
+pub use explain::Verdict;
 pub use preview::{Preview, PreviewRow};
 pub use resolve::{Bucket, Limits, Reason, Request, Resolution, ResolveError, Subscribed, Subscription};
+pub use schema::Sample;
 
 pub struct Compiled {
     /// `None` exactly when there are errors.

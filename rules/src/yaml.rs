@@ -29,12 +29,13 @@ pub(crate) enum Content {
 pub(crate) struct Scalar {
     pub text: String,
     style: ScalarStyle,
+    is_tagged_text: bool,
 }
 
 impl Scalar {
     /// The text, unless quotes or a tag rule out that it is a number, a boolean or null.
     pub fn plain(&self) -> Option<&str> {
-        (self.style == ScalarStyle::Plain).then_some(&self.text)
+        (self.style == ScalarStyle::Plain && !self.is_tagged_text).then_some(&self.text)
     }
 
     /// For each byte of the text, and for its end, the byte of the file that it came from. The parser only reports
@@ -42,6 +43,9 @@ impl Scalar {
     pub fn offsets(&self, file: &str, span: &Span) -> Vec<usize> {
         let is_quoted = matches!(self.style, ScalarStyle::SingleQuoted | ScalarStyle::DoubleQuoted);
         let mut at = file.floor_char_boundary(span.start + usize::from(is_quoted));
+        if matches!(self.style, ScalarStyle::Literal | ScalarStyle::Folded) {
+            at += file[at..].find(['\n', '\r']).unwrap_or(0);
+        }
         let mut offsets = Vec::with_capacity(self.text.len() + 1);
         for character in self.text.chars() {
             let mut width = 0;
@@ -125,11 +129,10 @@ pub(crate) fn parse(file: &str) -> Result<Yaml, Note> {
                 (close(closed, event == Event::MappingEnd), anchor)
             }
             Event::Scalar(text, style, anchor, tag) => {
-                let is_tagged_text = style == ScalarStyle::Plain && tag.is_some_and(|tag| tag.suffix == "str");
-                let style = if is_tagged_text { ScalarStyle::Folded } else { style };
+                let is_tagged_text = tag.is_some_and(|tag| tag.suffix == "str");
                 let own = NODE_WEIGHT + text.len();
                 weight += own;
-                let content = Rc::new(Content::Scalar(Scalar { text: text.into_owned(), style }));
+                let content = Rc::new(Content::Scalar(Scalar { text: text.into_owned(), style, is_tagged_text }));
                 (Yaml { span, content, weight: own, depth: 0 }, anchor)
             }
             Event::Alias(anchor) => {

@@ -196,7 +196,7 @@ impl Planner<'_> {
                 None => groups.push((reads, vec![test])),
             }
         }
-        let form = if self.config.edition == 3 { Form::Branches } else { Form::Or };
+        let form = if self.config.legacy_errors { Form::Or } else { Form::Branches };
         let tests = groups.into_iter().map(|(_, tests)| Formula::atom(Atom::Test(Condition::join(form, tests))));
         let mut sides: Vec<_> = tests.chain(others).collect();
         if sides.len() == 1 { sides.remove(0) } else { Formula::Any(sides) }

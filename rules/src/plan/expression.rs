@@ -56,9 +56,9 @@ impl Planner<'_> {
 
     /// How `IN` and `&&` take a value apart.
     pub fn elements(&self) -> Elements {
-        match self.config.edition {
-            3 => Elements::JsonEach { is_fixed: self.config.fixed_json_extract },
-            _ => Elements::Array,
+        match self.config.legacy_errors {
+            true => Elements::Array,
+            false => Elements::JsonEach { is_fixed: self.config.fixed_json_extract },
         }
     }
 

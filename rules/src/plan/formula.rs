@@ -124,7 +124,7 @@ impl Planner<'_> {
                 self.error(sql, Note::new(span, message));
                 return Vec::new();
             }
-            if self.config.edition < 3 && count > 1 {
+            if self.config.legacy_errors && count > 1 {
                 self.share_faults(&all, atoms);
             }
         }

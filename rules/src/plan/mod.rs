@@ -18,6 +18,7 @@ mod streams;
 
 use std::sync::Arc;
 
+pub(crate) use scope::column_name;
 pub(crate) use streams::rules;
 
 use crate::{
@@ -225,6 +226,8 @@ pub(crate) struct Projection {
     pub columns: Vec<Column>,
     pub star: Option<Star>,
     pub reads_elements: bool,
+    /// Of the query in the file, for messages.
+    pub span: Span,
 }
 
 #[derive(Clone)]

@@ -92,6 +92,6 @@ impl Planner<'_> {
         columns.iter_mut().for_each(|column| column.value = slots.renumber(&column.value));
         let name = table.alias.clone().or_else(|| (!table.pattern.is_prefix).then(|| table.pattern.name.clone()));
         let reads_elements = columns.iter().any(|column| column.value.expr.reads_elements());
-        Some((root, Projection { table: name, columns, star, reads_elements }, slots))
+        Some((root, Projection { table: name, columns, star, reads_elements, span: sql.in_file(&select.span) }, slots))
     }
 }

@@ -387,7 +387,7 @@ impl<'a> Planner<'a> {
     }
 }
 
-pub(super) fn column_name(sql: &Sql, node: &Node, alias: Option<&Name>) -> String {
+pub(crate) fn column_name(sql: &Sql, node: &Node, alias: Option<&Name>) -> String {
     match (alias, &*node.kind) {
         (Some(name), _) | (None, Kind::Field { name, .. }) => name.text.clone(),
         _ => sql.text[node.span.clone()].to_owned(),

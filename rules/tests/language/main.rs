@@ -1,4 +1,5 @@
 //! The rule language from outside: rule text and documents in, rows out.
 
+mod convert;
 mod recorded;
 mod support;
