@@ -1,5 +1,24 @@
 //! How sakia reads MongoDB: positions, identity, change streams and scans.
+//!
+//! The source is only read. The one exception is [`Source::enable_post_images`].
 
+mod catalog;
+mod cursor;
+mod error;
+mod id;
+mod identity;
+mod lsn;
+mod scan;
+mod server;
 mod settings;
+mod stream;
 
+pub use catalog::{Collection, Namespace, Pattern};
+pub use error::{Break, Error};
+pub use id::Id;
+pub use identity::{Identity, Witness};
+pub use lsn::{BadLsn, Lsn, Time};
+pub use scan::Scan;
+pub use server::{Head, Source};
 pub use settings::{PostImages, Settings};
+pub use stream::{Change, Changes, Event, Hurry, Stream};

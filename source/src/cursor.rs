@@ -1,0 +1,116 @@
+//! A server-side cursor read as raw batches, whose size adapts to the documents.
+
+use std::time::{Duration, Instant};
+
+use bson::{RawDocument, RawDocumentBuf, rawdoc};
+use bytes::Bytes;
+use mongodb::ClientSession;
+
+use crate::{Error, Source, server::DEADLINE};
+
+/// Large enough to hide the round trip, small enough that the server, sakia and Postgres all work at once.
+const BATCH_BYTES: usize = 4 << 20;
+/// A batch that takes longer is halved, so that progress is saved behind a long run of filtered-out changes.
+const SLOW: Duration = Duration::from_secs(2);
+pub(crate) const FIRST_BATCH_SIZE: i32 = 128;
+
+pub(crate) struct Cursor {
+    source: Source,
+    session: Option<ClientSession>,
+    database: String,
+    collection: String,
+    id: i64,
+    batch_size: i32,
+    deadline: Duration,
+}
+
+#[derive(Default)]
+pub(crate) struct Batch {
+    /// Slices of one reply.
+    pub documents: Vec<Bytes>,
+    /// A change stream's `postBatchResumeToken`.
+    pub token: Option<Bytes>,
+}
+
+impl Cursor {
+    /// The deadline doubles with `missed_deadlines`, since one batch can need any amount of work.
+    pub async fn open(
+        source: &Source,
+        database: &str,
+        command: RawDocumentBuf,
+        missed_deadlines: u32,
+    ) -> Result<(Self, Batch), Error> {
+        let mut cursor = Self {
+            source: source.clone(),
+            session: Some(source.session().await?),
+            database: database.to_owned(),
+            collection: String::new(),
+            id: 0,
+            batch_size: FIRST_BATCH_SIZE,
+            deadline: DEADLINE * (1 << missed_deadlines.min(10)),
+        };
+        let batch = cursor.run(command, "firstBatch").await?;
+        Ok((cursor, batch))
+    }
+
+    pub fn is_exhausted(&self) -> bool {
+        self.id == 0
+    }
+
+    /// `wait` is how long a change stream may wait for an event.
+    pub async fn more(&mut self, wait: Option<Duration>) -> Result<Batch, Error> {
+        let mut command =
+            rawdoc! { "getMore": self.id, "collection": self.collection.as_str(), "batchSize": self.batch_size };
+        if let Some(wait) = wait {
+            command.append(bson::cstr!("maxTimeMS"), wait.as_millis() as i64);
+        }
+        self.run(command, "nextBatch").await
+    }
+
+    async fn run(&mut self, command: RawDocumentBuf, field: &str) -> Result<Batch, Error> {
+        let started = Instant::now();
+        let session = self.session.as_mut().expect("held until the cursor is dropped");
+        let database = session.client().database(&self.database);
+        let reply =
+            self.source.within(self.deadline, database.run_raw_command(command).session(session).as_raw()).await?;
+        let reply = Bytes::from(reply.into_bytes());
+
+        let cursor = RawDocument::from_bytes(&reply)?.get_document("cursor")?;
+        self.id = cursor.get_i64("id")?;
+        if let Some((_, collection)) = cursor.get_str("ns")?.split_once('.') {
+            collection.clone_into(&mut self.collection);
+        }
+        let mut batch = Batch::default();
+        for document in cursor.get_array(field)? {
+            let document = document?.as_document().ok_or_else(|| Error::Reply("a batch holds a scalar".into()))?;
+            batch.documents.push(reply.slice_ref(document.as_bytes()));
+        }
+        if let Ok(token) = cursor.get_document("postBatchResumeToken") {
+            batch.token = Some(reply.slice_ref(token.get_str("_data")?.as_bytes()));
+        }
+
+        if started.elapsed() > SLOW {
+            self.batch_size = (self.batch_size / 2).max(1);
+        } else if !batch.documents.is_empty() {
+            let fitting = BATCH_BYTES * batch.documents.len() / reply.len();
+            self.batch_size = fitting.clamp(1, self.batch_size as usize * 8) as i32;
+        }
+        Ok(batch)
+    }
+}
+
+impl Drop for Cursor {
+    fn drop(&mut self) {
+        let (Some(mut session), Ok(runtime)) = (self.session.take(), tokio::runtime::Handle::try_current()) else {
+            return;
+        };
+        if self.id != 0 {
+            let database = session.client().database(&self.database);
+            let kill = rawdoc! { "killCursors": self.collection.as_str(), "cursors": [self.id] };
+            // If this fails, the server ends the cursor by its own timeout.
+            runtime.spawn(async move {
+                tokio::time::timeout(DEADLINE, database.run_raw_command(kill).session(&mut session).as_raw()).await
+            });
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! What can go wrong at the source, sorted by what happens next.
+
+use std::time::Duration;
+
+use mongodb::error::ErrorKind;
+
+/// Why the stored position cannot be resumed. Each one starts a new source epoch, with a fresh snapshot.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Break {
+    #[error("the stored resume token belongs to database {stored:?}, and the source is now {now:?}")]
+    OtherDatabase { stored: String, now: String },
+    #[error("the stored resume token belongs to another database, or to a copy that was restored: {0}")]
+    Foreign(&'static str),
+    #[error("MongoDB has restarted, and no change since the last scan shows that it is not an older copy")]
+    Unproven,
+    #[error("the oplog no longer reaches back to the stored resume token (a larger oplog prevents this)")]
+    HistoryLost,
+    #[error("the change stream was invalidated, as when the database is dropped")]
+    Invalidated,
+    #[error("MongoDB cannot deliver a change event of more than 16 MB, as a huge _id causes")]
+    OversizedEvent,
+}
+
+/// Everything but a [`Break`] is worth trying again.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Break(#[from] Break),
+    #[error("{0}")]
+    Settings(String),
+    #[error(
+        "MongoDB is a standalone server, which has no change streams. Start it with --replSet and run rs.initiate()"
+    )]
+    Standalone,
+    #[error("MongoDB is a sharded cluster, whose transactions cannot be synced whole. Use a replica set")]
+    Sharded,
+    #[error("MongoDB did not answer within {} s. Check the network and the server's load", .0.as_secs())]
+    Deadline(Duration),
+    #[error("MongoDB has not yet committed the stored position on a majority of its members")]
+    Behind,
+    #[error("MongoDB sent a reply that sakia cannot read: {0}")]
+    Reply(String),
+    #[error("{}", explain(.0))]
+    Driver(mongodb::error::Error),
+}
+
+impl Error {
+    /// The server's error code.
+    pub fn code(&self) -> Option<i32> {
+        match self {
+            Self::Driver(error) => match error.kind.as_ref() {
+                ErrorKind::Command(failure) => Some(failure.code),
+                _ => None,
+            },
+            _ => None,
+        }
+    }
+
+    /// Recognises the errors after which a change stream can never resume.
+    pub(crate) fn of_stream(self) -> Self {
+        Self::Break(match self.code() {
+            Some(286 | 136) => Break::HistoryLost,
+            Some(280) => Break::Foreign("its event is not in the oplog"),
+            Some(260) => Break::Invalidated,
+            Some(10334 | 7_182_500) => Break::OversizedEvent,
+            _ => return self,
+        })
+    }
+}
+
+fn explain(error: &mongodb::error::Error) -> String {
+    match error.kind.as_ref() {
+        ErrorKind::Command(failure) if failure.code == 13 => {
+            // The rest of the message repeats the whole command.
+            let what = failure.message.split(" to execute command").next().unwrap_or_default();
+            format!(
+                "MongoDB refused a command ({what}). Grant the role read on the source database, or readAnyDatabase \
+                 if the rules name other databases"
+            )
+        }
+        ErrorKind::Command(failure) => {
+            format!("MongoDB error {} ({}): {:.500}", failure.code, failure.code_name, failure.message)
+        }
+        ErrorKind::Authentication { .. } => {
+            "MongoDB refused the login. Check the username, the password and authSource in the uri".to_owned()
+        }
+        kind => format!(
+            "cannot reach MongoDB's primary ({:.500}). Check the uri, and that the server runs",
+            kind.to_string()
+        ),
+    }
+}
+
+impl From<mongodb::error::Error> for Error {
+    fn from(error: mongodb::error::Error) -> Self {
+        Self::Driver(error)
+    }
+}
+
+impl From<bson::error::Error> for Error {
+    fn from(error: bson::error::Error) -> Self {
+        Self::Reply(error.to_string())
+    }
+}
+
+impl From<crate::BadLsn> for Error {
+    fn from(error: crate::BadLsn) -> Self {
+        Self::Reply(error.to_string())
+    }
+}

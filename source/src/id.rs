@@ -1,0 +1,88 @@
+//! A document's `_id`, kept as raw BSON because MongoDB stores values that no Rust type holds.
+
+use bson::{RawDocument, RawDocumentBuf, spec::ElementType};
+
+use crate::Error;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Id<'a> {
+    kind: ElementType,
+    value: &'a [u8],
+}
+
+impl<'a> Id<'a> {
+    pub fn of(document: &'a [u8]) -> Result<Self, Error> {
+        let mut offset = 4;
+        for element in RawDocument::from_bytes(document)?.iter_elements() {
+            let element = element?;
+            let start = offset + element.key().len() + 2;
+            offset = start + element.size();
+            if let ("_id", Some(value)) = (element.key().as_str(), document.get(start..offset)) {
+                return Ok(Self { kind: element.element_type(), value });
+            }
+        }
+        Err(Error::Reply("a document has no _id".into()))
+    }
+
+    /// Bytes that tell this `_id` from others. Common types keep their order, so that scans fill the ledger in order.
+    pub fn write_key(self, out: &mut Vec<u8>) {
+        if let Some(integer) = self.integer() {
+            out.push(ElementType::Int64 as u8);
+            out.extend_from_slice(&(integer as u64 ^ 1 << 63).to_be_bytes());
+        } else {
+            out.push(self.kind as u8);
+            let length_prefix = if matches!(self.kind, ElementType::String | ElementType::Binary) { 4 } else { 0 };
+            out.extend_from_slice(self.value.get(length_prefix..).unwrap_or_default());
+        }
+    }
+
+    /// MongoDB treats equal numbers of different types as one key.
+    fn integer(self) -> Option<i64> {
+        match self.kind {
+            ElementType::Int32 => Some(i32::from_le_bytes(self.value.try_into().ok()?).into()),
+            ElementType::Int64 => Some(i64::from_le_bytes(self.value.try_into().ok()?)),
+            ElementType::Double => {
+                let real = f64::from_le_bytes(self.value.try_into().ok()?);
+                (real.fract() == 0.0 && real.abs() < 2f64.powi(63)).then_some(real as i64)
+            }
+            _ => None,
+        }
+    }
+
+    /// The document `{name: id}`.
+    pub fn wrapped(self, name: &str) -> RawDocumentBuf {
+        let length = (name.len() + self.value.len() + 7) as i32;
+        let bytes = [&length.to_le_bytes()[..], &[self.kind as u8], name.as_bytes(), &[0], self.value, &[0]].concat();
+        RawDocumentBuf::from_bytes(bytes).expect("the length and the terminator are right")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use bson::{RawBson, rawdoc};
+
+    use super::*;
+
+    fn key(id: impl Into<RawBson>) -> Vec<u8> {
+        let document = rawdoc! { "before": "x", "_id": id.into(), "after": 1 };
+        let mut key = Vec::new();
+        Id::of(document.as_bytes()).unwrap().write_key(&mut key);
+        key
+    }
+
+    #[test]
+    fn equal_numbers_are_one_key_and_keys_keep_their_order() {
+        assert_eq!(key(7), key(7i64));
+        assert_eq!(key(7), key(7.0));
+        assert_ne!(key(7), key(7.5));
+        assert_ne!(key(7), key("7"));
+        assert!(key(-1) < key(0) && key(255) < key(256) && key("ab") < key("b"));
+    }
+
+    #[test]
+    fn wrapping_keeps_the_value() {
+        let document = rawdoc! { "_id": { "a": [1, "b\0c"] } };
+        let wrapped = Id::of(document.as_bytes()).unwrap().wrapped("$literal");
+        assert_eq!(wrapped, rawdoc! { "$literal": { "a": [1, "b\0c"] } });
+    }
+}
