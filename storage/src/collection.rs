@@ -1,0 +1,58 @@
+//! What is stored about each source collection, including how far its reconcile has come.
+
+use serde::{Deserialize, Serialize};
+use sqlx::{Row, types::Json};
+
+use crate::{Error, Storage, ViewId, connection::Query};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Collection {
+    pub id: i32,
+    /// `None` is the default database.
+    pub database: Option<String>,
+    pub name: String,
+    /// `None` while it does not exist.
+    pub uuid: Option<String>,
+    /// The views that hold its documents, or will once the reconcile is done.
+    pub views: Vec<ViewId>,
+    /// Rises with each reconcile.
+    pub generation: i32,
+    pub reconcile: Option<Reconcile>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Reconcile {
+    pub views: Vec<ViewId>,
+    pub phase: Phase,
+    /// Where the phase goes on: the last `_id` as a BSON document, or the last ledger key. Empty at its start.
+    #[serde(with = "hex")]
+    pub after: Vec<u8>,
+    /// The ledger had no rows of these views at the start, so there is nothing to sweep.
+    pub is_first: bool,
+    /// The ledger has no rows of these views beyond `after`, so the scan need not look.
+    pub is_bulk: bool,
+    pub scanned: u64,
+    /// How many documents the collection had when the scan started, if it has.
+    pub estimate: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Phase {
+    Scan,
+    Sweep,
+}
+
+impl Storage {
+    pub async fn collections(&self) -> Result<Vec<Collection>, Error> {
+        let rows = self.fetch(|| sqlx::query("SELECT to_jsonb(c) FROM sakia.collections c ORDER BY id")).await?;
+        rows.iter().map(|row| Ok(row.try_get::<Json<Collection>, _>(0)?.0)).collect()
+    }
+}
+
+pub(crate) fn save(collections: &[Collection]) -> Query<'_> {
+    let sql = "INSERT INTO sakia.collections SELECT * FROM jsonb_populate_recordset(NULL::sakia.collections, $1)
+        ON CONFLICT (id) DO UPDATE SET (uuid, views, generation, reconcile)
+            = (excluded.uuid, excluded.views, excluded.generation, excluded.reconcile)";
+    sqlx::query(sql).bind(Json(collections))
+}
