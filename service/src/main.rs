@@ -3,10 +3,15 @@
 mod auth;
 mod cli;
 mod config;
+mod deployment;
 mod error;
+mod http;
 mod logging;
 mod metrics;
 mod rate;
+mod replicator;
+mod sync;
+mod trouble;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

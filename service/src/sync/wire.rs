@@ -1,0 +1,345 @@
+//! The lines of a sync stream, in each format.
+
+use bytes::Bytes;
+use sakia_storage::{
+    OpId,
+    segment::{Action, Checksum, Op},
+};
+use serde::{Serialize, Serializer};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    Bson,
+    Json,
+    /// Row data is an object, not text.
+    LegacyJson,
+}
+
+/// Every line but `data`.
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Line<'a> {
+    Checkpoint {
+        last_op_id: Decimal,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        write_checkpoint: Option<Decimal>,
+        buckets: Vec<Bucket<'a>>,
+        streams: Vec<Stream<'a>>,
+    },
+    CheckpointDiff {
+        last_op_id: Decimal,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        write_checkpoint: Option<Decimal>,
+        removed_buckets: &'a [String],
+        updated_buckets: Vec<Bucket<'a>>,
+    },
+    PartialCheckpointComplete {
+        last_op_id: Decimal,
+        priority: i32,
+    },
+    CheckpointComplete {
+        last_op_id: Decimal,
+    },
+    TokenExpiresIn(i32),
+}
+
+/// A number that travels as a string.
+#[derive(Clone, Copy, Debug)]
+pub struct Decimal(pub i64);
+
+impl Serialize for Decimal {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(itoa::Buffer::new().format(self.0))
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub struct Bucket<'a> {
+    pub bucket: &'a str,
+    /// Signed, since older Kotlin SDKs cannot read anything else.
+    pub checksum: i32,
+    pub count: i32,
+    pub priority: i32,
+    pub subscriptions: &'a [Reason],
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(untagged)]
+pub enum Reason {
+    Default { default: i32 },
+    Subscription { sub: i32 },
+}
+
+impl From<&sakia_rules::Reason> for Reason {
+    fn from(reason: &sakia_rules::Reason) -> Self {
+        match *reason {
+            sakia_rules::Reason::Default(index) => Self::Default { default: index as i32 },
+            sakia_rules::Reason::Subscription(index) => Self::Subscription { sub: index as i32 },
+        }
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub struct Stream<'a> {
+    name: &'a str,
+    is_default: bool,
+    errors: Vec<StreamError<'a>>,
+}
+
+#[derive(Debug, Serialize)]
+struct StreamError<'a> {
+    #[serde(serialize_with = "subscription")]
+    subscription: Reason,
+    message: &'a str,
+}
+
+fn subscription<S: Serializer>(reason: &Reason, serializer: S) -> Result<S::Ok, S::Error> {
+    match reason {
+        Reason::Default { .. } => serializer.serialize_str("default"),
+        Reason::Subscription { sub } => serializer.serialize_i32(*sub),
+    }
+}
+
+impl<'a> From<&'a sakia_rules::Subscribed> for Stream<'a> {
+    fn from(stream: &'a sakia_rules::Subscribed) -> Self {
+        let errors = stream.errors.iter().map(|(reason, message)| StreamError { subscription: reason.into(), message });
+        Self { name: &stream.name, is_default: stream.is_default, errors: errors.collect() }
+    }
+}
+
+impl Line<'_> {
+    pub fn encode(&self, format: Format) -> Bytes {
+        if format == Format::Bson {
+            return bson::serialize_to_vec(self).expect("a line is a document with plain keys").into();
+        }
+        let mut line = serde_json::to_vec(self).expect("a line has plain keys");
+        line.push(b'\n');
+        line.into()
+    }
+}
+
+pub fn token_expires_in(format: Format, seconds: i32) -> Bytes {
+    Line::TokenExpiresIn(seconds).encode(format)
+}
+
+/// A `data` line. It is written by hand, since it is nearly all that a download costs.
+pub struct Data<'a> {
+    pub bucket: &'a str,
+    pub after: OpId,
+    pub has_more: bool,
+    pub ops: &'a [Op<'a>],
+}
+
+/// What an op adds to a line, roughly.
+pub fn size(op: &Op<'_>) -> usize {
+    match op.action {
+        Action::Put(row, data) => 150 + row.id.as_bytes().len() + data.len() * 5 / 4,
+        Action::Remove(row) => 150 + row.id.as_bytes().len(),
+        Action::Move | Action::Clear(_) => 0,
+    }
+}
+
+impl Data<'_> {
+    pub fn encode(&self, format: Format) -> Vec<u8> {
+        let mut line = Vec::with_capacity(self.ops.iter().map(size).sum::<usize>() + self.bucket.len() + 300);
+        let next_after = self.ops.last().map_or(self.after, |op| op.id);
+        match format {
+            Format::Bson => self.write_bson(&mut line, next_after),
+            _ => self.write_json(&mut line, next_after, format == Format::LegacyJson),
+        }
+        line
+    }
+
+    /// The ops with their checksums. A client can stop only at the end of a line, so one MOVE stands for all in it.
+    fn folded(&self) -> impl Iterator<Item = (&Op<'_>, i64)> {
+        let is_move = |op: &&Op<'_>| matches!(op.action, Action::Move);
+        let last_move = self.ops.iter().rfind(is_move).map(|op| op.id);
+        let moved = self.ops.iter().filter(is_move).fold(Checksum::default(), |sum, op| op.advance(sum));
+        self.ops.iter().filter_map(move |op| match op.action {
+            Action::Move => (Some(op.id) == last_move).then_some((op, moved.0.into())),
+            Action::Clear(checksum) => Some((op, (checksum.0 as i32).into())),
+            _ => Some((op, Checksum::of(op.id).0.into())),
+        })
+    }
+
+    fn write_json(&self, out: &mut Vec<u8>, next_after: OpId, is_legacy: bool) {
+        let number = |out: &mut Vec<u8>, before: &str, number: i64| {
+            out.extend_from_slice(before.as_bytes());
+            out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+        };
+        json_string(out, r#"{"data":{"bucket":"#, self.bucket.as_bytes());
+        number(out, r#","after":""#, self.after);
+        out.extend_from_slice(if self.has_more {
+            br#"","has_more":true,"data":["#
+        } else {
+            br#"","has_more":false,"data":["#
+        });
+        for (index, (op, checksum)) in self.folded().enumerate() {
+            number(out, if index == 0 { r#"{"op_id":""# } else { r#",{"op_id":""# }, op.id);
+            out.extend_from_slice(br#"","op":""#);
+            out.extend_from_slice(name(op));
+            number(out, r#"","checksum":"#, checksum);
+            if let Action::Put(row, _) | Action::Remove(row) = &op.action {
+                json_string(out, r#","object_type":"#, row.table);
+                json_string(out, r#","object_id":"#, row.id.as_bytes());
+                json_string(out, r#","subkey":"#, &row.subkey());
+                out.extend_from_slice(br#","data":"#);
+                match op.action {
+                    Action::Put(_, data) if is_legacy => out.extend_from_slice(data),
+                    Action::Put(_, data) => quote_json(out, data),
+                    _ => out.extend_from_slice(b"null"),
+                }
+            }
+            out.push(b'}');
+        }
+        number(out, r#"],"next_after":""#, next_after);
+        out.extend_from_slice(b"\"}}\n");
+    }
+
+    fn write_bson(&self, out: &mut Vec<u8>, next_after: OpId) {
+        let mut digits = itoa::Buffer::new();
+        bson_document(out, |out| {
+            bson_field(out, 0x03, "data");
+            bson_document(out, |out| {
+                bson_string(out, "bucket", self.bucket.as_bytes());
+                bson_string(out, "after", digits.format(self.after).as_bytes());
+                bson_field(out, 0x08, "has_more");
+                out.push(self.has_more.into());
+                bson_field(out, 0x04, "data");
+                bson_document(out, |out| {
+                    for (index, (op, checksum)) in self.folded().enumerate() {
+                        bson_field(out, 0x03, digits.format(index));
+                        bson_document(out, |out| bson_op(out, op, checksum));
+                    }
+                });
+                bson_string(out, "next_after", digits.format(next_after).as_bytes());
+            });
+        });
+    }
+}
+
+fn name(op: &Op<'_>) -> &'static [u8] {
+    match op.action {
+        Action::Put(..) => b"PUT",
+        Action::Remove(_) => b"REMOVE",
+        Action::Move => b"MOVE",
+        Action::Clear(_) => b"CLEAR",
+    }
+}
+
+fn json_string(out: &mut Vec<u8>, before: &str, text: &[u8]) {
+    out.extend_from_slice(before.as_bytes());
+    if text.iter().fold(true, |is_plain, &byte| is_plain & (byte >= 0x20) & (byte != b'"') & (byte != b'\\')) {
+        out.push(b'"');
+        out.extend_from_slice(text);
+        out.push(b'"');
+    } else {
+        serde_json::to_writer(out, &String::from_utf8_lossy(text)).expect("a Vec takes anything");
+    }
+}
+
+/// Compact JSON has no control characters, but a quote every few bytes: too often for a search or a branch to pay.
+fn quote_json(out: &mut Vec<u8>, json: &[u8]) {
+    out.push(b'"');
+    let mut escaped = [0; 256];
+    for chunk in json.chunks(120) {
+        let mut length: u8 = 0;
+        for &byte in chunk {
+            escaped[usize::from(length)] = b'\\';
+            length = length.wrapping_add(u8::from((byte == b'"') | (byte == b'\\')));
+            escaped[usize::from(length)] = byte;
+            length = length.wrapping_add(1);
+        }
+        out.extend_from_slice(&escaped[..length.into()]);
+    }
+    out.push(b'"');
+}
+
+fn bson_op(out: &mut Vec<u8>, op: &Op<'_>, checksum: i64) {
+    bson_string(out, "op_id", itoa::Buffer::new().format(op.id).as_bytes());
+    bson_string(out, "op", name(op));
+    if let Ok(checksum) = i32::try_from(checksum) {
+        bson_field(out, 0x10, "checksum");
+        out.extend_from_slice(&checksum.to_le_bytes());
+    } else {
+        // Not int64, which older JavaScript SDKs would get as a BigInt.
+        bson_field(out, 0x01, "checksum");
+        out.extend_from_slice(&(checksum as f64).to_le_bytes());
+    }
+    if let Action::Put(row, _) | Action::Remove(row) = &op.action {
+        bson_string(out, "object_type", row.table);
+        bson_string(out, "object_id", row.id.as_bytes());
+        bson_string(out, "subkey", &row.subkey());
+        match op.action {
+            Action::Put(_, data) => bson_string(out, "data", data),
+            _ => bson_field(out, 0x0A, "data"),
+        }
+    }
+}
+
+fn bson_document(out: &mut Vec<u8>, fields: impl FnOnce(&mut Vec<u8>)) {
+    let start = out.len();
+    out.extend_from_slice(&[0; 4]);
+    fields(out);
+    out.push(0);
+    let length = (out.len() - start) as i32;
+    out[start..start + 4].copy_from_slice(&length.to_le_bytes());
+}
+
+fn bson_field(out: &mut Vec<u8>, kind: u8, name: &str) {
+    out.push(kind);
+    out.extend_from_slice(name.as_bytes());
+    out.push(0);
+}
+
+fn bson_string(out: &mut Vec<u8>, name: &str, text: &[u8]) {
+    bson_field(out, 0x02, name);
+    out.extend_from_slice(&(text.len() as i32 + 1).to_le_bytes());
+    out.extend_from_slice(text);
+    out.push(0);
+}
+
+#[cfg(test)]
+mod tests {
+    use sakia_storage::segment::{RowId, RowKey};
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[test]
+    fn every_format_says_the_same_and_moves_are_folded() {
+        let row = RowKey { document: b"\0\0\0\x01a", table: b"to\"dos", id: RowId::Text("a\0é".as_bytes()) };
+        let data = json!({ "text": "\"\\\n".repeat(100) });
+        let text = data.to_string();
+        let actions = [
+            Action::Clear(Checksum(u32::MAX)),
+            Action::Move,
+            Action::Put(row, text.as_bytes()),
+            Action::Move,
+            Action::Remove(row),
+        ];
+        let ops: Vec<Op> = (1..).zip(actions).map(|(id, action)| Op { id, action }).collect();
+        let line = Data { bucket: "b[\"u\"]", after: 0, has_more: false, ops: &ops };
+
+        let subkey = String::from_utf8(row.subkey().to_vec()).unwrap();
+        let row_op = |id: i64, op: &str, data: Value| {
+            json!({ "op_id": id.to_string(), "op": op, "checksum": Checksum::of(id).0,
+                "object_type": "to\"dos", "object_id": "a\0é", "subkey": subkey, "data": data })
+        };
+        let expected = |data: Value| {
+            json!({ "data": { "bucket": "b[\"u\"]", "after": "0", "has_more": false, "next_after": "5", "data": [
+                { "op_id": "1", "op": "CLEAR", "checksum": -1 },
+                row_op(3, "PUT", data),
+                { "op_id": "4", "op": "MOVE", "checksum": (Checksum::of(2) + Checksum::of(4)).0 },
+                row_op(5, "REMOVE", Value::Null),
+            ] } })
+        };
+        assert_eq!(serde_json::from_slice::<Value>(&line.encode(Format::Json)).unwrap(), expected(text.clone().into()));
+        assert_eq!(serde_json::from_slice::<Value>(&line.encode(Format::LegacyJson)).unwrap(), expected(data));
+        let mut from_bson: Value = bson::deserialize_from_slice(&line.encode(Format::Bson)).unwrap();
+        for op in from_bson["data"]["data"].as_array_mut().unwrap() {
+            op["checksum"] = (op["checksum"].as_f64().unwrap() as i64).into();
+        }
+        assert_eq!(from_bson, expected(text.clone().into()));
+    }
+}

@@ -1,0 +1,61 @@
+//! Asking for write checkpoints. They are stored as pending, and the leader does the rest.
+
+use std::{sync::Arc, time::Duration};
+
+use sakia_storage::{Key, OpId};
+use tokio::sync::Notify;
+
+use super::Hub;
+use crate::{auth::Token, error::ApiError};
+
+const HEAD_PATIENCE: Duration = Duration::from_secs(50);
+
+impl Hub {
+    pub async fn write_checkpoint(&self, token: &Token, client_id: Option<&str>) -> Result<i64, ApiError> {
+        self.current().await?;
+        self.storage
+            .allocate_write_checkpoint(Key::write_checkpoint(&token.user, client_id))
+            .await
+            .map_err(ApiError::internal)
+    }
+
+    pub async fn checkpoint_request(&self, token: &Token, client_id: &str, id: i64) -> Result<i64, ApiError> {
+        self.current().await?;
+        let (key, retention) =
+            (Key::write_checkpoint(&token.user, Some(client_id)), self.limits.checkpoint_request_retention);
+        self.storage.request_write_checkpoint(key, id, retention).await.map_err(ApiError::internal)
+    }
+
+    /// The op id of a checkpoint that holds every write made before this call.
+    pub async fn await_head(&self, token: &Token) -> Result<OpId, ApiError> {
+        struct Waiter<'a>(&'a Hub, u64, Key);
+        impl Drop for Waiter<'_> {
+            fn drop(&mut self) {
+                self.0.office.lock().close(self.1, [self.2]);
+            }
+        }
+        let checkpoint = self.current().await?.checkpoint;
+        // A record that no device of this user sees.
+        let (key, wake) = (Key::write_checkpoint(&token.user, Some("\0head")), Arc::new(Notify::new()));
+        let waiter = Waiter(self, self.office.lock().open(wake.clone()), key);
+        self.office.lock().watch(waiter.1, &[key], &checkpoint);
+        let number = self.storage.allocate_write_checkpoint(key).await.map_err(ApiError::internal)?;
+        let reached = async {
+            loop {
+                wake.notified().await;
+                let checkpoint = self.current().await?.checkpoint;
+                match self.storage.write_checkpoint(&checkpoint, key).await {
+                    Ok(reached) if reached >= Some(number) => return Ok(checkpoint.op),
+                    Ok(_) => {}
+                    Err(sakia_storage::Error::Moved) => {
+                        self.refresh().await;
+                        wake.notify_one();
+                    }
+                    Err(error) => return Err(ApiError::internal(error)),
+                }
+            }
+        };
+        let late = || ApiError::new(503, "PSYNC_S2001", "Replication has not reached the source's last write in time");
+        tokio::time::timeout(HEAD_PATIENCE, reached).await.map_err(|_| late())?
+    }
+}
