@@ -6,6 +6,8 @@ mod config;
 mod deployment;
 mod error;
 mod http;
+mod health;
+mod survey;
 mod logging;
 mod metrics;
 mod rate;

@@ -2,7 +2,12 @@
 //! dashboards keep working.
 
 use std::sync::LazyLock;
+use std::time::Duration;
 
+use axum::Router;
+use axum::extract::State;
+use axum::http::header::CONTENT_TYPE;
+use axum::routing::get;
 use prometheus_client::encoding::prometheus_text;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -10,6 +15,13 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::metrics::info::Info;
 use prometheus_client::registry::{Metric, Registry};
+use sakia_source::{Lsn, Source};
+use sakia_storage::Storage;
+
+use crate::health::lag_seconds;
+
+/// A scrape must be answered most of all when a database is not.
+const REFRESH_DEADLINE: Duration = Duration::from_secs(2);
 
 pub static METRICS: LazyLock<Metrics> = LazyLock::new(Metrics::new);
 
@@ -32,16 +44,35 @@ pub struct Metrics {
     pub compact_seconds: Histogram,
 
     // Read from storage and the source when the port is scraped.
-    pub replication_lag_seconds: Gauge,
-    pub operation_storage_size_bytes: Gauge,
-    pub parameter_storage_size_bytes: Gauge,
-    pub replication_storage_size_bytes: Gauge,
-    pub snapshot_documents_scanned: Gauge,
-    pub snapshot_documents_estimated: Gauge,
-    pub skipped_documents: Gauge,
-    pub oplog_window_seconds: Gauge,
+    storage_up: Gauge,
+    replication_lag_seconds: Gauge,
+    operation_storage_size_bytes: Gauge,
+    parameter_storage_size_bytes: Gauge,
+    replication_storage_size_bytes: Gauge,
+    snapshot_documents_scanned: Gauge,
+    snapshot_documents_estimated: Gauge,
+    skipped_documents: Gauge,
+    oplog_window_seconds: Gauge,
 
     registry: Registry,
+}
+
+/// `replicated` is absent in a process that only serves clients, so that sums count storage once.
+pub fn router(replicated: Option<(Storage, Source)>) -> Router {
+    let scrape = async |State(replicated): State<Option<(Storage, Source)>>| {
+        // Also keeps one scrape from seeing another's half-set gauges.
+        static TURN: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+        let _turn = TURN.lock().await;
+        METRICS.storage_up.set(0);
+        METRICS.oplog_window_seconds.set(-1);
+        if let Some((storage, source)) = &replicated
+            && let Ok(Err(error)) = tokio::time::timeout(REFRESH_DEADLINE, METRICS.refresh(storage, source)).await
+        {
+            tracing::debug!("some metrics are not current: {error}");
+        }
+        ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], METRICS.encode())
+    };
+    Router::new().route("/metrics", get(scrape)).with_state(replicated)
 }
 
 /// From half a millisecond to about four minutes.
@@ -92,6 +123,7 @@ impl Metrics {
             diff_seconds: stage("diff"),
             commit_seconds: stage("commit"),
             compact_seconds: stage("compact"),
+            storage_up: add(all, "sakia_storage_up", "Whether a replicating process could read the gauges below"),
             replication_lag_seconds: add(all, "powersync_replication_lag_seconds", "How far storage trails the source"),
             operation_storage_size_bytes: add(all, "powersync_operation_storage_size_bytes", "Size of the buckets"),
             parameter_storage_size_bytes: add(all, "powersync_parameter_storage_size_bytes", "Size of the lookups"),
@@ -108,8 +140,25 @@ impl Metrics {
         }
     }
 
-    /// In the Prometheus text format.
-    pub fn encode(&self) -> String {
+    async fn refresh(&self, storage: &Storage, source: &Source) -> anyhow::Result<()> {
+        let (status, sizes) = tokio::try_join!(storage.status(), storage.sizes())?;
+        let (scanned, estimated) = status.progress();
+        self.storage_up.set(1);
+        self.replication_lag_seconds.set(lag_seconds(&status));
+        self.operation_storage_size_bytes.set(sizes.segments);
+        self.parameter_storage_size_bytes.set(sizes.lookups);
+        self.replication_storage_size_bytes.set(sizes.ledger);
+        self.snapshot_documents_scanned.set(scanned as i64);
+        self.snapshot_documents_estimated.set(estimated as i64);
+        self.skipped_documents.set(status.problems);
+        if let Some(lsn) = status.lsn {
+            let (position, start) = (lsn.parse::<Lsn>()?.time(), source.oplog().await?.start);
+            self.oplog_window_seconds.set(position.seconds().saturating_sub(start.seconds()).into());
+        }
+        Ok(())
+    }
+
+    fn encode(&self) -> String {
         let mut text = String::new();
         prometheus_text::encode(&mut text, &self.registry).expect("writing to a string cannot fail");
         text

@@ -1,16 +1,26 @@
 //! The command line. Each command is a file with its arguments and a `run` that gives the exit code.
 
 mod demo;
+mod health;
 pub mod output;
 mod rules;
+mod start;
+mod status;
+mod storage;
+mod test_connection;
+mod token;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser, Subcommand};
+use sakia_storage::Storage;
 
-use crate::config::ConfigArgs;
+use crate::config::{Config, ConfigArgs};
+
+/// The reference service's exit code for that, which existing scripts may test.
+const FAILED_TO_START: u8 = 150;
 
 /// Syncs MongoDB to the SQLite databases of PowerSync clients, through buckets in Postgres.
 #[derive(Parser)]
@@ -24,11 +34,27 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run the service
+    Start(start::Args),
     /// Check, preview, deploy and roll back sync rules
     #[command(subcommand)]
     Rules(rules::Command),
     /// See it work, on private databases with sample data
     Demo(demo::Args),
+    /// Show the leader, position, lag, snapshot progress, last error and skipped documents
+    Status(status::Args),
+    /// Check both databases, and say how to mend what is wrong
+    TestConnection(test_connection::Args),
+    /// Ask a probe of a running process; exit with 0 if it passes
+    Health(health::Args),
+    /// Make a client token for development, from a shared key in the config
+    Token(token::Args),
+    /// Create, update or drop the tables in Postgres
+    Migrate(storage::Migrate),
+    /// Erase all superseded data now, rather than when its turn comes
+    Compact(storage::Compact),
+    /// Delete all synced data and stored rules from Postgres
+    Teardown(storage::Teardown),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -36,8 +62,16 @@ enum Command {
 impl Command {
     async fn run(self, config: &ConfigArgs) -> Result<ExitCode> {
         match self {
+            Self::Start(args) => args.run(config).await,
             Self::Rules(command) => command.run(config).await,
             Self::Demo(args) => args.run().await,
+            Self::Status(args) => args.run(config).await,
+            Self::TestConnection(args) => args.run(config).await,
+            Self::Health(args) => args.run(config).await,
+            Self::Token(args) => args.run(config),
+            Self::Migrate(args) => args.run(config).await,
+            Self::Compact(args) => args.run(config).await,
+            Self::Teardown(args) => args.run(config).await,
             Self::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Cli::command(), "sakia", &mut script);
@@ -60,6 +94,10 @@ pub fn main() -> ExitCode {
         output::print_error(&error);
         ExitCode::FAILURE
     })
+}
+
+async fn connect(config: &Config) -> Result<Storage> {
+    Storage::connect(&config.storage).await.with_context(|| config.storage.address())
 }
 
 /// The reference service has two long flags with one dash, which clap would read as runs of short flags.

@@ -2,12 +2,25 @@
 
 use std::fmt::Display;
 use std::io::Write;
+use std::time::Duration;
 
+use indicatif::{HumanCount, HumanDuration};
 use serde::Serialize;
 
 /// A line of the result, to stdout.
 pub fn print(line: impl Display) {
-    let _ = writeln!(std::io::stdout(), "{line}");
+    print_exactly(&format!("{line}\n"));
+}
+
+/// Adds nothing, so that a file comes back as it went in.
+pub fn print_exactly(text: &str) {
+    let mut stdout = std::io::stdout();
+    if let Err(error) = stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush())
+        && error.kind() != std::io::ErrorKind::BrokenPipe
+    {
+        note(format!("error: cannot write the output: {error}"));
+        std::process::exit(1);
+    }
 }
 
 pub fn print_json(value: &impl Serialize) {
@@ -22,4 +35,18 @@ pub fn note(line: impl Display) {
 pub fn print_error(error: &anyhow::Error) {
     let message = format!("{error:#}");
     note(format!("error: {}", message.lines().map(crate::logging::escape).collect::<Vec<_>>().join("\n")));
+}
+
+pub fn ago(now_ms: i64, then_ms: i64) -> String {
+    format!("{} ago", HumanDuration(Duration::from_millis((now_ms - then_ms).max(0) as u64)))
+}
+
+/// The progress of scans.
+pub fn share((scanned, estimated): (u64, u64)) -> String {
+    format!(
+        "{}% ({} of about {} documents)",
+        scanned * 100 / estimated.max(1),
+        HumanCount(scanned),
+        HumanCount(estimated)
+    )
 }

@@ -1,10 +1,12 @@
 //! The service's port: routes for clients and operators. `docs/api.md` describes them.
 
+mod admin;
 pub mod body;
 mod compress;
 mod feed;
 mod negotiate;
 mod outbox;
+pub mod probes;
 mod server;
 mod stream;
 mod websocket;
@@ -82,6 +84,8 @@ pub async fn serve(listener: TcpListener, state: State, shutdown: CancellationTo
     let router = Router::new()
         .route("/sync/stream", post(stream::open))
         .merge(write_checkpoint::router())
+        .merge(admin::router(&state))
+        .merge(probes::router())
         .fallback(other)
         .method_not_allowed_fallback(other)
         .layer(middleware::from_fn(allow_any_origin))

@@ -1,16 +1,65 @@
 //! `sakia rules`: write sync rules, then deploy them as one migrates a schema.
 
+mod deploy;
+mod history;
+mod watch;
+
 use std::process::ExitCode;
 
 use anyhow::Result;
+use sakia_rules::{Compiled, Rules};
 
+use super::output::note;
 use crate::config::ConfigArgs;
 
 #[derive(clap::Subcommand)]
-pub enum Command {}
+pub enum Command {
+    /// Build what has changed while clients keep syncing, then switch to the new rules
+    Deploy(deploy::Deploy),
+    /// Show the active rules and the deployment in progress
+    Status(history::Status),
+    /// List every deployment
+    History(history::History),
+    /// Print the text of a version
+    Show(history::Show),
+    /// Stop the deployment in progress
+    Cancel(deploy::Cancel),
+    /// Deploy an earlier version again
+    Rollback(deploy::Rollback),
+}
 
 impl Command {
     pub async fn run(self, config: &ConfigArgs) -> Result<ExitCode> {
-        match self {}
+        match self {
+            Self::Deploy(args) => args.run(config).await,
+            Self::Status(args) => args.run(config).await,
+            Self::History(args) => args.run(config).await,
+            Self::Show(args) => args.run(config).await,
+            Self::Cancel(args) => args.run(config).await,
+            Self::Rollback(args) => args.run(config).await,
+        }
     }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the rules in {0} are not valid, so nothing is deployed")]
+pub struct Invalid(String);
+
+impl Invalid {
+    /// Prints the errors with their lines.
+    pub fn show(name: &str, text: &str, compiled: &Compiled) -> Self {
+        show(name, text, compiled);
+        Self(name.into())
+    }
+}
+
+/// Prints errors and warnings on the way.
+fn compile(name: &str, text: &str) -> Result<Rules, Invalid> {
+    let compiled = sakia_rules::compile(text);
+    show(name, text, &compiled);
+    compiled.rules.ok_or_else(|| Invalid(name.into()))
+}
+
+fn show(name: &str, _text: &str, compiled: &Compiled) {
+    compiled.errors.iter().chain(&compiled.warnings).for_each(|found| note(format!("{name}: {found}")));
 }

@@ -1,0 +1,104 @@
+//! Following a deployment until it settles, with a progress bar on a terminal and plain lines elsewhere.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use indicatif::{HumanCount, HumanDuration, ProgressBar, ProgressStyle};
+use sakia_storage::{Deployment, DeploymentState, Status, Storage};
+
+use super::history::find;
+use crate::cli::output::{note, share};
+use crate::health::stall;
+use crate::logging::escape;
+
+const POLL: Duration = Duration::from_millis(100);
+const LINE_INTERVAL: Duration = Duration::from_secs(2);
+/// For a replicator that is just starting.
+const FIRST_LEADER_WAIT: Duration = Duration::from_secs(3);
+/// For a standby to take over, or either side of Postgres to restart.
+const OUTAGE_WAIT: Duration = Duration::from_secs(30);
+
+pub enum Ending {
+    Settled(Deployment),
+    Pending { has_leader: bool },
+}
+
+pub async fn watch(storage: &Storage, version: i32, timeout: Option<Duration>) -> Result<Ending> {
+    let started = Instant::now();
+    let (mut display, mut give_up_at) = (Display::new(), started + FIRST_LEADER_WAIT);
+    loop {
+        let look = async { anyhow::Ok((storage.status().await?, find(storage, version).await?)) }.await;
+        let is_over = Instant::now() > give_up_at || timeout.is_some_and(|timeout| started.elapsed() > timeout);
+        match look {
+            Ok((_, deployment))
+                if !matches!(deployment.state, DeploymentState::Requested | DeploymentState::Building) =>
+            {
+                return Ok(Ending::Settled(deployment));
+            }
+            Ok((status, _)) if is_over => return Ok(Ending::Pending { has_leader: status.leader.is_some() }),
+            Ok((status, deployment)) => {
+                if status.leader.is_some() {
+                    give_up_at = Instant::now() + OUTAGE_WAIT;
+                }
+                display.show(&status, deployment.state);
+            }
+            Err(error) if is_over => {
+                return Err(error.context(format!("version {version} is stored, but cannot be followed")));
+            }
+            Err(_) => {}
+        }
+        tokio::time::sleep(POLL).await;
+    }
+}
+
+struct Display {
+    bar: ProgressBar,
+    /// Storage lists only the scans that still run, so their sum shrinks. This is the most that it has been.
+    total: u64,
+    /// When the scan was first seen, and how far it had come.
+    origin: Option<(Instant, u64)>,
+    last_line: Option<(Instant, String)>,
+}
+
+impl Display {
+    fn new() -> Self {
+        let style = ProgressStyle::with_template("{bar:24} {wide_msg}").expect("the template is well formed");
+        let bar = ProgressBar::new(1).with_style(style).with_finish(indicatif::ProgressFinish::AndClear);
+        Self { bar, total: 0, origin: None, last_line: None }
+    }
+
+    fn show(&mut self, status: &Status, state: DeploymentState) {
+        let (scanned, estimated) = status.progress();
+        self.total = self.total.max(estimated);
+        let done = self.total - (estimated - scanned);
+        let (stage, detail) = match stall(status) {
+            Some(why) => ("Waiting", format!(": {}", escape(&why))),
+            None if state == DeploymentState::Requested => ("Requested", String::new()),
+            None if estimated > 0 => ("Building", format!(" {}{}", share((done, self.total)), self.pace(done))),
+            None => ("Catching up", String::new()),
+        };
+        if !self.bar.is_hidden() {
+            self.bar.set_length(self.total.max(1));
+            self.bar.set_position(done);
+            self.bar.set_message(format!("{stage}{detail}"));
+            return;
+        }
+        let line = format!("{stage}{detail}");
+        let is_due = |(at, last): &(Instant, String)| {
+            !last.starts_with(stage) || (at.elapsed() > LINE_INTERVAL && *last != line)
+        };
+        if self.last_line.as_ref().is_none_or(is_due) {
+            note(&line);
+            self.last_line = Some((Instant::now(), line));
+        }
+    }
+
+    fn pace(&mut self, done: u64) -> String {
+        let (since, from) = *self.origin.get_or_insert((Instant::now(), done));
+        let per_second = done.saturating_sub(from) as f64 / since.elapsed().as_secs_f64();
+        match Duration::try_from_secs_f64((self.total - done) as f64 / per_second) {
+            Ok(left) if done > from => format!(", {}/s, {} left", HumanCount(per_second as u64), HumanDuration(left)),
+            _ => String::new(),
+        }
+    }
+}

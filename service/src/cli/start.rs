@@ -1,0 +1,178 @@
+//! `sakia start`: the service itself.
+
+use std::net::SocketAddr;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Error, Result};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use sakia_source::Source;
+use sakia_storage::Storage;
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+
+use super::{FAILED_TO_START, connect, output, rules};
+use crate::config::{Config, ConfigArgs};
+use crate::http::{self, State, probes};
+use crate::sync::Hub;
+use crate::{logging, metrics, replicator};
+
+const SHUTDOWN_DEADLINE: Duration = Duration::from_secs(30);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// What this process does
+    #[arg(short = 'r', long = "runner-type", value_name = "ROLE", env = "PS_RUNNER_TYPE", default_value = "unified")]
+    role: Role,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Role {
+    /// Replicate and serve clients
+    Unified,
+    /// Only serve clients; run any number
+    Api,
+    /// Only replicate; of several, one leads and the others stand by
+    Sync,
+}
+
+impl Args {
+    pub async fn run(self, config: &ConfigArgs) -> Result<ExitCode> {
+        logging::use_stdout();
+        let shutdown = shutdown_on_signal()?;
+        let Err(error) = async { serve(Arc::new(config.load()?), self.role, shutdown).await }.await else {
+            return Ok(ExitCode::SUCCESS);
+        };
+        output::print_error(&error);
+        Ok(if error.is::<rules::Invalid>() { ExitCode::FAILURE } else { FAILED_TO_START.into() })
+    }
+}
+
+async fn serve(config: Arc<Config>, role: Role, shutdown: CancellationToken) -> Result<()> {
+    let (replicates, serves) = (role != Role::Api, role != Role::Sync);
+    raise_descriptor_limit();
+    // All that can be refused without a database comes first, so that a bad start changes nothing.
+    crate::auth::Verifier::new(&config.client_auth).map_err(Error::msg)?;
+    let replicated = if replicates { Some(Source::connect(config.require_source()?)) } else { None };
+    let rules = if replicates { configured_rules(&config)? } else { None };
+    let listener = (serves || config.probes.http).then(|| listen(&config, "port", config.port)).transpose()?;
+    let exporter = config.prometheus_port.map(|port| listen(&config, "telemetry.prometheus_port", port)).transpose()?;
+
+    let Some(prepared) = shutdown.run_until_cancelled(prepare_storage(&config, replicates, rules)).await else {
+        return Ok(());
+    };
+    let (storage, is_first_start) = prepared?;
+    let heartbeat = probes::heartbeat(config.probes.files);
+    let mut servers = JoinSet::new();
+    if let Some(listener) = listener {
+        tracing::info!("sakia {} listens on http://{}", env!("CARGO_PKG_VERSION"), listener.local_addr()?);
+        let hub = serves.then(|| Hub::start(storage.clone(), config.limits));
+        let source = replicated.clone().or_else(|| config.source.as_ref().map(Source::connect));
+        let state = State::new(config.clone(), storage.clone(), hub, source).map_err(Error::msg)?;
+        match serves {
+            true => servers.spawn(http::serve(listener, state, shutdown.clone())),
+            false => servers.spawn(http::serve_router(listener, probes::router().with_state(state), shutdown.clone())),
+        };
+    }
+    if let Some(listener) = exporter {
+        let router = metrics::router(replicated.clone().map(|source| (storage.clone(), source)));
+        servers.spawn(http::serve_router(listener, router, shutdown.clone()));
+    }
+
+    let replication = async {
+        let Some(source) = replicated else { return Ok(shutdown.cancelled().await) };
+        // A source that has never worked is most likely misconfigured. One that has is waited for, while clients are served.
+        if is_first_start && let Some(head) = shutdown.run_until_cancelled(source.head()).await {
+            head.with_context(|| source.settings().address())?;
+        }
+        replicator::run(storage, source, &config, shutdown.clone()).await;
+        anyhow::Ok(())
+    };
+    let serving = async {
+        while let Some(ended) = servers.join_next().await {
+            ended.context("a server failed")?;
+        }
+        Ok(())
+    };
+    tokio::select! {
+        ended = async { tokio::try_join!(replication, serving) } => ended.map(drop),
+        () = heartbeat => unreachable!("the heartbeat has no end"),
+    }
+}
+
+/// The text of the config's rules, if it has any and they are valid.
+fn configured_rules(config: &Config) -> Result<Option<String>> {
+    let Some(source) = &config.rules else { return Ok(None) };
+    let (name, text) = (source.name(), source.read()?);
+    let compiled = sakia_rules::compile(&text);
+    if compiled.rules.is_some() {
+        compiled.warnings.iter().for_each(|warning| tracing::warn!("{name}: {warning}"));
+        return Ok(Some(text));
+    }
+    if config.exit_on_invalid_rules {
+        return Err(rules::Invalid::show(&name, &text, &compiled).into());
+    }
+    compiled.errors.iter().for_each(|error| tracing::error!("{name}: {error}"));
+    tracing::error!("{name} is not deployed, so the stored rules stay in force");
+    Ok(None)
+}
+
+/// Also tells whether this process replicates and no checkpoint exists yet.
+async fn prepare_storage(config: &Config, replicates: bool, rules: Option<String>) -> Result<(Storage, bool)> {
+    let storage = connect(config).await?;
+    if !replicates {
+        return Ok((storage, false));
+    }
+    if config.auto_migrate {
+        storage.migrate().await?;
+    }
+    let (active, next) = storage.current_deployments().await?;
+    match rules {
+        Some(text) => drop(replicator::deploy_configured(&storage, &text).await?),
+        None if active.is_none() && next.is_none() => {
+            tracing::warn!("there are no sync rules yet: set sync_config.path, or run `sakia rules deploy FILE`");
+        }
+        None => {}
+    }
+    Ok((storage, active.is_none()))
+}
+
+fn listen(config: &Config, key: &str, port: u16) -> Result<TcpListener> {
+    http::bind(config.host, port).map_err(|error| {
+        let address = SocketAddr::new(config.host, port);
+        anyhow::anyhow!("cannot listen on {address}: {error}. Stop what holds it, or change `{key}` or `host`")
+    })
+}
+
+/// Each client takes a descriptor, and the usual soft limit is 1,024.
+fn raise_descriptor_limit() {
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    // macOS claims to have no hard limit, yet refuses more than the last of these.
+    for wanted in maximum.into_iter().chain([1 << 20, 10_240]) {
+        let is_enough = current.is_none_or(|current| current >= wanted);
+        if is_enough || setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum }).is_ok() {
+            return;
+        }
+    }
+}
+
+/// The first signal starts an orderly end. Another Ctrl-C, or the deadline, forces it, which loses nothing.
+fn shutdown_on_signal() -> Result<CancellationToken> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut restart = signal(SignalKind::user_defined2())?;
+    let shutdown = CancellationToken::new();
+    let trigger = shutdown.clone();
+    tokio::spawn(async move {
+        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {}, _ = restart.recv() => {} }
+        tracing::info!("stopping");
+        trigger.cancel();
+        let _ = tokio::time::timeout(SHUTDOWN_DEADLINE, interrupt.recv()).await;
+        tracing::error!("stopping by force");
+        std::process::exit(1);
+    });
+    Ok(shutdown)
+}

@@ -1,0 +1,100 @@
+//! `sakia status`: how replication is doing, as storage knows it.
+
+use std::fmt::Display;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use indicatif::HumanCount;
+use sakia_storage::{Problem, Status};
+use serde_json::json;
+
+use super::connect;
+use super::output::{ago, print, print_json, share};
+use crate::config::ConfigArgs;
+use crate::health::{iso_time, lag_seconds, stall};
+use crate::logging::escape;
+
+/// Tells a stall from a failure to ask.
+const STALLED: u8 = 3;
+
+#[derive(clap::Args)]
+#[command(after_help = "Exits with 0 if replication runs, 3 if it is stalled, and 1 if the storage cannot be read.")]
+pub struct Args {
+    /// How many skipped documents to list
+    #[arg(long, value_name = "COUNT", default_value_t = 20)]
+    limit: u32,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Args {
+    pub async fn run(self, config: &ConfigArgs) -> Result<ExitCode> {
+        let storage = connect(&config.load()?).await?;
+        let (status, skipped) = (storage.status().await?, storage.problems(self.limit as usize).await?);
+        if self.json {
+            print_json(&to_json(&status, &skipped))
+        } else {
+            print_text(&status, &skipped)
+        }
+        Ok(if stall(&status).is_some() { STALLED.into() } else { ExitCode::SUCCESS })
+    }
+}
+
+fn to_json(status: &Status, skipped: &[Problem]) -> serde_json::Value {
+    let (scanned, estimated) = status.progress();
+    let snapshot = json!({ "collections": scanning(status), "scanned": scanned, "estimated": estimated });
+    let checkpoint = |at_ms| json!({ "op_id": status.checkpoint_op.to_string(), "lsn": status.checkpoint_lsn, "at": iso_time(at_ms) });
+    json!({
+        "stalled": stall(status),
+        "leader": status.leader,
+        "rules_version": status.deployment,
+        "epoch": status.epoch,
+        "lsn": status.lsn,
+        "lag_seconds": lag_seconds(status),
+        "checkpoint": status.checkpoint_at_ms.map(checkpoint),
+        "snapshot": (!status.reconciling.is_empty()).then_some(snapshot),
+        "last_error": status.report.last_error.as_ref().map(|(message, at_ms)| json!({ "message": message, "at": iso_time(*at_ms) })),
+        "warnings": status.report.warnings,
+        "skipped": { "count": status.problems, "documents": skipped },
+    })
+}
+
+fn print_text(status: &Status, skipped: &[Problem]) {
+    fn row(name: &str, value: impl Display) {
+        print(format!("{name:<12} {}", escape(&value.to_string())));
+    }
+    let or_none = |value: Option<String>| value.unwrap_or_else(|| "none".into());
+    row("Replication", stall(status).map_or("running".into(), |why| format!("stalled: {why}")));
+    row("Leader", or_none(status.leader.clone()));
+    row("Rules", or_none(status.deployment.map(|version| format!("version {version}"))));
+    row("LSN", or_none(status.lsn.as_deref().map(crate::error::excerpt)));
+    row("Lag", format!("{} s", lag_seconds(status)));
+    let checkpoint =
+        status.checkpoint_at_ms.map(|at_ms| format!("op {}, {}", status.checkpoint_op, ago(status.now_ms, at_ms)));
+    row("Checkpoint", or_none(checkpoint));
+    if !status.reconciling.is_empty() {
+        row("Snapshot", format!("{} of {}", share(status.progress()), scanning(status).join(", ")));
+    }
+    let last_error = status.report.last_error.as_ref();
+    row(
+        "Last error",
+        or_none(last_error.map(|(message, at_ms)| format!("{message} ({})", ago(status.now_ms, *at_ms)))),
+    );
+    status.report.warnings.iter().for_each(|warning| row("Warning", warning));
+    row("Skipped", or_none((status.problems > 0).then(|| HumanCount(status.problems as u64).to_string())));
+    for Problem { collection, id, reason } in skipped {
+        row("", format!("{collection} {id}: {reason}"));
+    }
+    if status.problems > skipped.len() as i64 {
+        row("", "and more: raise --limit to see them");
+    }
+}
+
+fn scanning(status: &Status) -> Vec<String> {
+    let name = |collection: &sakia_storage::Collection| match &collection.database {
+        Some(database) => format!("{database}.{}", collection.name),
+        None => collection.name.clone(),
+    };
+    status.reconciling.iter().map(name).collect()
+}

@@ -1,0 +1,174 @@
+//! The reference service's admin routes. `docs/deployment.md` lists them.
+
+mod report;
+mod schema;
+
+use std::time::Duration;
+
+use axum::extract::{self, Request};
+use axum::http::header::CONTENT_TYPE;
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use sakia_source::Source;
+use sakia_storage::Deployment;
+use serde_json::{Value, json};
+use tokio::sync::Semaphore;
+
+use super::{State, body, data};
+use crate::auth::check_admin;
+use crate::config::decode_text;
+use crate::error::ApiError;
+
+/// These routes sample collections and share the pool with clients, so few run at once.
+static TURNS: Semaphore = Semaphore::const_new(10);
+const TURN_WAIT: Duration = Duration::from_secs(2);
+
+type Answer = Result<Response, ApiError>;
+
+pub fn router(state: &State) -> Router<State> {
+    Router::new()
+        .route("/api/admin/v1/diagnostics", post(diagnostics))
+        .route("/api/admin/v1/schema", post(schema::describe))
+        .route("/api/admin/v1/validate", post(validate))
+        .route("/api/admin/v1/reprocess", post(reprocess))
+        .route("/api/admin/v1/execute-sql", post(execute_sql))
+        .route("/api/sync-rules/v1/deploy", post(deploy))
+        .route("/api/sync-rules/v1/validate", post(validate_rules))
+        .route("/api/sync-rules/v1/current", get(current))
+        .route("/api/sync-rules/v1/reprocess", post(reprocess_rules))
+        .route_layer(middleware::from_fn_with_state(state.clone(), admit))
+}
+
+async fn admit(state: extract::State<State>, request: Request, next: Next) -> Answer {
+    check_admin(&state.config.admin_tokens, request.headers())?;
+    let turn = tokio::time::timeout(TURN_WAIT, TURNS.acquire()).await;
+    let _turn =
+        turn.map_err(|_| ApiError::new(429, "PSYNC_S2304", "Too many admin requests are running: try again"))?;
+    Ok(next.run(request).await)
+}
+
+async fn diagnostics(state: extract::State<State>, request: Request) -> Answer {
+    let with_content = body::json(request).await?["sync_rules_content"] == true;
+    let (active, next) = state.storage.current_deployments().await.map_err(unavailable)?;
+    let mut answer = json!({ "connections": [] });
+    let mut reachable = None;
+    if let Some(source) = &state.source {
+        let (settings, failure) = (source.settings(), source.head().await.err());
+        let errors: Vec<Value> = failure.iter().map(report::fatal).collect();
+        answer["connections"] = json!([{ "id": settings.id, "postgres_uri": settings.address(), "connected": errors.is_empty(), "errors": errors }]);
+        reachable = failure.is_none().then_some(source);
+    }
+    for (key, deployment) in [("active_sync_rules", active), ("deploying_sync_rules", next)] {
+        let Some(deployment) = deployment else { continue };
+        answer[key] = report::deployment(&state, reachable, &deployment).await.map_err(unavailable)?;
+        if with_content {
+            answer[key]["content"] = deployment.rules.into();
+        }
+    }
+    Ok(data(answer))
+}
+
+async fn validate(state: extract::State<State>, request: Request) -> Answer {
+    let text = text_field(body::json(request).await?, "sync_rules")?;
+    Ok(data(report::rules(&state, state.source.as_ref(), &text).await))
+}
+
+async fn validate_rules(state: extract::State<State>, request: Request) -> Answer {
+    Ok(Json(report::info(&state, &rules_text(request).await?).await).into_response())
+}
+
+async fn current(state: extract::State<State>) -> Answer {
+    let describe = async |deployment: Deployment| {
+        let mut info = report::info(&state, &deployment.rules).await;
+        info["slot_name"] = slot_name(deployment.version).into();
+        info["content"] = deployment.rules.into();
+        info
+    };
+    let (active, next) = state.storage.current_deployments().await.map_err(unavailable)?;
+    let current = describe(active.ok_or_else(no_rules)?).await;
+    let next = match next {
+        Some(next) => describe(next).await,
+        None => Value::Null,
+    };
+    Ok(data(json!({ "current": current, "next": next })))
+}
+
+async fn deploy(state: extract::State<State>, request: Request) -> Answer {
+    let text = rules_text(request).await?;
+    if state.config.rules.is_some() {
+        let description = "The config supplies the rules: remove sync_config from it to deploy through the API";
+        return Err(ApiError::new(422, "PSYNC_S4105", description));
+    }
+    let errors: Vec<String> = sakia_rules::compile(&text).errors.iter().map(ToString::to_string).collect();
+    if !errors.is_empty() {
+        return Err(ApiError::new(422, "PSYNC_R0001", "The sync rules are not valid").with_details(errors.join("\n")));
+    }
+    let version = state.storage.request_deployment(&text, "admin API", false).await.map_err(unavailable)?;
+    Ok(data(json!({ "slot_name": slot_name(version) })))
+}
+
+async fn reprocess(state: extract::State<State>) -> Answer {
+    Ok(data(json!({ "connections": [report::connection(&state, &rebuild(&state).await?)] })))
+}
+
+async fn reprocess_rules(state: extract::State<State>) -> Answer {
+    Ok(data(json!({ "slot_name": rebuild(&state).await? })))
+}
+
+/// Deploys the active rules with all views built anew, and gives the slot name.
+async fn rebuild(state: &State) -> Result<String, ApiError> {
+    let (active, next) = state.storage.current_deployments().await.map_err(unavailable)?;
+    if next.is_some() {
+        return Err(ApiError::new(
+            409,
+            "PSYNC_S4106",
+            "A deployment is in progress: wait for it, or run `sakia rules cancel`",
+        ));
+    }
+    let rules = active.ok_or_else(no_rules)?.rules;
+    Ok(slot_name(state.storage.request_deployment(&rules, "reprocess", true).await.map_err(unavailable)?))
+}
+
+async fn execute_sql() -> Response {
+    data(
+        json!({ "success": false, "results": { "columns": [], "rows": [] }, "error": "A MongoDB source cannot run SQL" }),
+    )
+}
+
+/// `{"content": ..}`, or the rules themselves as YAML.
+async fn rules_text(request: Request) -> Result<String, ApiError> {
+    let content_type = request.headers().get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
+    if content_type.is_some_and(|value| value.to_ascii_lowercase().contains("yaml")) {
+        return decode_text(&body::bytes(request).await?)
+            .map_err(|error| ApiError::invalid(format!("the body: {error}")));
+    }
+    text_field(body::json(request).await?, "content")
+}
+
+fn text_field(mut body: Value, name: &str) -> Result<String, ApiError> {
+    match body[name].take() {
+        Value::String(text) => Ok(text),
+        _ => Err(ApiError::invalid(format!("{name} must be the text of the rules"))),
+    }
+}
+
+/// What the admin API calls a deployment.
+fn slot_name(version: i32) -> String {
+    format!("sakia_{version}")
+}
+
+fn source(state: &State) -> Result<&Source, ApiError> {
+    let description = "The config of this process names no source: add replication.connections";
+    state.source.as_ref().ok_or_else(|| ApiError::new(422, "PSYNC_S4001", description))
+}
+
+fn no_rules() -> ApiError {
+    ApiError::new(422, "PSYNC_S4104", "No sync rules are active yet")
+}
+
+/// An admin may see the cause, which a client may not.
+fn unavailable(cause: impl std::fmt::Display) -> ApiError {
+    ApiError::new(503, "PSYNC_S2001", "A database cannot be read").with_details(cause.to_string())
+}

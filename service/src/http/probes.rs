@@ -1,0 +1,103 @@
+//! Probes for orchestrators and load balancers, over HTTP and as files. A failed one answers 400, as the reference
+//! service's do.
+
+use std::path::Path;
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::time::Duration;
+
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use axum::{Json, Router, extract};
+use serde_json::json;
+
+use super::State;
+use crate::health::{iso_time, lag_seconds, stall};
+use crate::trouble::now_ms;
+
+const BEAT: Duration = Duration::from_secs(5);
+const BEAT_AGE_MS_MAX: i64 = 10_000;
+/// A hub polls every second.
+const STALENESS_MAX: Duration = Duration::from_secs(10);
+/// Orchestrators give up on a probe after a few seconds, and should hear why.
+const STORAGE_DEADLINE: Duration = Duration::from_secs(3);
+
+static BEAT_AT_MS: AtomicI64 = AtomicI64::new(0);
+
+pub fn router() -> Router<State> {
+    // The port answers only once the start is complete.
+    Router::new()
+        .route("/probes/startup", get(async || report(true)))
+        .route("/probes/readiness", get(async || report(true)))
+        .route(
+            "/probes/liveness",
+            get(async || report(now_ms() - BEAT_AT_MS.load(Ordering::Relaxed) <= BEAT_AGE_MS_MAX)),
+        )
+        .route("/probes/replication", get(replication))
+}
+
+/// Shows that the task which polls it is alive. Run it beside the replicator, in the same task.
+pub fn heartbeat(mut writes_files: bool) -> impl Future<Output = ()> {
+    BEAT_AT_MS.store(now_ms(), Ordering::Relaxed);
+    async move {
+        let mut names = ["startup", "ready", "poll"].as_slice();
+        loop {
+            let now = now_ms();
+            BEAT_AT_MS.store(now, Ordering::Relaxed);
+            if writes_files && let Err(error) = write_files(names, now).await {
+                // A folder that could be written once may only be full for a while.
+                writes_files = names.len() == 1;
+                tracing::warn!(
+                    "cannot write the files in .probes ({error}): if they are not needed, set healthcheck.probes.use_http"
+                );
+            }
+            names = &["poll"];
+            tokio::time::sleep(BEAT).await;
+        }
+    }
+}
+
+async fn write_files(names: &[&str], now_ms: i64) -> std::io::Result<()> {
+    let folder = Path::new(".probes");
+    tokio::fs::create_dir_all(folder).await?;
+    for name in names {
+        tokio::fs::write(folder.join(name), now_ms.to_string()).await?;
+    }
+    Ok(())
+}
+
+fn answer(passes: bool, body: serde_json::Value) -> Response {
+    (if passes { StatusCode::OK } else { StatusCode::BAD_REQUEST }, Json(body)).into_response()
+}
+
+fn report(passes: bool) -> Response {
+    answer(
+        passes,
+        json!({ "ready": true, "started": true, "touched_at": iso_time(BEAT_AT_MS.load(Ordering::Relaxed)) }),
+    )
+}
+
+/// Anyone may ask, so the reason names no host and repeats no error.
+async fn replication(extract::State(state): extract::State<State>) -> Response {
+    // One query at a time, so that strangers cannot take the pool from clients.
+    static TURN: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+    let status = tokio::time::timeout(STORAGE_DEADLINE, async {
+        let _turn = TURN.lock().await;
+        state.storage.status().await
+    });
+    let status = status.await.ok().and_then(Result::ok);
+    let reason = match &status {
+        None => Some("the storage cannot be read"),
+        Some(status) if status.leader.is_none() => Some("no replicator is running"),
+        Some(status) if stall(status).is_some() => Some("replication is stalled: `sakia status` says why"),
+        Some(status) if status.deployment.is_none() => Some("the first snapshot is not yet published"),
+        _ if state.hub.is_some_and(|hub| hub.staleness() > STALENESS_MAX) => {
+            Some("this process serves a stale checkpoint")
+        }
+        _ => None,
+    };
+    answer(
+        reason.is_none(),
+        json!({ "healthy": reason.is_none(), "reason": reason, "lag_seconds": status.as_ref().map(lag_seconds) }),
+    )
+}

@@ -1,0 +1,149 @@
+//! Facts about the source that operators ask for. Replication needs none of them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use bson::spec::{BinarySubtype, ElementType};
+use bson::{RawBsonRef, RawDocument, RawDocumentBuf, rawdoc};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use crate::cursor::Cursor;
+use crate::{Error, Namespace, Source, Time};
+
+const SAMPLE_SIZE: i32 = 50;
+
+/// The top-level fields of sampled documents, each with the names of the types seen.
+pub type Fields = BTreeMap<String, BTreeSet<&'static str>>;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Oplog {
+    /// The oldest entry.
+    pub start: Time,
+    /// Whether new entries push out old ones, so that the window has stopped growing.
+    pub is_full: bool,
+}
+
+/// What the user may do. With no user, the server has no access control or refuses every read.
+#[derive(Deserialize)]
+pub struct Privileges {
+    #[serde(rename = "authenticatedUsers")]
+    users: Vec<RawDocumentBuf>,
+    #[serde(rename = "authenticatedUserPrivileges", default)]
+    grants: Vec<Grant>,
+}
+
+#[derive(Deserialize)]
+struct Grant {
+    resource: Resource,
+    actions: Vec<String>,
+}
+
+#[derive(Deserialize)]
+struct Resource {
+    db: Option<String>,
+    collection: Option<String>,
+    #[serde(rename = "anyResource", default)]
+    is_any: bool,
+}
+
+impl Privileges {
+    /// An empty `collection` means all of the database, and an empty `database` all of them.
+    pub fn allows(&self, action: &str, database: &str, collection: &str) -> bool {
+        let covers = |granted: &Option<String>, name| granted.as_deref().is_some_and(|it| it.is_empty() || it == name);
+        self.users.is_empty()
+            || self.grants.iter().any(|Grant { resource, actions }| {
+                (resource.is_any || covers(&resource.db, database) && covers(&resource.collection, collection))
+                    && actions.iter().any(|granted| granted == action || granted == "anyAction")
+            })
+    }
+}
+
+impl Source {
+    pub async fn version(&self) -> Result<String, Error> {
+        Ok(self.command("admin", rawdoc! { "buildInfo": 1 }).await?.get_str("version")?.to_owned())
+    }
+
+    pub async fn privileges(&self) -> Result<Privileges, Error> {
+        let reply = self.command("admin", rawdoc! { "connectionStatus": 1, "showPrivileges": true }).await?;
+        parse(reply.get_document("authInfo")?)
+    }
+
+    /// The databases that the user may read, without MongoDB's own.
+    pub async fn databases(&self) -> Result<Vec<String>, Error> {
+        let command = rawdoc! { "listDatabases": 1, "nameOnly": true, "authorizedDatabases": true };
+        let reply = self.command("admin", command).await?;
+        let entries = reply.get_array("databases")?.into_iter().flatten();
+        let names = entries.filter_map(|entry| entry.as_document()?.get_str("name").ok());
+        Ok(names.filter(|name| !["admin", "config", "local"].contains(name)).map(str::to_owned).collect())
+    }
+
+    /// Needs the role `read` on the database `local`.
+    pub async fn oplog(&self) -> Result<Oplog, Error> {
+        #[derive(Deserialize)]
+        struct Stats {
+            size: f64,
+            #[serde(rename = "maxSize")]
+            capacity: f64,
+        }
+        let find = rawdoc! { "find": "oplog.rs", "projection": { "ts": 1 }, "limit": 1, "singleBatch": true };
+        let reply = self.command("local", find).await?;
+        let first = reply.get_document("cursor")?.get_array("firstBatch")?.get_document(0)?.get_timestamp("ts")?;
+        let stats: Stats = parse(&self.command("local", rawdoc! { "collStats": "oplog.rs" }).await?)?;
+        let start = Time(u64::from(first.time) << 32 | u64::from(first.increment));
+        // The server trims in steps of up to a tenth.
+        Ok(Oplog { start, is_full: stats.size >= 0.85 * stats.capacity })
+    }
+
+    /// Samples a collection. A field that few documents have can be missed.
+    pub async fn fields(&self, namespace: &Namespace) -> Result<Fields, Error> {
+        let command = rawdoc! {
+            "aggregate": namespace.name.as_str(),
+            "pipeline": [{ "$sample": { "size": SAMPLE_SIZE } }],
+            "cursor": {},
+        };
+        let (mut cursor, mut batch) = Cursor::open(self, &namespace.database, command, 1).await?;
+        let mut fields = Fields::new();
+        loop {
+            for document in &batch.documents {
+                // A field whose name is not UTF-8 hides the rest of its document, which a sample can bear.
+                for element in RawDocument::from_bytes(document)?.iter_elements().map_while(Result::ok) {
+                    let name = match element.value() {
+                        Ok(RawBsonRef::Binary(binary)) if binary.subtype == BinarySubtype::Uuid => "UUID",
+                        _ => type_name(element.element_type()),
+                    };
+                    fields.entry(element.key().as_str().to_owned()).or_default().insert(name);
+                }
+            }
+            if cursor.is_exhausted() {
+                return Ok(fields);
+            }
+            batch = cursor.more(None).await?;
+        }
+    }
+}
+
+fn parse<T: DeserializeOwned>(document: &RawDocument) -> Result<T, Error> {
+    Ok(bson::deserialize_from_slice(document.as_bytes())?)
+}
+
+/// As the admin API spells them.
+fn type_name(kind: ElementType) -> &'static str {
+    match kind {
+        ElementType::String | ElementType::Symbol => "String",
+        ElementType::Int32 => "Integer",
+        ElementType::Int64 => "Long",
+        ElementType::Double => "Double",
+        ElementType::Decimal128 => "Decimal",
+        ElementType::Boolean => "Boolean",
+        ElementType::ObjectId => "ObjectId",
+        ElementType::DateTime => "Date",
+        ElementType::Timestamp => "Timestamp",
+        ElementType::Binary => "Binary",
+        ElementType::RegularExpression => "RegExp",
+        ElementType::MinKey => "MinKey",
+        ElementType::MaxKey => "MaxKey",
+        ElementType::Array => "Array",
+        ElementType::Null | ElementType::Undefined => "Null",
+        _ => "Object",
+    }
+}
