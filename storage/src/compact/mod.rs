@@ -6,6 +6,8 @@
 
 mod job;
 mod space;
+#[cfg(test)]
+mod tests;
 
 use std::time::Duration;
 
