@@ -1,0 +1,31 @@
+# The config of both compose files. docs/configuration.md lists every key.
+replication:
+  connections:
+    - type: mongodb
+      uri: !env PS_SOURCE_URI
+      post_images: auto_configure
+
+storage:
+  type: postgresql
+  uri: !env PS_STORAGE_URI
+  sslmode: disable # The compose network is private.
+
+port: !env PS_PORT::number
+
+# Remove this block to deploy rules with `sakia rules deploy` instead.
+sync_config:
+  path: sync.yaml
+
+client_auth:
+  audience: [sakia]
+  jwks:
+    keys:
+      - { kty: oct, alg: HS256, kid: development, k: !env PS_JWT_KEY }
+
+api:
+  tokens:
+    - !env PS_ADMIN_TOKEN
+
+healthcheck:
+  probes:
+    use_http: true

@@ -1,0 +1,73 @@
+# MongoDB, Postgres and one sakia process:
+#   docker compose up --wait
+#   docker compose exec sakia sakia token --sub ann
+#
+# The default secrets are public and MongoDB has no login, so every port is published on loopback only.
+name: sakia
+
+services:
+  mongo:
+    image: mongo:8.0
+    command: [mongod, --replSet, rs0, --bind_ip_all, --quiet]
+    ports:
+      - 127.0.0.1:27017:27017 # From the host: mongodb://127.0.0.1/app?directConnection=true
+    volumes:
+      - mongo:/data/db
+    restart: unless-stopped
+    healthcheck:
+      # Initiates the replica set the first time, and passes once there is a primary.
+      test:
+        - CMD
+        - mongosh
+        - --quiet
+        - --eval
+        - |
+          try { rs.status() } catch { rs.initiate({ _id: 'rs0', members: [{ _id: 0, host: 'mongo:27017' }] }) }
+          quit(db.hello().isWritablePrimary ? 0 : 1)
+      interval: 5s
+      timeout: 10s
+      retries: 24
+
+  postgres:
+    image: postgres:18
+    environment:
+      POSTGRES_USER: sakia
+      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:-development}
+    volumes:
+      - postgres:/var/lib/postgresql
+    restart: unless-stopped
+    healthcheck:
+      # Over TCP, since the server that runs during the first set-up listens on a socket only.
+      test: [CMD, pg_isready, --host, 127.0.0.1, --username, sakia]
+      interval: 2s
+      retries: 30
+
+  sakia:
+    build: .
+    command: [start]
+    environment:
+      POWERSYNC_CONFIG_PATH: /config/sakia.yaml
+      PS_PORT: "8080"
+      PS_SOURCE_URI: mongodb://mongo:27017/app?replicaSet=rs0
+      PS_STORAGE_URI: postgresql://sakia:${POSTGRES_PASSWORD:-development}@postgres:5432/sakia
+      # In base64url: "a public key for development only".
+      PS_JWT_KEY: ${PS_JWT_KEY:-YSBwdWJsaWMga2V5IGZvciBkZXZlbG9wbWVudCBvbmx5}
+      PS_ADMIN_TOKEN: ${PS_ADMIN_TOKEN:-development}
+    ports:
+      - 127.0.0.1:8080:8080
+    volumes:
+      - ./deploy/sakia.yaml:/config/sakia.yaml:ro
+      - ${SYNC_RULES:-./service/src/cli/demo/sync.yaml}:/config/sync.yaml:ro
+    read_only: true
+    restart: unless-stopped
+    depends_on:
+      mongo: { condition: service_healthy }
+      postgres: { condition: service_healthy }
+    healthcheck:
+      test: [CMD, sakia, health]
+      interval: 5s
+      retries: 6
+
+volumes:
+  mongo:
+  postgres:
