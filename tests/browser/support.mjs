@@ -76,11 +76,12 @@ export async function openPage(t, url, options = {}) {
   context.on('request', (request) => {
     if (!/^(blob:|data:|http:\/\/127\.0\.0\.1:)/.test(request.url())) faults.push(`asked for ${request.url()}`);
   });
+  const page = await context.newPage();
   t.after(async () => {
+    if (t.error) console.log(`--- ${url} showed\n${await page.locator('body').ariaSnapshot()}\n${faults.join('\n')}`);
     await context.close();
     assert.deepEqual(faults, []);
   });
-  const page = await context.newPage();
   await page.goto(url);
   return page;
 }

@@ -214,10 +214,10 @@ pub async fn reconnect(rig: &mut Rig<'_>, size: Size) -> Result<Figures> {
     let devices: Vec<_> = clients.into_iter().map(|client| (client.positions(), client.user)).collect();
     rig.start_serving().await?;
 
+    let (mut peak_queries, mut peak_connections) = rig.postgres_load().await?;
     let from = Instant::now();
     let resume = |(positions, user): (_, String)| Client::connect(&rig.endpoint, Transport::Json, &user, positions);
     let clients: Vec<_> = devices.into_iter().map(resume).collect();
-    let (mut peak_queries, mut peak_connections) = (0, 0);
     let sample = async {
         loop {
             let (queries, connections) = rig.postgres_load().await?;

@@ -42,7 +42,7 @@ async function show(): Promise<void> {
 
   showItems('#lists', lists, (item, { id, name }) => {
     const link = find(item, 'a', HTMLAnchorElement);
-    link.hash = encodeURIComponent(id);
+    link.href = `#${encodeURIComponent(id)}`;
     link.ariaCurrent = String(id === list?.id);
     find(item, '.name').textContent = name;
     find(item, '.count').textContent = String(todos.filter((todo) => todo.list_id === id && !todo.done).length || '');
@@ -101,8 +101,8 @@ function showPeople(selector: string, fill: (item: HTMLElement, person: string) 
 
 async function showStatus(): Promise<void> {
   const { count } = await db.getUploadQueueStats();
-  const { connected, downloading } = db.currentStatus;
-  const busy = connected ? (count || downloading ? 'Syncing' : 'Synced') : 'Connecting';
+  const { connected, hasSynced } = db.currentStatus;
+  const busy = connected ? (count || !hasSynced ? 'Syncing' : 'Synced') : 'Connecting';
   const state = wantsSync() ? busy : 'Offline';
   const status = find(document, '#status');
   status.dataset.state = state;
