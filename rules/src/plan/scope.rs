@@ -17,7 +17,8 @@ use crate::{
 };
 
 /// CTEs and `OR`s copy parts of a query, so the plan can be far larger than the file. This bounds it, in nodes.
-const WEIGHT_MAX: usize = 2_000_000;
+const FILE_WEIGHT_MAX: usize = 2_000_000;
+const QUERY_WEIGHT_MAX: usize = 200_000;
 pub(super) const TABLES_MAX: usize = 64;
 const COLUMNS_MAX: usize = 2000;
 
@@ -83,11 +84,20 @@ pub(super) struct QueryState {
     pub has_failed: bool,
     pub open_ctes: Vec<usize>,
     depth: usize,
+    weight: usize,
 }
 
 impl QueryState {
     pub fn new(role: Role) -> Self {
-        Self { role, tables: Vec::new(), loops: Vec::new(), has_failed: false, open_ctes: Vec::new(), depth: 0 }
+        Self {
+            role,
+            tables: Vec::new(),
+            loops: Vec::new(),
+            has_failed: false,
+            open_ctes: Vec::new(),
+            depth: 0,
+            weight: 0,
+        }
     }
 }
 
@@ -146,7 +156,7 @@ impl<'a> Planner<'a> {
     pub fn error(&mut self, sql: &Sql, note: Note) -> Expr {
         self.query.has_failed = true;
         // What follows from giving up is noise.
-        if self.weight <= WEIGHT_MAX {
+        if self.has_room() {
             self.report.errors.add(sql.place(note));
         }
         Expr::NULL
@@ -156,15 +166,25 @@ impl<'a> Planner<'a> {
         self.report.warnings.add(sql.place(note));
     }
 
-    /// Accounts for part of the plan. Once false, it stays false.
+    fn has_room(&self) -> bool {
+        self.weight <= FILE_WEIGHT_MAX && self.query.weight <= QUERY_WEIGHT_MAX
+    }
+
+    /// Accounts for part of the plan. Once false, it stays false for the rest of the query.
     pub fn spend(&mut self, weight: usize, sql: &Sql, span: &Span) -> bool {
-        let total = self.weight.saturating_add(weight);
-        if total > WEIGHT_MAX {
-            let message = format!("with CTEs and `OR`s written out, the rules pass the limit of {WEIGHT_MAX} terms");
+        if !self.has_room() {
+            self.query.has_failed = true;
+            return false;
+        }
+        let (file, query) = (self.weight + weight.min(QUERY_WEIGHT_MAX), self.query.weight + weight);
+        if file > FILE_WEIGHT_MAX || query > QUERY_WEIGHT_MAX {
+            let (whose, limit) =
+                if query > QUERY_WEIGHT_MAX { ("query", QUERY_WEIGHT_MAX) } else { ("file", FILE_WEIGHT_MAX) };
+            let message = format!("with CTEs and `OR`s written out, the {whose} passes the limit of {limit} terms");
             self.error(sql, Note::new(span, message));
         }
-        self.weight = total;
-        total <= WEIGHT_MAX
+        (self.weight, self.query.weight) = (file, query);
+        self.has_room()
     }
 
     /// Runs `inner` some levels deeper, unless that passes a limit.

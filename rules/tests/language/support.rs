@@ -1,8 +1,9 @@
 use std::collections::BTreeSet;
 
 use bson::{Bson, RawDocumentBuf};
-use sakia_rules::{Collection, Document, Limits, Preview, Request, ResolveError, Rules, Subscription, compile};
-use serde_json::Value;
+use proptest::test_runner::{Config as ProptestConfig, RngSeed};
+use sakia_rules::{Collection, Document, Limits, Output, Preview, Request, ResolveError, Rules, Subscription, compile};
+use serde_json::{Value, json};
 
 pub const LIMITS: Limits = Limits { buckets: 10_000, lookup_results: 10_000 };
 
@@ -58,4 +59,50 @@ pub fn try_rows(rules: &Rules, documents: &Value, client: &Value) -> Result<Rows
         }
     }
     Ok(rows)
+}
+
+pub fn rows(text: &str, documents: &Value, client: &Value) -> Rows {
+    try_rows(&rules(text), documents, client).unwrap()
+}
+
+pub fn ids(text: &str, documents: &Value, client: &Value) -> Vec<String> {
+    rows(text, documents, client).into_iter().map(|(_, id, _)| id).collect()
+}
+
+/// A file with one default stream of edition 3.
+pub fn stream(query: &str) -> String {
+    json!({"config": {"edition": 3}, "streams": {"main": {"auto_subscribe": true, "query": query}}}).to_string()
+}
+
+pub fn definition(parameters: Value, data: &str) -> String {
+    json!({"bucket_definitions": {"main": {"parameters": parameters, "data": [data]}}}).to_string()
+}
+
+pub fn ann() -> Value {
+    json!({"claims": {"sub": "ann"}})
+}
+
+/// The JSON of an expression over one document, or `None` if the column is left out.
+pub fn value(expression: &str, document: Value) -> Option<String> {
+    let rows = rows(&stream(&format!("SELECT {expression} AS v FROM t")), &json!({"t": [document]}), &ann());
+    let (_, _, data) = rows.first().unwrap_or_else(|| panic!("{expression} gives no row"));
+    serde_json::from_str::<Value>(data).unwrap().get("v").map(Value::to_string)
+}
+
+/// The first error of a file that must be refused.
+pub fn refusal(text: &str) -> String {
+    let compiled = compile(text);
+    assert!(compiled.rules.is_none(), "accepted: {}", &text[..text.len().min(500)]);
+    compiled.errors[0].message.clone()
+}
+
+/// What the last view makes of raw BSON in the collection `t`.
+pub fn evaluate(rules: &Rules, bytes: &[u8]) -> Output {
+    let mut output = Output::default();
+    rules.views().last().unwrap().evaluate(&collection("t"), &Document::new(bytes), &mut output);
+    output
+}
+
+pub fn config(cases: u32) -> ProptestConfig {
+    ProptestConfig { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() }
 }

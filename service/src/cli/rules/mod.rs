@@ -1,7 +1,12 @@
 //! `sakia rules`: write sync rules, then deploy them as one migrates a schema.
 
+mod check;
+mod convert;
 mod deploy;
 mod history;
+mod live;
+mod preview;
+mod report;
 mod watch;
 
 use std::process::ExitCode;
@@ -14,6 +19,12 @@ use crate::config::ConfigArgs;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    /// Report every error and warning in a rule file
+    Check(check::Args),
+    /// Show the rows that one user would get
+    Preview(preview::Args),
+    /// Rewrite bucket definitions as edition 3 streams that give the same rows
+    Convert(convert::Args),
     /// Build what has changed while clients keep syncing, then switch to the new rules
     Deploy(deploy::Deploy),
     /// Show the active rules and the deployment in progress
@@ -31,6 +42,9 @@ pub enum Command {
 impl Command {
     pub async fn run(self, config: &ConfigArgs) -> Result<ExitCode> {
         match self {
+            Self::Check(args) => args.run(config).await,
+            Self::Preview(args) => args.run(config).await,
+            Self::Convert(args) => args.run(),
             Self::Deploy(args) => args.run(config).await,
             Self::Status(args) => args.run(config).await,
             Self::History(args) => args.run(config).await,
@@ -60,6 +74,8 @@ fn compile(name: &str, text: &str) -> Result<Rules, Invalid> {
     compiled.rules.ok_or_else(|| Invalid(name.into()))
 }
 
-fn show(name: &str, _text: &str, compiled: &Compiled) {
-    compiled.errors.iter().chain(&compiled.warnings).for_each(|found| note(format!("{name}: {found}")));
+fn show(name: &str, text: &str, compiled: &Compiled) {
+    if !compiled.errors.is_empty() || !compiled.warnings.is_empty() {
+        note(report::render(name, text, compiled) + "\n");
+    }
 }

@@ -1,0 +1,137 @@
+//! What users are told: errors, warnings, checks against samples, and why a document is not synced.
+
+use sakia_rules::{Diagnostic, Document, Sample, compile};
+use serde_json::json;
+
+use crate::support::{collection, definition, raw, refusal, rules, stream};
+
+fn marked<'a>(text: &'a str, diagnostics: &[Diagnostic]) -> Vec<&'a str> {
+    diagnostics.iter().map(|diagnostic| &text[diagnostic.span.clone()]).collect()
+}
+
+#[test]
+fn all_errors_are_reported_at_their_token_in_every_scalar_style() {
+    let text = "# Ünïcode 😀\r
+config: {edition: 3} # é\r
+streams:\r
+  a:\r
+    prioritty: 1\r
+    queries:\r
+      - SELECT 'é' AS id,\r
+        one(a) AS a, two(b) AS b FROM t\r
+      - 'SELECT ''it''''s'' AS id, three(a) AS a FROM t'\r
+      - \"SELECT \\\"\\u00e9\\\" AS id,\\n\\\r
+        four(a) AS a FROM t\"\r
+      - >- # five\r
+\r
+        SELECT 'ü' AS id\r
+\r
+        FROM t WHERE five(a)\r
+      - &anchor |\r
+        SELECT six(a) AS id FROM t\r
+";
+    let errors = compile(text).errors;
+    assert_eq!(marked(text, &errors), ["prioritty", "one", "two", "three", "four", "five", "six"]);
+    let places: Vec<_> = errors.iter().map(|error| (error.line, error.column)).collect();
+    assert_eq!(places, [(5, 5), (8, 9), (8, 22), (9, 36), (11, 9), (16, 22), (18, 16)]);
+    assert_eq!(errors[0].hint.as_deref(), Some("did you mean `priority`?"));
+}
+
+#[test]
+fn each_edition_takes_only_its_own_keys() {
+    assert!(refusal("streams: {}").contains("newer edition"));
+    assert!(refusal("config: {edition: 2}\nwith: {}\nstreams: {}").contains("newer edition"));
+    assert!(refusal("config: {edition: 3}\nbucket_definitions: {}").contains("has no `bucket_definitions`"));
+    assert!(refusal("bucket_definitions: {}\n---\nbucket_definitions: {}").contains("second YAML document"));
+    assert!(refusal(&stream("SELECT t.* FROM t, u").replace(":3", ":2")).contains("exactly one collection"));
+    assert!(refusal(&definition(json!("SELECT"), "SELECT *, a + 1 FROM t")).contains("no name"));
+    assert!(refusal(&definition(json!("SELECT a"), "SELECT * FROM t")).contains("no `FROM`"));
+    assert!(
+        refusal(&definition(json!("SELECT 1 AS p"), "SELECT * FROM t WHERE a = bucket.p OR b")).contains("must use")
+    );
+    assert!(refusal(&stream("SELECT * FROM t WHERE user = 1")).contains("found `user`"));
+}
+
+#[test]
+fn likely_mistakes_are_warnings() {
+    for (query, warning) in [
+        ("SELECT * FROM t WHERE a = subscription.parameter('a')", "any client can choose"),
+        (
+            "SELECT * FROM t WHERE a = auth.user_id() OR a IN (SELECT a FROM u WHERE b = connection.parameter('b'))",
+            "any client can choose",
+        ),
+        ("SELECT * FROM t WHERE auth.parameter('role') != 'guest'", "lacks the claim"),
+        ("SELECT * FROM t WHERE ownerId = 1", "is read as `ownerid`"),
+        ("SELECT _id AS id, * FROM t", "replaces an earlier column"),
+        ("SELECT x.* FROM t x, u", "names the table on the device"),
+        ("SELECT *, t.table_suffix() AS s FROM t", "no wildcard"),
+        ("SELECT *, a + 1 FROM t", "no name"),
+        ("SELECT a FROM t", "no `id`"),
+    ] {
+        let warnings = compile(&stream(query)).warnings;
+        assert!(matches!(&warnings[..], [only] if only.message.contains(warning)), "{query}: {warnings:?}");
+    }
+    let warnings = |text: &str| compile(text).warnings.len();
+    assert_eq!(warnings("config: {edition: 3}\nwith: {c: SELECT a FROM t}\nstreams: {}"), 1);
+    assert_eq!(
+        warnings(&stream("SELECT *, _id AS id FROM t WHERE a = subscription.parameter('a') AND b = auth.user_id()")),
+        0
+    );
+    let untrusted = definition(json!("SELECT user_parameters.p"), "SELECT * FROM t WHERE a = bucket.p");
+    assert_eq!(warnings(&untrusted), 1);
+    assert_eq!(warnings(&untrusted.replace("\"data\"", "\"accept_potentially_dangerous_queries\":true,\"data\"")), 0);
+}
+
+#[test]
+fn samples_show_what_the_database_lacks() {
+    let text = "config: {edition: 3}
+streams:
+  a:
+    queries:
+      - SELECT * FROM cards WHERE ownerId = auth.user_id() OR titel = 'x' OR title = 'x'
+      - SELECT *, _id AS id FROM bords
+      - SELECT *, _id AS id FROM empty WHERE anything";
+    let sample = |name: &str| Sample {
+        database: "app".into(),
+        name: name.into(),
+        is_default_database: true,
+        ..Sample::default()
+    };
+    let documents = vec![raw(&json!({"_id": 7, "ownerId": "ann", "title": "x"})).into_bytes()];
+    let samples = [
+        Sample { documents, ..sample("cards") },
+        sample("boards"),
+        Sample { lacks_post_images: true, ..sample("empty") },
+    ];
+    let warnings = rules(text).check_samples(&samples);
+    assert_eq!(marked(text, &warnings)[1..], ["ownerId", "titel", "bords", "empty"]);
+    assert_eq!(warnings[0].message, "document 7 of `cards` gives a row without an `id`");
+    let hints: Vec<_> = warnings[1..4].iter().map(|warning| warning.hint.as_deref().unwrap()).collect();
+    assert_eq!(
+        hints,
+        [
+            "did you mean `\"ownerId\"`? unquoted names fold to lower case",
+            "did you mean `title`?",
+            "did you mean `boards`?"
+        ]
+    );
+    assert!(warnings[4].message.contains("post-images"));
+}
+
+#[test]
+fn a_verdict_names_the_buckets_or_the_condition_in_the_way() {
+    let rules =
+        rules(&stream("SELECT * FROM t WHERE NOT done AND (owner = auth.user_id() OR auth.user_id() IN readers)"));
+    let explain = |document| {
+        let verdicts = rules.streams()[0].explain(&collection("t"), &Document::new(raw(&document).as_bytes()));
+        verdicts.into_iter().map(|verdict| verdict.obstacle.unwrap_or(verdict.buckets.join(" "))).collect::<Vec<_>>()
+    };
+    assert_eq!(explain(json!({"owner": "ann", "readers": ["bo", "cy"]})), ["[\"ann\"]", "[\"bo\"] [\"cy\"]"]);
+    assert_eq!(explain(json!({"done": true})), ["`NOT (done)` does not hold"; 2]);
+    let absent = explain(json!({"readers": []}));
+    assert!(absent[0].starts_with("`owner = auth.user_id()` matches nobody"), "{absent:?}");
+    assert_eq!(absent[1], "`auth.user_id() IN readers` finds no element");
+    let faulty = explain(json!({"readers": "word"}));
+    assert!(faulty[0].contains("matches nobody") && faulty[1].contains("not JSON"), "{faulty:?}");
+    assert!(rules.streams()[0].explain(&collection("u"), &Document::new(&[])).is_empty());
+}
