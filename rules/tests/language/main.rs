@@ -4,6 +4,7 @@ mod bad_input;
 mod convert;
 mod defects;
 mod documents;
+mod manual;
 mod messages;
 mod naive;
 mod recorded;
