@@ -48,10 +48,10 @@ services:
     environment:
       POWERSYNC_CONFIG_PATH: /config/sakia.yaml
       PS_PORT: "8080"
-      PS_SOURCE_URI: mongodb://mongo:27017/app?replicaSet=rs0
+      PS_SOURCE_URI: &source mongodb://mongo:27017/app?replicaSet=rs0
       PS_STORAGE_URI: postgresql://sakia:${POSTGRES_PASSWORD:-development}@postgres:5432/sakia
       # In base64url: "a public key for development only".
-      PS_JWT_KEY: ${PS_JWT_KEY:-YSBwdWJsaWMga2V5IGZvciBkZXZlbG9wbWVudCBvbmx5}
+      PS_JWT_KEY: &jwt-key ${PS_JWT_KEY:-YSBwdWJsaWMga2V5IGZvciBkZXZlbG9wbWVudCBvbmx5}
       PS_ADMIN_TOKEN: ${PS_ADMIN_TOKEN:-development}
     ports:
       - 127.0.0.1:8080:8080
@@ -67,6 +67,24 @@ services:
       test: [CMD, sakia, health]
       interval: 5s
       retries: 6
+
+  # The sample app: docker compose --profile todo up --wait
+  todo:
+    profiles: [todo]
+    build: examples/todo
+    init: true
+    environment:
+      SAKIA_URL: http://127.0.0.1:8080 # As browsers reach it.
+      MONGO_URL: *source
+      JWT_KEY: *jwt-key
+      JWT_KEY_ID: development
+      JWT_AUDIENCE: sakia
+    ports:
+      - 127.0.0.1:3000:3000
+    read_only: true
+    restart: unless-stopped
+    depends_on:
+      sakia: { condition: service_healthy }
 
 volumes:
   mongo:

@@ -24,6 +24,7 @@ function setting(name: string): string {
 
 const endpoint = setting('SAKIA_URL');
 const audience = setting('JWT_AUDIENCE');
+const kid = setting('JWT_KEY_ID');
 const key = base64url.decode(setting('JWT_KEY'));
 const db = new MongoClient(setting('MONGO_URL')).db();
 await db.collection('members').createIndex({ list_id: 1, user_id: 1 });
@@ -41,7 +42,7 @@ async function issueToken(request: IncomingMessage): Promise<object> {
   const { user } = await readJson(request);
   if (!isName(user)) throw new Refusal(400, 'A user name has 1 to 30 lower-case letters, digits or dashes.');
   const token = await new SignJWT({ sub: user, aud: audience })
-    .setProtectedHeader({ alg: 'HS256' })
+    .setProtectedHeader({ alg: 'HS256', kid })
     .setIssuedAt()
     .setExpirationTime('1h')
     .sign(key);

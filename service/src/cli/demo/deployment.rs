@@ -9,6 +9,7 @@ use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
 use sakia_sandbox::{Folder, Mongo, MongoOptions, Port, Postgres, PostgresOptions, Process, Sample};
 
 pub const AUDIENCE: &str = "sakia-demo";
+pub const KEY_ID: &str = "demo";
 const RULES: &str = include_str!("sync.yaml");
 const MONGO_DATABASE: &str = "todo";
 
@@ -56,7 +57,7 @@ client_auth:
   audience: [{AUDIENCE}]
   jwks:
     keys:
-      - {{ kty: oct, alg: HS256, k: '{key}' }}
+      - {{ kty: oct, alg: HS256, kid: {KEY_ID}, k: '{key}' }}
 api:
   tokens: [{admin_token}]
 "

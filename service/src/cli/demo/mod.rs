@@ -14,7 +14,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{sleep, timeout};
 
 use self::client::Client;
-use self::deployment::{AUDIENCE, Deployment};
+use self::deployment::{AUDIENCE, Deployment, KEY_ID};
 use super::output::print;
 
 /// Bounds a hang on a loaded machine. The round trip itself takes a fraction of a second.
@@ -26,7 +26,8 @@ pub struct Args {
     /// Exit once a write to MongoDB has reached a client
     #[arg(long, conflicts_with = "command")]
     once: bool,
-    /// Run this beside the demo, and end with it. It gets SAKIA_URL, MONGO_URL, JWT_AUDIENCE and JWT_KEY (HS256, base64url)
+    /// Run this beside the demo, and end with it. It gets SAKIA_URL and MONGO_URL, and for making tokens JWT_AUDIENCE,
+    /// JWT_KEY_ID and JWT_KEY (HS256, in base64url)
     #[arg(last = true)]
     command: Vec<OsString>,
 }
@@ -70,6 +71,7 @@ impl Args {
                 .env("SAKIA_URL", &deployment.url)
                 .env("MONGO_URL", deployment.mongo_url())
                 .env("JWT_AUDIENCE", AUDIENCE)
+                .env("JWT_KEY_ID", KEY_ID)
                 .env("JWT_KEY", &deployment.key)
                 .kill_on_drop(true)
                 .spawn()
