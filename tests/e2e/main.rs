@@ -2,3 +2,6 @@
 
 mod demo;
 mod sandbox;
+mod tokens;
+mod transport;
+mod websocket;

@@ -82,12 +82,17 @@ impl<'a> Jwt<'a> {
         if claims.get("parameters").is_some_and(|parameters| !parameters.is_object() && !parameters.is_null()) {
             return Err(refused("The token's `parameters` claim is not an object"));
         }
-        let user = match claim("sub")? {
-            Value::String(text) => text.clone(),
-            Value::Bool(flag) => u8::from(*flag).to_string(),
-            other => other.to_string(),
-        };
+        let user = user_of(claim("sub")?);
         Ok(Token { claims, user, expires_at: expires as i64 })
+    }
+}
+
+/// `sub` may be any JSON value.
+pub fn user_of(sub: &Value) -> String {
+    match sub {
+        Value::String(text) => text.clone(),
+        Value::Bool(flag) => u8::from(*flag).to_string(),
+        other => other.to_string(),
     }
 }
 

@@ -20,6 +20,7 @@ use serde_json::{Map, Value, json};
 
 use self::jwks::Provider;
 use self::jwt::Jwt;
+pub use self::jwt::user_of;
 use self::key::{Jwk, Key};
 use crate::config::ClientAuth;
 use crate::error::{ApiError, excerpt};

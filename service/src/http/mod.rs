@@ -3,6 +3,7 @@
 mod admin;
 pub mod body;
 mod compress;
+mod console;
 mod feed;
 mod negotiate;
 mod outbox;
@@ -86,6 +87,7 @@ pub async fn serve(listener: TcpListener, state: State, shutdown: CancellationTo
         .merge(write_checkpoint::router())
         .merge(admin::router(&state))
         .merge(probes::router())
+        .merge(console::router(&state))
         .fallback(other)
         .method_not_allowed_fallback(other)
         .layer(middleware::from_fn(allow_any_origin))

@@ -2,16 +2,22 @@
 
 use std::collections::VecDeque;
 use std::io::{self, IoSlice};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
 use tokio::net::TcpStream;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep_until};
 
 use crate::metrics::METRICS;
+use crate::sync::Hub;
 
 /// How long a client may take nothing. It resumes where it was, so closing it loses no work.
 pub const WRITE_DEADLINE: Duration = Duration::from_secs(60);
+/// The same while it holds memory that other clients are waiting for.
+const CONTENDED_DEADLINE: Duration = Duration::from_secs(3);
+/// Less than this is no burden, however long it is held.
+pub const SMALL_BYTES: usize = 64 << 10;
 /// The most that one system call takes.
 const SLICES_MAX: usize = 1024;
 
@@ -19,6 +25,8 @@ const SLICES_MAX: usize = 1024;
 pub struct Outbox {
     parts: VecDeque<Bytes>,
     blocked_since: Option<Instant>,
+    /// Set while more than [`SMALL_BYTES`] of this hub's lines wait for the client.
+    pub lender: Option<Arc<Hub>>,
 }
 
 impl Outbox {
@@ -36,8 +44,12 @@ impl Outbox {
             match self.write(stream) {
                 Ok(()) => self.blocked_since = None,
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                    let deadline = *self.blocked_since.get_or_insert_with(Instant::now) + WRITE_DEADLINE;
-                    timeout_at(deadline, stream.writable()).await??;
+                    let since = *self.blocked_since.get_or_insert_with(Instant::now);
+                    tokio::select! {
+                        biased;
+                        writable = stream.writable() => writable?,
+                        () = patience(since, self.lender.as_deref()) => return Err(io::ErrorKind::TimedOut.into()),
+                    }
                 }
                 Err(error) => return Err(error),
             }
@@ -57,5 +69,18 @@ impl Outbox {
             part.advance(written);
         }
         Ok(())
+    }
+}
+
+/// Ends when a client that has taken nothing since `since` is to be closed.
+pub async fn patience(since: Instant, lender: Option<&Hub>) {
+    let deadline = since + WRITE_DEADLINE;
+    let mut check_at = if lender.is_some() { since + CONTENDED_DEADLINE } else { deadline };
+    loop {
+        sleep_until(check_at).await;
+        if check_at >= deadline || lender.is_some_and(Hub::budget_is_contended) {
+            return;
+        }
+        check_at = Instant::now() + Duration::from_secs(1);
     }
 }

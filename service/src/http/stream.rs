@@ -1,6 +1,7 @@
 //! `POST /sync/stream`: a feed as one endless response.
 
 use std::io;
+use std::sync::Arc;
 
 use axum::extract::{self, Request};
 use axum::http::{HeaderMap, HeaderValue, Version, header};
@@ -11,12 +12,12 @@ use tokio::task::yield_now;
 
 use super::compress::{self, COMPRESS_BYTES_MIN, Encoder};
 use super::feed::{self, Feed};
-use super::outbox::Outbox;
+use super::outbox::{Outbox, SMALL_BYTES};
 use super::server::{self, Socket};
 use super::{State, body, negotiate};
 use crate::error::ApiError;
-use crate::sync::Format;
 use crate::sync::request::SyncRequest;
+use crate::sync::{Format, Hub};
 
 pub async fn open(extract::State(state): extract::State<State>, request: Request) -> Result<Response, ApiError> {
     let hub = state.hub()?.clone();
@@ -30,7 +31,7 @@ pub async fn open(extract::State(state): extract::State<State>, request: Request
         (false, true) => (Format::Json, negotiate::NDJSON),
         (false, false) => (Format::LegacyJson, negotiate::NDJSON),
     };
-    let mut feed = Feed::new(hub, token, request, format, true);
+    let mut feed = Feed::new(hub.clone(), token, request, format, true);
     // Until the first line, a failure can still be an ordinary error.
     let first = feed.next().await.transpose()?.unwrap_or_default();
 
@@ -45,7 +46,7 @@ pub async fn open(extract::State(state): extract::State<State>, request: Request
     let head: HeaderMap =
         head.into_iter().filter_map(|(name, value)| Some((name, HeaderValue::from_static(value?)))).collect();
     Ok(server::take_over(head, move |Socket { stream, outbox, shutdown, .. }| async move {
-        let mut writer = Writer { outbox, encoder: encoding.map(Encoder::new), is_chunked };
+        let mut writer = Writer { hub, outbox, encoder: encoding.map(Encoder::new), is_chunked };
         let outcome = tokio::select! {
             biased;
             outcome = pump(&mut feed, first, &mut writer, &stream) => outcome,
@@ -96,6 +97,7 @@ async fn hangup(stream: &TcpStream) -> io::Error {
 }
 
 struct Writer {
+    hub: Arc<Hub>,
     outbox: Outbox,
     encoder: Option<Encoder>,
     is_chunked: bool,
@@ -103,7 +105,9 @@ struct Writer {
 
 impl Writer {
     async fn write(&mut self, lines: Vec<Bytes>, stream: &TcpStream) -> io::Result<()> {
-        let is_large = feed::size(&lines) >= COMPRESS_BYTES_MIN;
+        let size = feed::size(&lines);
+        let is_large = size >= COMPRESS_BYTES_MIN;
+        self.outbox.lender = (size > SMALL_BYTES).then(|| self.hub.clone());
         let Some(encoder) = &mut self.encoder else {
             push_chunk(&mut self.outbox, lines, self.is_chunked);
             return flush(&mut self.outbox, stream, is_large).await;

@@ -122,7 +122,24 @@ pub async fn push_parts(outbox: &mut Outbox, parts: &[Bytes], may_compress: bool
     }
     // The first byte of the empty stored block.
     compressed.push(0);
-    push(outbox, OpCode::Data(Data::Binary), true, &[compressed.into()]);
+    push(
+        outbox,
+        OpCode::Data(Data::Binary),
+        true,
+        &[Bytes::from_owner(Compressed { bytes: compressed, _original: parts.to_vec() })],
+    );
+}
+
+/// Keeps the line, and so its share of the byte budget, until the compressed copy has left.
+struct Compressed {
+    bytes: Vec<u8>,
+    _original: Vec<Bytes>,
+}
+
+impl AsRef<[u8]> for Compressed {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
 }
 
 pub fn push_pong(outbox: &mut Outbox, payload: Bytes) {

@@ -17,14 +17,12 @@ use super::rsocket::{self, ErrorCode, Frame, Payload};
 use crate::auth::Token;
 use crate::error::ApiError;
 use crate::http::feed::{Feed, Next};
-use crate::http::outbox::{Outbox, WRITE_DEADLINE};
+use crate::http::outbox::{Outbox, SMALL_BYTES, WRITE_DEADLINE, patience};
 use crate::http::server::{self, HEADER_BYTES_MAX, READ_DEADLINE, Socket};
 use crate::http::{State, body, no_route};
 use crate::sync::request::{BODY_BYTES_MAX, SyncRequest, bson_to_json, parse_object};
 use crate::sync::{Format, Hub};
 
-/// Lines join the outbox this much at a time, so a KEEPALIVE's reply never waits for more than that and one line.
-const BATCH_BYTES: usize = 64 << 10;
 /// A client that asks for replies and does not read them is not read from.
 const REPLY_BYTES_MAX: usize = 4 << 10;
 /// For a socket that has no stream open.
@@ -175,6 +173,8 @@ impl Session {
                 self.fill(outbox).await;
             }
             let ((deadline, excuse), has_room) = (self.deadline(), outbox.is_empty());
+            // A device may take minutes to apply a download. That is fine unless it keeps much of the next waiting.
+            let is_starved = has_room && outbox.lender.is_some() && self.stream.is_some();
             tokio::select! {
                 flushed = outbox.flush(socket), if !has_room => flushed.map_err(|_| End::Stalled)?,
                 message = reader.next(socket), if self.reply_bytes < REPLY_BYTES_MAX => match message? {
@@ -187,6 +187,9 @@ impl Session {
                 },
                 next = next_lines(&mut self.stream, has_room) => self.take(next, outbox),
                 () = sleep_until(deadline) => return Err(late(excuse).into()),
+                () = patience(self.progressed_at, Some(&self.hub)), if is_starved => {
+                    return Err(late("No more lines were requested in time").into());
+                }
                 () = shutdown.cancelled() => {
                     self.take(None, outbox);
                     return Ok(());
@@ -195,11 +198,13 @@ impl Session {
         }
     }
 
-    /// Spends credit on waiting lines.
+    /// Spends credit on waiting lines: a few at a time, so that a KEEPALIVE's reply never queues behind many.
     async fn fill(&mut self, outbox: &mut Outbox) {
         let Some(stream) = &mut self.stream else { return };
+        let is_large = stream.lines.iter().map(Bytes::len).sum::<usize>() > SMALL_BYTES;
+        outbox.lender = is_large.then(|| self.hub.clone());
         let mut bytes = 0;
-        while let Some(line) = stream.lines.pop_front_if(|_| stream.credit > 0 && bytes < BATCH_BYTES) {
+        while let Some(line) = stream.lines.pop_front_if(|_| stream.credit > 0 && bytes < SMALL_BYTES) {
             bytes += line.len();
             stream.credit -= 1;
             message::push_parts(outbox, &[rsocket::next(stream.id), line], self.may_compress).await;
@@ -214,10 +219,6 @@ impl Session {
         let silence = (self.heard_at + self.lifetime, "No KEEPALIVE arrived within the lifetime that SETUP gave");
         match &self.stream {
             None => silence.min((self.progressed_at + IDLE_DEADLINE, "No stream was requested in time")),
-            // A device may take minutes to apply a download. That is fine unless it keeps much of the next one waiting.
-            Some(stream) if stream.credit == 0 && stream.lines.iter().map(Bytes::len).sum::<usize>() > BATCH_BYTES => {
-                silence.min((self.progressed_at + WRITE_DEADLINE, "No more lines were requested in time"))
-            }
             Some(stream) if stream.credit == 0 => silence
                 .min((stream.feed.expires_at + WRITE_DEADLINE, "No more lines were requested, and the token expired")),
             Some(_) => silence,

@@ -1,0 +1,52 @@
+// A live plot of one number.
+import { count, h } from './dom.js';
+
+/** @typedef {{ at: number, value: number }} Point */
+
+export const WINDOW_MS = 120_000;
+const [WIDTH, HEIGHT] = [300, 80];
+
+/**
+ * @param {string} tag
+ * @param {Record<string, string>} attributes
+ */
+function svg(tag, attributes) {
+  const element = document.createElementNS('http://www.w3.org/2000/svg', tag);
+  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
+  return element;
+}
+
+/** The least of 1, 2, 5, 10, 20, … that is at least `value`. */
+function roundUp(/** @type {number} */ value) {
+  const unit = 10 ** Math.floor(Math.log10(Math.max(value, 1)));
+  return unit * ([1, 2, 5].find((step) => step * unit >= value) ?? 10);
+}
+
+/**
+ * @param {string} title
+ * @param {string} unit
+ * @param {Point[]} points Oldest first.
+ */
+export function plot(title, unit, points) {
+  const last = points.at(-1);
+  const top = roundUp(Math.max(0, ...points.map(({ value }) => value)));
+  const picture = svg('svg', { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, preserveAspectRatio: 'none', 'aria-hidden': 'true' });
+  picture.append(svg('path', { class: 'grid', d: [0, HEIGHT / 2, HEIGHT].map((y) => `M0 ${y}H${WIDTH}`).join('') }));
+  // The axis grows with the history, so that a page which has just opened shows more than a sliver.
+  const span = Math.max(last ? last.at - points[0].at : 0, 10_000);
+  if (last) {
+    const x = (/** @type {Point} */ { at }) => WIDTH * (1 - (last.at - at) / span);
+    const line = `M${points.map((point) => `${x(point)} ${HEIGHT * (1 - point.value / top)}`).join('L')}`;
+    picture.append(svg('path', { class: 'area', d: `${line}V${HEIGHT}H${x(points[0])}Z` }));
+    picture.append(svg('path', { class: 'line', d: line }));
+  }
+  return h(
+    'section',
+    'card plot',
+    h('h2', '', title),
+    h('p', 'figure', h('strong', '', last ? count(last.value) : '–'), ` ${unit}`),
+    h('p', 'axis', count(top)),
+    picture,
+    h('p', 'axis', h('span', '', `${Math.round(span / 1000)} s ago`), h('span', '', 'now'))
+  );
+}

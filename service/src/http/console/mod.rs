@@ -1,0 +1,141 @@
+//! The operator's console: its files, which hold no data, and the read-only routes behind the admin token.
+
+mod explain;
+mod holdings;
+
+use axum::Router;
+use axum::extract::{self, Path, Request};
+use axum::http::header;
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Redirect, Response};
+use axum::routing::{get, post};
+use serde_json::{Value, json};
+
+use super::{State, data, no_route};
+use crate::auth::check_admin;
+use crate::error::ApiError;
+use crate::metrics::METRICS;
+
+const DEPLOYMENTS_SHOWN: usize = 50;
+const SKIPPED_SHOWN: usize = 100;
+const BUCKETS_SHOWN: usize = 20;
+
+/// Only our own files may load, and Trusted Types turns any attempt to parse a string as markup into an error.
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
+    base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'";
+
+macro_rules! files {
+    ($($name:literal),*) => { [$(($name, include_str!(concat!("../../../console/", $name)))),*] };
+}
+
+const FILES: &[(&str, &str)] = &files![
+    "index.html",
+    "icon.svg",
+    "style.css",
+    "api.js",
+    "buckets.js",
+    "dom.js",
+    "inspect.js",
+    "main.js",
+    "overview.js",
+    "plot.js",
+    "rules.js"
+];
+
+pub fn router(state: &State) -> Router<State> {
+    Router::new()
+        .route("/console/api/health", get(health))
+        .route("/console/api/deployments", get(deployments))
+        .route("/console/api/skipped", get(skipped))
+        .route("/console/api/stored", get(stored))
+        .route("/console/api/holdings", post(holdings::show))
+        .route("/console/api/explain", post(explain::show))
+        .route_layer(middleware::from_fn_with_state(state.clone(), admit))
+        .route("/console", get(async || file("index.html")))
+        .route("/console/", get(async || Redirect::temporary("../console")))
+        .route("/console/{name}", get(async |Path(name): Path<String>| file(&name)))
+}
+
+async fn admit(
+    extract::State(state): extract::State<State>,
+    request: Request,
+    next: Next,
+) -> Result<Response, ApiError> {
+    check_admin(&state.config.admin_tokens, request.headers())?;
+    Ok(([(header::CACHE_CONTROL, "no-store")], next.run(request).await).into_response())
+}
+
+fn file(name: &str) -> Result<Response, ApiError> {
+    let (_, text) =
+        FILES.iter().find(|(known, _)| *known == name).ok_or_else(|| no_route(&format!("/console/{name}")))?;
+    let content_type = match name.rsplit('.').next() {
+        Some("html") => "text/html; charset=utf-8",
+        Some("css") => "text/css; charset=utf-8",
+        Some("svg") => "image/svg+xml",
+        _ => "text/javascript; charset=utf-8",
+    };
+    let headers = [
+        (header::CONTENT_TYPE, content_type),
+        (header::CONTENT_SECURITY_POLICY, POLICY),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::CACHE_CONTROL, "no-cache"),
+    ];
+    Ok((headers, *text).into_response())
+}
+
+/// Unlike a client, an operator is told the cause.
+fn unavailable(cause: impl ToString) -> ApiError {
+    ApiError::new(503, "PSYNC_S2001", cause.to_string())
+}
+
+async fn health(extract::State(state): extract::State<State>) -> Result<Response, ApiError> {
+    let status = state.storage.status().await.map_err(unavailable)?;
+    let (_, next) = state.storage.current_deployments().await.map_err(unavailable)?;
+    let scans = status.reconciling.iter().filter_map(|collection| {
+        let reconcile = collection.reconcile.as_ref()?;
+        let database = collection.database.as_ref().map(|database| format!("{database}.")).unwrap_or_default();
+        Some(json!({ "collection": database + &collection.name, "scanned": reconcile.scanned, "estimate": reconcile.estimate }))
+    });
+    Ok(data(json!({
+        "version": env!("CARGO_PKG_VERSION"),
+        "source": state.config.source.as_ref().map(|source| source.address()),
+        "storage": state.config.storage.address(),
+        "now_ms": status.now_ms,
+        "leader": status.leader,
+        "lsn": status.lsn,
+        "checkpoint": status.checkpoint_op.to_string(),
+        "checkpoint_at_ms": status.checkpoint_at_ms,
+        "deployment": status.deployment,
+        "next_deployment": next.map(|next| next.version),
+        "skipped": status.problems,
+        "scans": scans.collect::<Value>(),
+        "report": status.report,
+        "process": { "connections": METRICS.concurrent_connections.get(), "ops_sent": METRICS.operations_synced.get() },
+    })))
+}
+
+async fn deployments(extract::State(state): extract::State<State>) -> Result<Response, ApiError> {
+    let deployments = state.storage.deployments().await.map_err(unavailable)?;
+    let shown = deployments.into_iter().take(DEPLOYMENTS_SHOWN).map(|deployment| {
+        json!({
+            "version": deployment.version,
+            "state": deployment.state,
+            "origin": deployment.origin,
+            "rules": deployment.rules,
+            "error": deployment.error,
+            "requested_at_ms": deployment.requested_at_ms,
+            "activated_at_ms": deployment.activated_at_ms,
+        })
+    });
+    Ok(data(shown.collect::<Value>()))
+}
+
+async fn skipped(extract::State(state): extract::State<State>) -> Result<Response, ApiError> {
+    Ok(data(state.storage.problems(SKIPPED_SHOWN).await.map_err(unavailable)?))
+}
+
+async fn stored(extract::State(state): extract::State<State>) -> Result<Response, ApiError> {
+    let sizes = state.storage.sizes().await.map_err(unavailable)?;
+    let buckets = state.storage.largest_buckets(BUCKETS_SHOWN).await.map_err(unavailable)?;
+    Ok(data(json!({ "sizes": sizes, "buckets": buckets })))
+}
