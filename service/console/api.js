@@ -34,6 +34,8 @@ async function call(route, body) {
  * @property {string | null} source
  * @property {string} storage
  * @property {number} now_ms
+ * @property {string | null} stall Why writes do not reach clients, if they do not.
+ * @property {number} lag_seconds
  * @property {string | null} leader
  * @property {string | null} lsn
  * @property {string} checkpoint
@@ -50,7 +52,6 @@ async function call(route, body) {
  * @property {[string, number] | null} last_error
  * @property {string[]} warnings
  * @property {number} moved_at_ms
- * @property {number} lag_seconds
  * @property {number} documents
  *
  * @typedef {object} Deployment

@@ -3,8 +3,6 @@ import * as api from './api.js';
 import { badge, card, code, count, date, duration, fill, h, load, note, notice, table } from './dom.js';
 import { plot } from './plot.js';
 
-/** MongoDB moves even an idle change stream every 10 s. */
-const STALLED_AFTER_MS = 60_000;
 const BEHIND_AFTER_SECONDS = 10;
 
 /**
@@ -12,16 +10,11 @@ const BEHIND_AFTER_SECONDS = 10;
  * @param {api.Health} health
  * @returns {[tone: 'good' | 'busy' | 'bad', word: string, explanation: string | null]}
  */
-export function verdict({ leader, report, now_ms, deployment, next_deployment }) {
-  const quiet = now_ms - report.moved_at_ms;
-  if (!leader) return ['bad', 'No leader', 'Nothing replicates. Start a process with `-r unified` or `-r sync`.'];
-  if (report.error) return ['bad', 'Stopped', report.error];
+export function verdict({ stall, lag_seconds, deployment, next_deployment }) {
+  if (stall) return ['bad', 'Stalled', `Writes do not reach clients: ${stall}`];
   if (!deployment && !next_deployment) return ['busy', 'No rules', 'Clients are refused until rules are deployed.'];
-  if (report.moved_at_ms && quiet > STALLED_AFTER_MS) {
-    return ['bad', 'Stalled', `Nothing has come from MongoDB for ${duration(quiet)}.`];
-  }
   if (!deployment) return ['busy', 'First snapshot', 'Clients are refused until it is complete.'];
-  if (report.lag_seconds > BEHIND_AFTER_SECONDS) return ['busy', 'Catching up', null];
+  if (lag_seconds > BEHIND_AFTER_SECONDS) return ['busy', 'Catching up', null];
   return ['good', next_deployment ? 'Deploying' : 'Replicating', null];
 }
 
@@ -59,7 +52,7 @@ function plots(history) {
       return at > before.at ? [{ at, value: (Math.max(0, value - before.value) * 1000) / (at - before.at) }] : [];
     });
   return [
-    plot('Lag', 's behind MongoDB', level(({ report }) => report.lag_seconds)),
+    plot('Lag', 's behind MongoDB', level(({ lag_seconds }) => lag_seconds)),
     plot('Replicated', 'documents/s', rate(({ report }) => report.documents)),
     plot('Sent by this process', 'ops/s', rate(({ process }) => process.ops_sent)),
     plot('Connections', 'to this process', level(({ process }) => process.connections))

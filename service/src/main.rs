@@ -5,13 +5,13 @@ mod cli;
 mod config;
 mod deployment;
 mod error;
-mod http;
 mod health;
-mod survey;
+mod http;
 mod logging;
 mod metrics;
 mod rate;
 mod replicator;
+mod survey;
 mod sync;
 mod trouble;
 

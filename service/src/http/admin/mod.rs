@@ -41,7 +41,7 @@ pub fn router(state: &State) -> Router<State> {
         .route_layer(middleware::from_fn_with_state(state.clone(), admit))
 }
 
-async fn admit(state: extract::State<State>, request: Request, next: Next) -> Answer {
+pub(super) async fn admit(state: extract::State<State>, request: Request, next: Next) -> Answer {
     check_admin(&state.config.admin_tokens, request.headers())?;
     let turn = tokio::time::timeout(TURN_WAIT, TURNS.acquire()).await;
     let _turn =

@@ -4,16 +4,16 @@ mod explain;
 mod holdings;
 
 use axum::Router;
-use axum::extract::{self, Path, Request};
+use axum::extract::{self, Path};
 use axum::http::header;
-use axum::middleware::{self, Next};
+use axum::middleware;
 use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::{get, post};
 use serde_json::{Value, json};
 
-use super::{State, data, no_route};
-use crate::auth::check_admin;
+use super::{State, admin, data, no_route};
 use crate::error::ApiError;
+use crate::health::{lag_seconds, stall};
 use crate::metrics::METRICS;
 
 const DEPLOYMENTS_SHOWN: usize = 50;
@@ -50,19 +50,10 @@ pub fn router(state: &State) -> Router<State> {
         .route("/console/api/stored", get(stored))
         .route("/console/api/holdings", post(holdings::show))
         .route("/console/api/explain", post(explain::show))
-        .route_layer(middleware::from_fn_with_state(state.clone(), admit))
+        .route_layer(middleware::from_fn_with_state(state.clone(), admin::admit))
         .route("/console", get(async || file("index.html")))
         .route("/console/", get(async || Redirect::temporary("../console")))
         .route("/console/{name}", get(async |Path(name): Path<String>| file(&name)))
-}
-
-async fn admit(
-    extract::State(state): extract::State<State>,
-    request: Request,
-    next: Next,
-) -> Result<Response, ApiError> {
-    check_admin(&state.config.admin_tokens, request.headers())?;
-    Ok(([(header::CACHE_CONTROL, "no-store")], next.run(request).await).into_response())
 }
 
 fn file(name: &str) -> Result<Response, ApiError> {
@@ -101,6 +92,8 @@ async fn health(extract::State(state): extract::State<State>) -> Result<Response
         "source": state.config.source.as_ref().map(|source| source.address()),
         "storage": state.config.storage.address(),
         "now_ms": status.now_ms,
+        "stall": stall(&status),
+        "lag_seconds": lag_seconds(&status),
         "leader": status.leader,
         "lsn": status.lsn,
         "checkpoint": status.checkpoint_op.to_string(),
