@@ -1,9 +1,12 @@
-//! What a set of rules finds in the source, for diagnostics, plans and `test-connection`.
+//! What a set of rules finds in the source, for checks, plans and diagnostics.
 
 use std::collections::BTreeMap;
 
-use sakia_rules::{CollectionPattern, View, ViewKind};
-use sakia_source::{Collection, Error, Pattern, Source};
+use sakia_rules::{CollectionPattern, Rules, Sample, View, ViewKind};
+use sakia_source::{Collection, Error, Pattern, PostImages, Source};
+
+/// How many documents of a collection the rules are tried on.
+const SAMPLE_DOCUMENTS: usize = 100;
 
 /// One name in a FROM clause.
 pub struct Table {
@@ -33,9 +36,7 @@ impl Table {
 pub fn tables<'a>(views: impl IntoIterator<Item = &'a View>, default_database: &str) -> Vec<Table> {
     let mut tables = BTreeMap::new();
     for view in views {
-        for CollectionPattern { database, name, is_prefix } in view.patterns() {
-            let database = database.as_deref().unwrap_or(default_database).to_owned();
-            let pattern = Pattern { database, name: name.clone(), is_prefix: *is_prefix };
+        for pattern in view.patterns().iter().map(|pattern| qualify(pattern, default_database)) {
             let new =
                 Table { pattern: pattern.clone(), feeds_buckets: false, feeds_lookups: false, collections: Vec::new() };
             let table = tables.entry(pattern).or_insert(new);
@@ -53,9 +54,52 @@ pub async fn survey(source: &Source, tables: &mut [Table]) -> Result<(), Error> 
     let patterns: Vec<Pattern> = tables.iter().map(|table| table.pattern.clone()).collect();
     let found = source.collections(&patterns).await?;
     for table in tables {
-        table.collections = found.iter().filter(|one| table.pattern.matches(&one.namespace)).cloned().collect();
+        // As the rules match, whose wildcards pass over MongoDB's own collections.
+        let Pattern { database, name, is_prefix } = table.pattern.clone();
+        let pattern = CollectionPattern { database: Some(database), name, is_prefix };
+        table.collections = found.iter().filter(|one| pattern.matches(&in_rules(source, one))).cloned().collect();
     }
     Ok(())
+}
+
+pub fn in_source(source: &Source, pattern: &CollectionPattern) -> Pattern {
+    qualify(pattern, &source.settings().database)
+}
+
+fn qualify(CollectionPattern { database, name, is_prefix }: &CollectionPattern, default_database: &str) -> Pattern {
+    let database = database.as_deref().unwrap_or(default_database).to_owned();
+    Pattern { database, name: name.clone(), is_prefix: *is_prefix }
+}
+
+pub fn in_rules<'a>(source: &Source, collection: &'a Collection) -> sakia_rules::Collection<'a> {
+    let (database, name) = (&collection.namespace.database, &collection.namespace.name);
+    sakia_rules::Collection { database, name, is_default_database: *database == source.settings().database }
+}
+
+/// Every collection of the databases that the rules name, with documents for those that they read.
+pub async fn samples(source: &Source, rules: &Rules) -> Result<Vec<Sample>, Error> {
+    let patterns = rules.patterns();
+    let whole = |pattern| Pattern { name: String::new(), is_prefix: true, ..in_source(source, pattern) };
+    let mut samples = Vec::new();
+    for found in source.collections(&patterns.iter().map(whole).collect::<Vec<_>>()).await? {
+        let collection = in_rules(source, &found);
+        let mut sample = Sample {
+            database: collection.database.to_owned(),
+            name: collection.name.to_owned(),
+            is_default_database: collection.is_default_database,
+            lacks_post_images: !found.has_post_images
+                && !matches!(source.settings().post_images, PostImages::AutoConfigure),
+            ..Sample::default()
+        };
+        if patterns.iter().any(|pattern| pattern.matches(&collection)) {
+            let page = source.scan(&found, None).await?.next().await?.unwrap_or_default();
+            sample.documents = page.iter().take(SAMPLE_DOCUMENTS).map(|document| document.to_vec()).collect();
+            // The first documents are the oldest, and may predate a field.
+            sample.fields = source.fields(&found.namespace).await?.into_keys().collect();
+        }
+        samples.push(sample);
+    }
+    Ok(samples)
 }
 
 /// How an operator turns post-images on.

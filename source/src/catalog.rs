@@ -28,7 +28,7 @@ pub struct Pattern {
 }
 
 impl Pattern {
-    pub fn matches(&self, namespace: &Namespace) -> bool {
+    fn matches(&self, namespace: &Namespace) -> bool {
         self.database == namespace.database
             && if self.is_prefix { namespace.name.starts_with(&self.name) } else { namespace.name == self.name }
     }

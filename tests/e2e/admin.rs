@@ -49,6 +49,7 @@ async fn the_source_and_rules_are_described_to_admins_only() {
     let valid = &admin(&app, "admin/v1/validate", json!({ "sync_rules": RULES })).await.json["data"];
     assert_eq!(valid["connections"][0]["slot_name"], "");
     assert!(valid["errors"].to_string().contains("notices matches no collection"), "{valid}");
+    assert!(valid["errors"].to_string().contains("`owner`"), "{valid}");
     let broken = format!("# 😀\n{}", RULES.replace("FROM todos", "FROM todos WHERE nope(n)  --"));
     let invalid = &admin(&app, "admin/v1/validate", json!({ "sync_rules": broken })).await.json["data"];
     assert_eq!((&invalid["connections"], &invalid["errors"][0]["level"]), (&json!([]), &json!("fatal")));

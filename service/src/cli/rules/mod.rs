@@ -4,7 +4,9 @@ mod check;
 mod convert;
 mod deploy;
 mod history;
+mod impact;
 mod live;
+mod plan;
 mod preview;
 mod report;
 mod watch;
@@ -25,6 +27,8 @@ pub enum Command {
     Preview(preview::Args),
     /// Rewrite bucket definitions as edition 3 streams that give the same rows
     Convert(convert::Args),
+    /// Show what deploying a rule file would build, and what devices would download
+    Plan(plan::Args),
     /// Build what has changed while clients keep syncing, then switch to the new rules
     Deploy(deploy::Deploy),
     /// Show the active rules and the deployment in progress
@@ -45,6 +49,7 @@ impl Command {
             Self::Check(args) => args.run(config).await,
             Self::Preview(args) => args.run(config).await,
             Self::Convert(args) => args.run(),
+            Self::Plan(args) => args.run(config).await,
             Self::Deploy(args) => args.run(config).await,
             Self::Status(args) => args.run(config).await,
             Self::History(args) => args.run(config).await,

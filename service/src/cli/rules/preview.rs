@@ -127,12 +127,12 @@ impl Args {
     }
 }
 
-fn parse_object(text: &str) -> Result<Object, String> {
+pub fn parse_object(text: &str) -> Result<Object, String> {
     serde_json::from_str(text)
         .map_err(|error| format!(r#"expected a JSON object, such as '{{"sub":"ann"}}' ({error})"#))
 }
 
-fn subscription(rules: &Rules, text: &str) -> Result<Subscription> {
+pub fn subscription(rules: &Rules, text: &str) -> Result<Subscription> {
     // A stream's name may hold `=` too.
     let is_stream = |name: &str| rules.streams().iter().any(|stream| stream.name == name);
     let ends = || text.match_indices('=').map(|(at, _)| at).chain([text.len()]);

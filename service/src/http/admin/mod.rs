@@ -72,7 +72,7 @@ async fn diagnostics(state: extract::State<State>, request: Request) -> Answer {
 
 async fn validate(state: extract::State<State>, request: Request) -> Answer {
     let text = text_field(body::json(request).await?, "sync_rules")?;
-    Ok(data(report::rules(&state, state.source.as_ref(), &text).await))
+    Ok(data(report::validation(&state, &text).await))
 }
 
 async fn validate_rules(state: extract::State<State>, request: Request) -> Answer {

@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 
-use sakia_rules::{Diagnostic, Rules, ViewKind};
+use sakia_rules::{Compiled, Diagnostic, Rules, ViewKind};
 use sakia_source::{PostImages, Source};
 use sakia_storage::{Deployment, DeploymentState, Problem};
 use serde_json::{Value, json};
 
 use super::{State, slot_name};
 use crate::health::{iso_time, lag_seconds, stall};
-use crate::survey::{Table, post_image_command, survey, tables};
+use crate::survey::{Table, post_image_command, samples, survey, tables};
 
 const SKIPPED_LISTED_MAX: usize = 100;
 
@@ -27,9 +27,20 @@ pub fn connection(state: &State, slot_name: &str) -> Value {
     json!({ "id": id, "tag": tag, "slot_name": slot_name })
 }
 
-/// The status of a rule text. Without a `source`, its tables are listed unchecked.
-pub async fn rules(state: &State, source: Option<&Source>, text: &str) -> Value {
-    let compiled = sakia_rules::compile(text);
+/// The status of a rule text, tried on sampled documents.
+pub async fn validation(state: &State, text: &str) -> Value {
+    let mut compiled = sakia_rules::compile(text);
+    // If the source cannot be read, the status says so.
+    if let (Some(source), Some(rules)) = (&state.source, &compiled.rules)
+        && let Ok(samples) = samples(source, rules).await
+    {
+        compiled.warnings.extend(rules.check_samples(&samples));
+    }
+    status_of(state, state.source.as_ref(), text, &compiled).await
+}
+
+/// Without a `source`, the tables are listed unchecked.
+async fn status_of(state: &State, source: Option<&Source>, text: &str, compiled: &Compiled) -> Value {
     let located = |mut error: Value, Diagnostic { span, .. }: &Diagnostic| {
         // The tools that read these are JavaScript.
         let offset = |byte| text.get(..byte).unwrap_or(text).encode_utf16().count();
@@ -56,7 +67,7 @@ pub async fn deployment(
     deployment: &Deployment,
 ) -> Result<Value, sakia_storage::Error> {
     let (status, skipped) = (state.storage.status().await?, state.storage.problems(SKIPPED_LISTED_MAX).await?);
-    let mut report = rules(state, source, &deployment.rules).await;
+    let mut report = status_of(state, source, &deployment.rules, &sakia_rules::compile(&deployment.rules)).await;
     let is_active = deployment.state == DeploymentState::Active;
     if let Some(connection) = report["connections"].get_mut(0) {
         connection["slot_name"] = slot_name(deployment.version).into();
