@@ -158,6 +158,9 @@ async fn a_slow_build_holds_nothing_back_and_can_be_cancelled_or_superseded() {
     app.start().await;
     let client = app.client("ann");
     client.synced().await;
+    // Every `find` on `archive` now hangs. With post-images on from the start, only its scan needs one.
+    let post_images = doc! { "collMod": "archive", "changeStreamPreAndPostImages": { "enabled": true } };
+    app.db.run_command(post_images).await.unwrap();
     let hold = doc! { "failCommands": ["find"], "namespace": format!("{}.archive", app.name), "blockConnection": true, "blockTimeMS": 600_000 };
     app.mongo_admin(doc! { "configureFailPoint": "failCommand", "mode": "alwaysOn", "data": hold }).await;
     let writer = Writer::start(&app);

@@ -1,5 +1,6 @@
 //! Following a deployment until it settles, with a progress bar on a terminal and plain lines elsewhere.
 
+use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -53,8 +54,8 @@ pub async fn watch(storage: &Storage, version: i32, timeout: Option<Duration>) -
 
 struct Display {
     bar: ProgressBar,
-    /// Storage lists only the scans that still run, so their sum shrinks. This is the most that it has been.
-    total: u64,
+    /// The size of each collection that has been seen in a scan, since storage forgets those that are done.
+    sizes: HashMap<i32, u64>,
     /// When the scan was first seen, and how far it had come.
     origin: Option<(Instant, u64)>,
     last_line: Option<(Instant, String)>,
@@ -64,21 +65,26 @@ impl Display {
     fn new() -> Self {
         let style = ProgressStyle::with_template("{bar:24} {wide_msg}").expect("the template is well formed");
         let bar = ProgressBar::new(1).with_style(style).with_finish(indicatif::ProgressFinish::AndClear);
-        Self { bar, total: 0, origin: None, last_line: None }
+        Self { bar, sizes: HashMap::new(), origin: None, last_line: None }
     }
 
     fn show(&mut self, status: &Status, state: DeploymentState) {
         let (scanned, estimated) = status.progress();
-        self.total = self.total.max(estimated);
-        let done = self.total - (estimated - scanned);
+        for collection in &status.reconciling {
+            let size = collection.reconcile.as_ref().map_or(0, |one| one.estimate.unwrap_or(0).max(one.scanned));
+            self.sizes.insert(collection.id, size);
+        }
+        let (total, left) = (self.sizes.values().sum::<u64>(), estimated - scanned);
+        let done = total.saturating_sub(left);
         let (stage, detail) = match stall(status) {
             Some(why) => ("Waiting", format!(": {}", escape(&why))),
             None if state == DeploymentState::Requested => ("Requested", String::new()),
-            None if estimated > 0 => ("Building", format!(" {}{}", share((done, self.total)), self.pace(done))),
+            None if estimated > 0 => ("Building", format!(" {}{}", share((done, total)), self.pace(done, left))),
+            None if !status.reconciling.is_empty() => ("Building", String::new()),
             None => ("Catching up", String::new()),
         };
         if !self.bar.is_hidden() {
-            self.bar.set_length(self.total.max(1));
+            self.bar.set_length(total.max(1));
             self.bar.set_position(done);
             self.bar.set_message(format!("{stage}{detail}"));
             return;
@@ -93,10 +99,10 @@ impl Display {
         }
     }
 
-    fn pace(&mut self, done: u64) -> String {
+    fn pace(&mut self, done: u64, left: u64) -> String {
         let (since, from) = *self.origin.get_or_insert((Instant::now(), done));
         let per_second = done.saturating_sub(from) as f64 / since.elapsed().as_secs_f64();
-        match Duration::try_from_secs_f64((self.total - done) as f64 / per_second) {
+        match Duration::try_from_secs_f64(left as f64 / per_second) {
             Ok(left) if done > from => format!(", {}/s, {} left", HumanCount(per_second as u64), HumanDuration(left)),
             _ => String::new(),
         }
