@@ -121,7 +121,7 @@ fn pem(section: &Section, key: &'static str) -> Result<Option<String>> {
 
 fn require_type(section: &Section, supported: &str, limit: &str) -> Result<()> {
     match section.word("type")? {
-        Some(kind) if kind == supported => Ok(()),
+        Some(kind) if kind.eq_ignore_ascii_case(supported) => Ok(()),
         Some(kind) => Err(section.error("type", format!("is `{kind}`, but {limit}: use `type: {supported}`"))),
         None => Err(section.error("type", format!("is missing: add `type: {supported}`"))),
     }

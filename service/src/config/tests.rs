@@ -133,6 +133,8 @@ fn a_mistake_is_named_and_no_secret_is_shown() {
         (with("port: !env PS_SECRET::number"), "PS_SECRET is not a number"),
         (with("port: 1\nport: 2"), "line 3: `port` is set twice"),
         (with("---\nport: 2"), "a second YAML document"),
+        (format!("```yaml\n{STORAGE}```"), "remove the Markdown fence"),
+        ("port:\u{A0}1\nhost: localhost".into(), "no-break space"),
         (with("api:\n\ttokens: [hunter2]"), "not tabs"),
         (with("api:\n\u{A0}\u{A0}tokens: [hunter2]"), "no-break space"),
         (with("sync_config: { path: a }\nsync_rules: { path: b }"), "keep one of them"),

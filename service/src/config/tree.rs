@@ -60,6 +60,18 @@ pub fn parse(text: &str, environment: Environment) -> Result<Node> {
     reader.document().or_else(|error| serde_json::from_str(text).map(Node::from_json).map_err(|_| error))
 }
 
+/// For a syntax error. The parser often notices one only on the line after it.
+fn cure(text: &str, line: usize) -> &'static str {
+    let causes = [
+        ("```", "remove the Markdown fence"),
+        ("\u{A0}", "replace each no-break space with a plain one"),
+        ("\t", "indent with spaces, not tabs"),
+        (" // ", "start a comment with #, not //"),
+    ];
+    let near: String = text.lines().take(line).skip(line.saturating_sub(2)).flat_map(|line| [" ", line]).collect();
+    causes.iter().find(|(sign, _)| near.contains(sign)).map_or("check the indentation and quotes", |(_, cure)| cure)
+}
+
 struct Reader<'a> {
     parser: Parser<'a, StrInput<'a>>,
     text: &'a str,
@@ -76,8 +88,7 @@ impl<'a> Reader<'a> {
             None => Ok((Event::StreamEnd, 0)),
             Some(Err(error)) => {
                 let line = error.marker().line();
-                let has_tab = self.text.lines().nth(line.saturating_sub(1)).is_some_and(|text| text.contains('\t'));
-                let cure = if has_tab { "indent with spaces, not tabs" } else { "check the indentation and quotes" };
+                let cure = cure(self.text, line);
                 Err(anyhow!("line {line}: this is not valid YAML or JSON ({}): {cure}", error.info()))
             }
         }
