@@ -63,6 +63,11 @@ fn find<'e, 'a>(entries: &'e [Entry<'a>], key: &str) -> Option<&'e Entry<'a>> {
 
 /// Reads as much as it can, so that one run reports every error.
 pub(crate) fn read(text: &str, report: &mut Report) -> File {
+    let is_syntax = |at: &usize| text[..*at].ends_with([':', '-', '\n']) || text[..*at].ends_with("  ");
+    if let Some(at) = text.match_indices('\u{a0}').map(|(at, _)| at).find(is_syntax) {
+        let note = Note::new(&(at..at + 1), "this is a no-break space, which YAML does not take for a space");
+        report.warnings.add(note.hint("it often comes with text copied from a web page; type a plain space"));
+    }
     match yaml::parse(text) {
         Ok(root) => Reader { text, report }.file(&root),
         Err(note) => {

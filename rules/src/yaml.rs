@@ -180,6 +180,8 @@ fn malformed(file: &str, at: usize, reason: &str) -> Note {
     let line = &file[file[..at].rfind('\n').map_or(0, |newline| newline + 1)..];
     if line.trim_start_matches(' ').starts_with('\t') {
         note.hint("indent with spaces, not tabs")
+    } else if line.starts_with("```") {
+        note.hint("remove the Markdown fences around the rules")
     } else if reason.contains("mapping values") {
         note.hint("check the indentation, and write a query that holds `: ` as a block, after `|`")
     } else {

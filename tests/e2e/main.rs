@@ -5,6 +5,7 @@ mod bad_day;
 mod commands;
 mod demo;
 mod deployments;
+mod rule_tools;
 mod sandbox;
 mod tls;
 mod tokens;

@@ -137,29 +137,42 @@ pub(super) enum Step<'a> {
 }
 
 pub(super) fn steps(path: &str, how: Extract) -> Result<Vec<Step<'_>>, Fault> {
-    let mut steps = Vec::new();
-    let mut rest = match path.strip_prefix('$').filter(|rest| rest.is_empty() || rest.starts_with(['.', '['])) {
-        Some(rest) => rest,
+    let (first, rest) = match path.strip_prefix('$').filter(|rest| rest.is_empty() || rest.starts_with(['.', '['])) {
+        Some(rest) => (None, rest),
         None if how.needs_dollar => return Err("a JSON path must start with `$`".into()),
         None if how.is_fixed => return Ok(vec![Step::Key(path)]),
-        None => return Ok(path.split('.').map(Step::Key).collect()),
+        None => {
+            let (key, rest) = split_key(path);
+            (Some(key), rest)
+        }
     };
-    let malformed = || Fault::from("a JSON path is malformed");
+    // Brackets and quotes that do not form a step are part of a key.
+    let plain = || path.split('.').skip(usize::from(first.is_none())).map(Step::Key).collect();
+    match later_steps(rest, first.map(Step::Key).into_iter().collect()) {
+        None if path.starts_with("$[") => Err("a JSON path is malformed".into()),
+        steps => Ok(steps.unwrap_or_else(plain)),
+    }
+}
+
+fn split_key(path: &str) -> (&str, &str) {
+    path.split_at(path.find(['.', '[']).unwrap_or(path.len()))
+}
+
+fn later_steps<'p>(mut rest: &'p str, mut steps: Vec<Step<'p>>) -> Option<Vec<Step<'p>>> {
     while !rest.is_empty() {
         let step;
         (step, rest) = if let Some(quoted) = rest.strip_prefix(".\"") {
-            quoted.split_once('"').map(|(key, rest)| (Step::Key(key), rest)).ok_or_else(malformed)?
-        } else if let Some(bare) = rest.strip_prefix('.') {
-            let (key, rest) = bare.split_at(bare.find(['.', '[']).unwrap_or(bare.len()));
+            quoted.split_once('"').map(|(key, rest)| (Step::Key(key), rest))?
+        } else if let Some((key, rest)) = rest.strip_prefix('.').map(split_key) {
             (Step::Key(key), rest)
         } else {
-            let (index, rest) = rest.strip_prefix('[').and_then(|rest| rest.split_once(']')).ok_or_else(malformed)?;
-            let count = index.strip_prefix("#-").unwrap_or(index).parse().map_err(|_| malformed())?;
+            let (index, rest) = rest.strip_prefix('[')?.split_once(']')?;
+            let count = index.strip_prefix("#-").unwrap_or(index).parse().ok()?;
             (if index.starts_with('#') { Step::FromEnd(count) } else { Step::Key(index) }, rest)
         };
         steps.push(step);
     }
-    Ok(steps)
+    Some(steps)
 }
 
 pub(super) fn find<'j>(json: &'j Json, steps: &[Step]) -> Option<&'j Json> {

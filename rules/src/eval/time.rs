@@ -117,7 +117,9 @@ fn read(arguments: &[Value]) -> Option<(i64, bool)> {
         Value::Text(_) | Value::Integer(_) | Value::Real(_) => {
             let number = time.to_real();
             let milliseconds = if is_epoch { number * 1000.0 } else { (number - JULIAN_DAY_OF_1970) * DAY as f64 };
-            (milliseconds.abs() <= MILLISECONDS_MAX).then_some((milliseconds.round() as i64, has_fraction))
+            // Rounding hides the error of a binary fraction, but must not carry whole epoch seconds upwards.
+            let whole = if is_epoch && !has_fraction { milliseconds.floor() } else { milliseconds.round() };
+            (whole.abs() <= MILLISECONDS_MAX).then_some((whole as i64, has_fraction))
         }
         _ => None,
     }

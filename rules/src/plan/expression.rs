@@ -121,6 +121,11 @@ impl Planner<'_> {
         if !self.has_arity(scope, span, &name.text, arguments.len(), arity) {
             return Expr::NULL;
         }
+        let is_now = arguments[0] == Expr::Literal(Value::Text("now".into()));
+        if is_now && ["datetime", "unixepoch"].contains(&name.text.as_str()) {
+            let note = Note::new(span, "this is always NULL, as rules cannot read the clock");
+            self.warn(scope.sql, note.hint("have a job set a field such as `expired`, and test that"));
+        }
         if name.text == "json_array_length" && arguments.len() == 2 {
             arguments = vec![Expr::Call(self.extract(true, true), arguments)];
         }

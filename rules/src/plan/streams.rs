@@ -7,6 +7,7 @@ use std::mem;
 
 use super::{
     Branch, Expr, Grant, Input, Origin, Query, Resolver, Yields,
+    formula::Atom,
     scope::{Owner, Planner, QueryState, Role},
 };
 use crate::{
@@ -101,6 +102,10 @@ impl Planner<'_> {
         let (mut branches, mut resolvers) = (Vec::new(), Vec::new());
         let weight = projection.columns.iter().map(|column| column.value.expr.weight() + column.name.len() / 64).sum();
         for atoms in self.branches(sql, &select.span, parts) {
+            if !atoms.iter().any(|atom| matches!(**atom, Atom::Table(table) if table == root)) {
+                self.error(sql, Note::new(&select.span, "the query reads no collection in its own `FROM`"));
+                return None;
+            }
             let (branch, resolver) = self.split(&definition.name, &atoms, Owner::Table(root), slots.clone());
             self.check_trust(definition, sql, &resolver);
             self.spend(weight, sql, &select.span).then_some(())?;

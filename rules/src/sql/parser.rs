@@ -14,7 +14,8 @@ type Parsed<T> = Result<T, Box<Note>>;
 const RESERVED: &str = "all and any array as asc case cast check collate column constraint create default desc \
     distinct do else end except false fetch for foreign from grant group having in intersect into limit not null \
     offset on only or order primary references returning select table then to true union unique user using when \
-    where window with";
+    where window with current_date current_role current_time current_timestamp current_user localtime localtimestamp \
+    session_user";
 /// These may name a field, but are never an alias without `AS`.
 const CONNECTIVES: &str = "between cross escape full glob ilike inner is isnull join left like natural notnull outer \
     regexp right";

@@ -77,7 +77,7 @@ fn ors_and_ctes_that_multiply_meet_a_limit() {
         )
     };
     assert!(refusal(&chain("SELECT a + a AS a FROM @", 40)).contains("passes the limit"));
-    assert!(refusal(&chain("SELECT a FROM t WHERE a IN @ AND b IN @", 40)).contains("passes the limit"));
+    assert!(refusal(&chain("SELECT a FROM t WHERE a IN @ AND b IN @", 25)).contains("passes the limit"));
     assert!(refusal(&chain("SELECT a FROM @", 400)).contains("deeper than the limit"));
     assert!(
         refusal(&chain(&format!("SELECT a{} AS a FROM @", " + 1".repeat(100)), 20)).contains("deeper than the limit")

@@ -180,6 +180,7 @@ fn functions_work_as_in_sqlite() {
         ("round(-0.125, 2)", "-0.13"),
         ("round(1.005, 2)", "1.0"),
         ("round(7)", "7.0"),
+        ("unixepoch(1.9996, 'unixepoch')", "1"),
         ("nullif(1, 1.0)", "null"),
         ("nullif('a', 'b')", "\"a\""),
         (
@@ -233,8 +234,9 @@ fn json_paths_work_as_in_sqlite() {
         ("j ->> '$.\"a.b\"'", "1"),
         ("j -> 'list' ->> 'length'", "null"),
         ("j ->> key", "1"),
+        ("j ->> '$.a[b]'", "2"),
     ];
-    assert_values(json!({"j": {"list": [5, 6], "a.b": 1}, "key": "a.b"}), &expectations);
+    assert_values(json!({"j": {"list": [5, 6], "a.b": 1, "a[b]": 2}, "key": "a.b"}), &expectations);
 }
 
 #[test]
@@ -286,9 +288,11 @@ fn a_clause_that_cannot_be_honoured_is_refused() {
         "WHERE a || auth.user_id() = b",
         "WHERE a IS auth.parameter('a')",
         "FOR UPDATE",
+        "WHERE a > current_timestamp",
     ] {
         refusal(&stream(&format!("SELECT t._id AS id FROM t {tail}")));
     }
+    refusal(&stream("SELECT 1 AS id FROM json_each('[1]') WHERE value = 1 OR value IN (SELECT a FROM t)"));
     refusal(&stream("SELECT DISTINCT ON (a) _id AS id FROM t"));
     refusal("config: {edition: 3, unstable_sqlite_expression_engine: true}\nstreams: {}");
 }

@@ -67,6 +67,7 @@ fn likely_mistakes_are_warnings() {
         ("SELECT *, t.table_suffix() AS s FROM t", "no wildcard"),
         ("SELECT *, a + 1 FROM t", "no name"),
         ("SELECT a FROM t", "no `id`"),
+        ("SELECT * FROM t WHERE a > datetime('now')", "always NULL"),
     ] {
         let warnings = compile(&stream(query)).warnings;
         assert!(matches!(&warnings[..], [only] if only.message.contains(warning)), "{query}: {warnings:?}");
@@ -77,6 +78,7 @@ fn likely_mistakes_are_warnings() {
         warnings(&stream("SELECT *, _id AS id FROM t WHERE a = subscription.parameter('a') AND b = auth.user_id()")),
         0
     );
+    assert!(compile("config:\n  edition:\u{a0}3\nstreams: {}").warnings[0].message.contains("no-break space"));
     let untrusted = definition(json!("SELECT user_parameters.p"), "SELECT * FROM t WHERE a = bucket.p");
     assert_eq!(warnings(&untrusted), 1);
     assert_eq!(warnings(&untrusted.replace("\"data\"", "\"accept_potentially_dangerous_queries\":true,\"data\"")), 0);

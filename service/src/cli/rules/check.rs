@@ -7,10 +7,10 @@ use anyhow::{Context, Result};
 use sakia_source::Source;
 use serde_json::json;
 
-use super::live;
 use super::report::{count, render};
 use crate::cli::output::{print, print_json};
 use crate::config::{ConfigArgs, read_text};
+use crate::survey;
 
 #[derive(clap::Args)]
 #[command(after_help = "Needs no database. With -c it also samples MongoDB, for missing collections and fields, \
@@ -39,7 +39,7 @@ impl Args {
         let mut compiled = sakia_rules::compile(&text);
         if let Some(rules) = compiled.rules.as_ref().filter(|_| config.is_given()) {
             let source = Source::connect(config.load()?.require_source()?);
-            let samples = live::samples(&source, rules).await.context("cannot sample MongoDB")?;
+            let samples = survey::samples(&source, rules).await.context("cannot sample MongoDB")?;
             compiled.warnings.extend(rules.check_samples(&samples));
             compiled.warnings.sort_by_key(|warning| warning.span.start);
         }

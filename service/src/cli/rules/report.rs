@@ -44,7 +44,7 @@ pub fn load(path: &Path) -> Result<Rules> {
     let (name, text) = (path.display().to_string(), read_text(path)?);
     let compiled = sakia_rules::compile(&text);
     if compiled.rules.is_none() {
-        note(render_all(&name, &text, &compiled.errors, &[]) + "\n");
+        note(render(&name, &text, &compiled) + "\n");
     }
     compiled.rules.with_context(|| format!("{name} has {}", count(compiled.errors.len(), "error")))
 }

@@ -1,0 +1,64 @@
+//! `sakia rules check`, `preview` and `convert`. The language itself is tested in its own crate.
+
+use bson::doc;
+use sakia_testkit::*;
+use serde_json::{Value, json};
+
+async fn offline(app: &App, arguments: &[&str]) -> Outcome {
+    app.launch(arguments, Launch { without_config: true, ..Launch::default() }).ended().await
+}
+
+fn file(app: &App, name: &str, content: impl AsRef<[u8]>) -> String {
+    app.write(name, content).display().to_string()
+}
+
+fn rows(outcome: Outcome) -> Vec<String> {
+    let report: Value = serde_json::from_str(&outcome.success().stdout).unwrap();
+    let text = |row: &Value| ["table", "data"].map(|key| row[key].as_str().unwrap()).join(" ");
+    report["rows"].as_array().unwrap().iter().map(text).collect()
+}
+
+#[tokio::test]
+async fn check_and_preview_read_the_live_database() {
+    let app = App::new().await;
+    app.insert("members", [doc! { "user_id": "ann", "list_id": "a" }, doc! { "user_id": "bo", "list_id": "b" }]).await;
+    app.insert("items", [doc! { "_id": 1, "list_id": "a" }, doc! { "_id": 2, "list_id": "b" }]).await;
+    app.insert("todos", [doc! { "_id": 3, "ownerId": "ann" }]).await;
+    let rules = file(&app, "draft.yaml", RULES.replace("owner =", "ownerId ="));
+
+    let report = app.command(&["rules", "check", &rules]).await.success().stdout;
+    assert!(report.contains("no collection `notices`"), "{report}");
+    assert!(report.contains(r#"did you mean `"ownerId"`? unquoted names fold to lower case"#), "{report}");
+    assert_eq!(app.command(&["rules", "check", &rules, "--strict"]).await.code, Some(1));
+
+    let preview = app.command(&["rules", "preview", &rules, "--claims", r#"{"sub":"ann"}"#, "--json"]).await;
+    assert_eq!(rows(preview), [r#"items {"id":1,"list_id":"a"}"#]);
+}
+
+#[tokio::test]
+async fn a_file_is_checked_converted_and_previewed_with_no_config() {
+    let app = App::new().await;
+    let text = "bucket_definitions:\r\n  a=b:\r\n    parameters: SELECT request.user_id() AS me\r\n    data:\r\n      \
+        - SELECT _id AS id, * FROM todos WHERE owner = bucket.me\r\n";
+    let utf16: Vec<u8> = format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let old = file(&app, "old.yaml", utf16);
+    let new = file(&app, "new.yaml", offline(&app, &["rules", "convert", &old]).await.success().stdout);
+    let documents = json!({ "todos": [{ "_id": 1, "__v": 2, "owner": "ann" }, { "_id": 2, "owner": "bo" }] });
+    let documents = file(&app, "documents.json", documents.to_string());
+    for rules in [&old, &new] {
+        let client = ["--claims", r#"{"sub":"ann"}"#, "--no-defaults", "--subscribe", "a=b={}"];
+        let command = [&["rules", "preview", rules, "--documents", &documents][..], &client].concat();
+        let table = offline(&app, &command).await.success().stdout;
+        assert_eq!(table, "todos (1 row)\n  id  owner\n  1   ann\n\n1 row in 1 bucket\n");
+    }
+    let again = offline(&app, &["rules", "convert", &new]).await;
+    assert!(
+        again.code == Some(1) && again.stdout.is_empty() && again.stderr.contains("edition 3 already"),
+        "{again:?}"
+    );
+
+    let broken = file(&app, "broken.yaml", text.replace("bucket.me", "shout(bucket.me)"));
+    let checked = offline(&app, &["rules", "check", &broken, "--json"]).await;
+    let report: Value = serde_json::from_str(&checked.stdout).unwrap();
+    assert_eq!((checked.code, &report["errors"][0]["line"]), (Some(1), &json!(5)), "{report}");
+}
