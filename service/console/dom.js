@@ -35,6 +35,10 @@ export const card = (title, ...children) => h('section', 'card', h('h2', '', tit
  */
 export const badge = (tone, text) => h('span', `badge ${tone}`, text);
 
+/** A message of the service, which quotes code in backticks. */
+export const prose = (/** @type {string} */ text) =>
+  h('span', '', ...text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? h('code', '', part) : part)));
+
 export const note = (/** @type {string} */ text) => h('p', 'note', text);
 export const code = (/** @type {string} */ text) => h('code', { title: text }, text);
 
@@ -42,7 +46,7 @@ export const code = (/** @type {string} */ text) => h('code', { title: text }, t
  * @param {'busy' | 'bad'} tone
  * @param {string} text
  */
-export const notice = (tone, text) => h('p', { className: `notice ${tone}`, role: 'alert' }, text);
+export const notice = (tone, text) => h('p', { className: `notice ${tone}`, role: 'alert' }, prose(text));
 
 /**
  * @param {string[]} headings One that starts with # heads a column of numbers.

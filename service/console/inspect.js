@@ -1,6 +1,6 @@
 // Why a row is, or is not, on a device: what a user gets, and where a document goes.
 import * as api from './api.js';
-import { badge, card, code, count, h, load, note, notice, table } from './dom.js';
+import { badge, card, code, count, h, load, note, notice, prose, table } from './dom.js';
 
 const BUCKETS_SHOWN = 200;
 
@@ -113,23 +113,34 @@ export function user() {
     search.value = '';
     load(result, () => holdings(null));
   }
-  const about = note('What a device with this token would download now. Streams that subscribe by default are included.');
+  const about = note(
+    'What a device with this token would download now. Streams that subscribe by default are included.'
+  );
   return { element: h('div', 'stack', card('View as user', about, form('View', submit, ...userFields())), result) };
 }
 
 function streamCard(/** @type {api.Verdict} */ { name, placements, lookups, obstacles }) {
   const holder = (/** @type {boolean | null} */ isHeld) =>
-    isHeld !== null && (isHeld ? badge('good', 'The user holds this bucket') : badge('bad', 'The user does not hold this bucket'));
+    isHeld !== null &&
+    (isHeld ? badge('good', 'The user holds this bucket') : badge('bad', 'The user does not hold this bucket'));
   return card(
     `Stream ${name}`,
     ...placements.flatMap(({ bucket, is_held, conditions, row }) => [
       h('p', '', 'In bucket ', code(bucket), ' ', holder(is_held)),
-      conditions.length > 0 && h('p', 'note', 'For those who meet ', code(conditions.join(' AND '))),
+      conditions.length > 0 && h('p', 'note', 'A user gets it if ', code(conditions.join(' AND '))),
       ...rowTables([row])
     ]),
     ...lookups.map((lookup) => h('p', '', badge('plain', 'Lookup'), ' ', code(lookup))),
     // With OR, one branch may hold the document while another does not.
-    ...obstacles.map((obstacle) => h('p', '', placements.length ? badge('plain', 'Not by this branch') : badge('bad', 'Kept out'), ' ', obstacle))
+    ...obstacles.map((obstacle) =>
+      h(
+        'p',
+        '',
+        placements.length ? badge('plain', 'Not by this branch') : badge('bad', 'Kept out'),
+        ' ',
+        prose(obstacle)
+      )
+    )
   );
 }
 
@@ -140,10 +151,7 @@ export function trace() {
     const asked = { collection: fields.collection.value.trim(), id: fields.id.value };
     const hasDevice = Object.values(device()).some(Boolean);
     const { document, streams } = await api.explain(JSON.stringify({ ...asked, device: hasDevice ? device() : null }));
-    return [
-      ...streams.map(streamCard),
-      card('In MongoDB now', h('pre', '', document))
-    ];
+    return [...streams.map(streamCard), card('In MongoDB now', h('pre', '', document))];
   }
   const about = note('Which streams hold a document, or what keeps it out. Name a user to see whether they get it.');
   const inputs = [field('Collection', fields.collection), field('_id', fields.id), ...userFields()];

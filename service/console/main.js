@@ -50,7 +50,14 @@ async function run() {
     api.token.forget();
     location.reload();
   };
-  const header = h('header', '', brand(), tabs, state, h('button', { className: 'link', onclick: signOut }, 'Sign out'));
+  const header = h(
+    'header',
+    '',
+    brand(),
+    tabs,
+    state,
+    h('button', { className: 'link', onclick: signOut }, 'Sign out')
+  );
   fill(document.body, header, h('main', 'stack', failure, content));
 
   /** @type {api.Health[]} */
@@ -79,7 +86,10 @@ async function run() {
     } catch (error) {
       if (error instanceof api.Refused) return signIn(error.message);
       fill(state, badge('bad', 'Unknown'));
-      fill(failure, notice('bad', `${error instanceof Error ? error.message : error}. What is shown may be out of date.`));
+      fill(
+        failure,
+        notice('bad', `${error instanceof Error ? error.message : error}. What is shown may be out of date.`)
+      );
     }
   }
 }

@@ -1,6 +1,6 @@
 // Health at a glance.
 import * as api from './api.js';
-import { badge, card, code, count, date, duration, fill, h, load, note, notice, table } from './dom.js';
+import { badge, card, code, count, date, duration, fill, h, load, note, notice, prose, table } from './dom.js';
 import { plot } from './plot.js';
 
 const BEHIND_AFTER_SECONDS = 10;
@@ -27,16 +27,32 @@ const fact = (name, value, detail) => h('div', '', h('dt', '', name), h('dd', ''
 
 function facts(/** @type {api.Health} */ health) {
   const { now_ms, lsn, report, checkpoint_at_ms, deployment, next_deployment } = health;
-  const ago = (/** @type {number} */ ms) => `${duration(now_ms - ms)} ago`;
+  const ago = (/** @type {number} */ ms) => (now_ms - ms < 2000 ? 'just now' : `${duration(now_ms - ms)} ago`);
   return h(
     'dl',
     'card facts',
-    fact('Source', code(health.source ?? 'not in this config'), report.moved_at_ms ? `heard ${ago(report.moved_at_ms)}` : ''),
-    fact('Leader', code(health.leader ?? 'none'), health.leader ? `${count(report.documents)} documents replicated` : ''),
+    fact(
+      'Source',
+      code(health.source ?? 'not in this config'),
+      report.moved_at_ms ? `heard ${ago(report.moved_at_ms)}` : ''
+    ),
+    fact(
+      'Leader',
+      code(health.leader ?? 'none'),
+      health.leader ? `${count(report.documents)} documents replicated` : ''
+    ),
     fact('LSN', code(lsn?.split('|')[0] ?? 'none'), lsn ? date(parseInt(lsn.slice(0, 8), 16) * 1000) : ''),
     fact('Storage', code(health.storage), `served by sakia ${health.version}`),
-    fact('Rules', deployment ? `version ${deployment}` : 'none', next_deployment ? `version ${next_deployment} is being built` : 'no deployment in progress'),
-    fact('Checkpoint', code(checkpoint_at_ms ? health.checkpoint : 'none'), checkpoint_at_ms ? `published ${ago(checkpoint_at_ms)}` : '')
+    fact(
+      'Rules',
+      deployment ? `version ${deployment}` : 'none',
+      next_deployment ? `version ${next_deployment} is being built` : 'no deployment in progress'
+    ),
+    fact(
+      'Checkpoint',
+      code(checkpoint_at_ms ? health.checkpoint : 'none'),
+      checkpoint_at_ms ? `published ${ago(checkpoint_at_ms)}` : ''
+    )
   );
 }
 
@@ -52,10 +68,26 @@ function plots(history) {
       return at > before.at ? [{ at, value: (Math.max(0, value - before.value) * 1000) / (at - before.at) }] : [];
     });
   return [
-    plot('Lag', 's behind MongoDB', level(({ lag_seconds }) => lag_seconds)),
-    plot('Replicated', 'documents/s', rate(({ report }) => report.documents)),
-    plot('Sent by this process', 'ops/s', rate(({ process }) => process.ops_sent)),
-    plot('Connections', 'to this process', level(({ process }) => process.connections))
+    plot(
+      'Lag',
+      's behind MongoDB',
+      level(({ lag_seconds }) => lag_seconds)
+    ),
+    plot(
+      'Replicated',
+      'documents/s',
+      rate(({ report }) => report.documents)
+    ),
+    plot(
+      'Sent by this process',
+      'ops/s',
+      rate(({ process }) => process.ops_sent)
+    ),
+    plot(
+      'Connections',
+      'to this process',
+      level(({ process }) => process.connections)
+    )
   ];
 }
 
@@ -74,7 +106,7 @@ function scans(/** @type {api.Health} */ { scans, next_deployment }) {
 async function skippedList(/** @type {number} */ total) {
   if (!total) return [h('p', '', badge('good', 'None'), ' Every document that the rules select is synced.')];
   const skipped = await api.skipped();
-  const rows = skipped.map(({ collection, id, reason }) => [code(collection), code(id), reason]);
+  const rows = skipped.map(({ collection, id, reason }) => [code(collection), code(id), prose(reason)]);
   const shown = skipped.length < total ? `The first ${skipped.length} of ${count(total)}. ` : '';
   return [table(['Collection', '_id', 'Reason'], rows), note(`${shown}A document leaves this list when it is mended.`)];
 }
@@ -88,12 +120,14 @@ export function overview() {
     update(health, history) {
       const [tone, , explanation] = verdict(health);
       const { error, last_error, warnings } = health.report;
-      fill(
-        notices,
+      const messages = [
         explanation && notice(tone === 'bad' ? 'bad' : 'busy', explanation),
         ...warnings.map((warning) => notice('busy', warning)),
-        !error && last_error && note(`Last error, ${duration(health.now_ms - last_error[1])} ago: ${last_error[0]}`)
-      );
+        !error && last_error && note(`Last error, at ${date(last_error[1])}: ${last_error[0]}`)
+      ];
+      // Each new alert is read aloud by a screen reader.
+      const next = h('div', '', ...messages);
+      if (next.textContent !== notices.textContent) fill(notices, ...next.childNodes);
       // Redrawing would undo the selection of someone who is copying a value.
       if (!getSelection()?.containsNode(summary, true)) fill(summary, facts(health));
       fill(graphs, ...plots(history));

@@ -33,14 +33,17 @@ test('nothing is shown without the admin token', async (t) => {
   }
   const page = await openPage(t, `${demo.url}/console/`);
   for (const [token, outcome] of [
-    ['wrong', 'not one of `api.tokens`'],
+    ['wrong', 'not one of api.tokens'],
     [demo.adminToken, 'Replicating']
   ]) {
     await page.getByLabel('Admin token').fill(token);
     await page.getByRole('button', { name: 'Sign in' }).click();
     await page.getByText(outcome).waitFor();
   }
-  await assert.rejects(page.evaluate((markup) => (document.body.innerHTML = markup), MARKUP), /Trusted/);
+  await assert.rejects(
+    page.evaluate((markup) => (document.body.innerHTML = markup), MARKUP),
+    /Trusted/
+  );
 });
 
 test('the overview follows writes, connections and skipped documents', async (t) => {
@@ -75,7 +78,12 @@ test('view as user shows what is stored for that user, as text', async (t) => {
   await demo.db.collection('todos').deleteOne({ _id: 'removed' });
   await ask(page, {}, 'View', /Rows \(2\)/);
   await ask(page, { 'Find a row by id': 'mark' }, 'Find', /Rows \(1\)/);
-  await ask(page, { User: 'nobody', Subscriptions: '[{"stream":"nope"}]' }, 'View', /no stream "nope"[^]*Buckets \(0\)/);
+  await ask(
+    page,
+    { User: 'nobody', Subscriptions: '[{"stream":"nope"}]' },
+    'View',
+    /no stream "nope"[^]*Buckets \(0\)/
+  );
   await ask(page, { 'Other claims': '{role' }, 'View', /claims must be a JSON object/);
   await ask(page, { User: 'ann', 'Other claims': '', Subscriptions: '' }, 'View', /todos/);
   await screenshot(page, 'console-user');

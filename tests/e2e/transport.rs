@@ -55,10 +55,10 @@ async fn every_encoding_is_one_whole_stream_that_ends_with_the_token() {
     let app = App::new().await;
     app.insert("todos", todos("ann", 0..1500)).await;
     start(&app).await;
-    let token = brief_token(8);
-    let download = async |encoding: &str| {
+    // `None` if the token ran out before the download did.
+    let download = async |encoding: &str, token: &str| {
         let request = http().post(format!("{}/sync/stream", app.url)).header("accept-encoding", encoding);
-        let response = request.bearer_auth(&token).json(&json!({ "raw_data": true })).send().await.unwrap();
+        let response = request.bearer_auth(token).json(&json!({ "raw_data": true })).send().await.unwrap();
         assert_eq!(
             response.headers().get("content-encoding").map_or("identity", |name| name.to_str().unwrap()),
             encoding
@@ -75,10 +75,17 @@ async fn every_encoding_is_one_whole_stream_that_ends_with_the_token() {
             replica.apply(serde_json::from_str(line).unwrap()).unwrap();
         }
         assert!(text.ends_with("{\"token_expires_in\":0}\n"));
-        assert_eq!(replica.checkpoints[0].count("todos"), 1500, "{encoding}");
-        body.len()
+        assert_eq!(replica.checkpoints.first()?.count("todos"), 1500, "{encoding}");
+        Some(body.len())
     };
-    let sizes = join_all(["identity", "gzip", "zstd"].map(download)).await;
+    let mut seconds = 1;
+    let all = async || {
+        seconds *= 2;
+        let token = brief_token(seconds);
+        let sizes = join_all(["identity", "gzip", "zstd"].map(|encoding| download(encoding, &token))).await;
+        sizes.into_iter().collect::<Option<Vec<_>>>()
+    };
+    let sizes = app.until("each download is whole", all).await;
     assert!(sizes[1].max(sizes[2]) < sizes[0] / 3, "{sizes:?}");
 
     // A proxy that speaks HTTP/1.0 knows no chunks. This token has expired, but within the tolerance.
@@ -193,4 +200,21 @@ async fn a_thousand_clients_that_stop_reading_cost_bounded_memory_and_hold_up_no
     app.todos_mirrored(&app.client("bea")).await;
     let growth = service.resident_bytes().saturating_sub(before);
     assert!(growth < 300 << 20, "the process grew by {} MB", growth >> 20);
+}
+
+#[tokio::test]
+async fn stalled_clients_that_hold_large_rows_give_way_to_one_that_reads() {
+    let app = App::new().await;
+    app.insert("todos", [doc! { "_id": "large", "owner": "ann", "title": "x".repeat(8 << 20), "n": 0 }]).await;
+    start(&app).await;
+    // Together they are owed more than the budget for such rows.
+    let mut stalled = Vec::new();
+    for _ in 0..9 {
+        let mut stream = send(&app, &sync_request("1.1", &token("ann"), "")).await;
+        read_until(&mut stream, "\"PUT\"").await;
+        stalled.push(stream);
+    }
+    app.todos_mirrored(&app.client("ann")).await;
+    let cut_short = read_to_end(stalled.remove(0)).await;
+    assert!(!cut_short.contains("checkpoint_complete"));
 }

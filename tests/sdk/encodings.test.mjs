@@ -31,7 +31,8 @@ for (const encoding of ['gzip', 'zstd']) {
     const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
     let text = '';
     await burstsOfAllSizes(app, user, async (total) => {
-      while (text.split('"PUT"').length <= total) text += (await reader.read()).value ?? assert.fail('the stream ended');
+      while (text.split('"PUT"').length <= total)
+        text += (await reader.read()).value ?? assert.fail('the stream ended');
     });
     await reader.cancel();
   });

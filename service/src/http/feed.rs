@@ -63,8 +63,11 @@ impl Feed {
         // A timeout lets a ready burst through, and a download must not outrun the token.
         let read = if Instant::now() < notice_at { timeout_at(notice_at, self.read()).await.ok() } else { None };
         let next = read.unwrap_or_else(|| Some(Ok(vec![self.notice()])));
-        if let Some(Ok(lines)) = &next {
-            METRICS.data_synced_bytes.inc_by(size(lines) as u64);
+        match &next {
+            Some(Ok(lines)) => _ = METRICS.data_synced_bytes.inc_by(size(lines) as u64),
+            // SDKs retry in silence, so this may be the only sign that a user cannot sync.
+            Some(Err(error)) if error.status == 500 => tracing::warn!("a sync stream failed: {error}"),
+            _ => {}
         }
         next
     }

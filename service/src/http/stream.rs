@@ -71,10 +71,7 @@ async fn pump(feed: &mut Feed, mut lines: Vec<Bytes>, writer: &mut Writer, strea
             biased;
             next = feed.next() => match next {
                 Some(Ok(lines)) => lines,
-                Some(Err(error)) => {
-                    tracing::warn!("a sync stream failed: {error}");
-                    return Err(io::Error::other(error));
-                }
+                Some(Err(error)) => return Err(io::Error::other(error)),
                 None => return Ok(()),
             },
             error = hangup(stream) => return Err(error),
