@@ -1,0 +1,1 @@
+SELECT _id AS id, *, d ->> 'e' AS e, CAST(a AS TEXT) || substring(b, -1, 2) AS f FROM t WHERE b = auth.user_id() OR NOT a BETWEEN 1 AND 2.5e3

@@ -1,0 +1,1 @@
+SELECT _id AS id, CASE WHEN a IS NOT NULL THEN -a % 3 ELSE json_extract(c, '$[0]') END AS g FROM t WHERE a IN (SELECT a FROM t WHERE c && auth.parameter('a'))

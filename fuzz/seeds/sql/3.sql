@@ -1,0 +1,1 @@
+SELECT t._id AS id, datetime(a, 'unixepoch', 'subsec') AS h FROM "t%" AS t JOIN json_each(t.c) AS j WHERE j.value = connection.parameter('a') -- note

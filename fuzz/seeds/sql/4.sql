@@ -1,0 +1,1 @@
+SELECT _id AS id, hex(base64(upper(b))) AS i, ifnull(length(c), a * a / 0) AS j, iif(a < 1, 'it''s', typeof(d)) AS k FROM t

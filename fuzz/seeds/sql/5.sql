@@ -1,0 +1,1 @@
+SELECT a FROM t WHERE b = request.user_id() AND request.parameters() ->> 'a' IN c
