@@ -66,24 +66,28 @@ async fn serve(config: Arc<Config>, role: Role, shutdown: CancellationToken) -> 
     };
     let (storage, is_first_start) = prepared?;
     let heartbeat = probes::heartbeat(config.probes.files);
+    // A client of its own, since a request can be abandoned in the middle of a command.
+    let inspected = config.source.as_ref().map(Source::connect);
     let mut servers = JoinSet::new();
     if let Some(listener) = listener {
         tracing::info!("sakia {} listens on http://{}", env!("CARGO_PKG_VERSION"), listener.local_addr()?);
         let hub = serves.then(|| Hub::start(storage.clone(), config.limits));
-        let source = replicated.clone().or_else(|| config.source.as_ref().map(Source::connect));
-        let state = State::new(config.clone(), storage.clone(), hub, source).map_err(Error::msg)?;
+        let state = State::new(config.clone(), storage.clone(), hub, inspected.clone()).map_err(Error::msg)?;
         match serves {
             true => servers.spawn(http::serve(listener, state, shutdown.clone())),
             false => servers.spawn(http::serve_router(listener, probes::router().with_state(state), shutdown.clone())),
         };
     }
     if let Some(listener) = exporter {
-        let router = metrics::router(replicated.clone().map(|source| (storage.clone(), source)));
+        let router = metrics::router(inspected.filter(|_| replicates).map(|source| (storage.clone(), source)));
         servers.spawn(http::serve_router(listener, router, shutdown.clone()));
     }
 
     let replication = async {
-        let Some(source) = replicated else { return Ok(shutdown.cancelled().await) };
+        let Some(source) = replicated else {
+            shutdown.cancelled().await;
+            return Ok(());
+        };
         // A source that has never worked is most likely misconfigured. One that has is waited for, while clients are served.
         if is_first_start && let Some(head) = shutdown.run_until_cancelled(source.head()).await {
             head.with_context(|| source.settings().address())?;

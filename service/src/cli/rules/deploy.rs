@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use sakia_storage::{DeploymentState, Storage};
+use sakia_storage::{Deployment, DeploymentState, Storage};
 use serde_json::json;
 
 use super::history::{find, state_name};
@@ -14,10 +14,12 @@ use crate::cli::connect;
 use crate::cli::output::{note, print, print_json};
 use crate::config::{Config, ConfigArgs, RulesSource, read_text};
 
+const PENDING: u8 = 3;
+const OVERTAKEN: u8 = 4;
 const EXIT_CODES: &str = "Exit codes:
   0  The rules are active or, with --no-wait, requested
   1  Nothing was deployed: the rules are invalid, or the command was refused or failed
-  3  The deployment is stored but not active: no replicator runs, or --timeout has passed
+  3  The deployment is stored, but was not seen to finish: no replicator, no Postgres, or --timeout
   4  The deployment was cancelled or superseded";
 
 #[derive(clap::Args)]
@@ -138,32 +140,25 @@ async fn deploy(storage: &Storage, text: &str, origin: &str, rebuild: bool, wait
         note(format!("Version {version} supersedes version {}, which was in progress.", next.version));
     }
     let is_unchanged = same.is_some_and(|same| same.state == DeploymentState::Active);
-    let ending = if is_unchanged {
-        Ending::Settled(find(storage, version).await?)
-    } else if wait.no_wait {
-        Ending::Pending { has_leader: storage.status().await?.leader.is_some() }
-    } else {
-        watch(storage, version, wait.timeout.map(|seconds| Duration::from_secs(seconds.into()))).await?
+    if !is_unchanged && active.as_ref().is_some_and(|active| active.origin == "config") {
+        note(
+            "The active rules came from a config. A replicator that still has them deploys them again when it restarts.",
+        );
+    }
+    let ending = match wait.no_wait && !is_unchanged {
+        true => Ending::Pending { has_leader: storage.status().await?.leader.is_some() },
+        false => watch(storage, version, wait.timeout.map(|seconds| Duration::from_secs(seconds.into()))).await,
     };
-    let pending_code = if wait.no_wait { 0 } else { 3 };
-    let (code, state, message) = match ending {
-        Ending::Pending { has_leader: true } => (pending_code, "pending".into(), "is in progress. Follow it with `sakia rules status`".into()),
-        Ending::Pending { has_leader: false } => (
-            pending_code,
-            "pending".into(),
-            "is stored, but no replicator is running. It goes on when `sakia start` runs; `sakia rules cancel` withdraws it".into(),
-        ),
-        Ending::Settled(deployment) => {
-            let (code, message) = match deployment.state {
-                DeploymentState::Active if is_unchanged => (0, "is already active with these rules".into()),
-                DeploymentState::Active => (0, "is active".into()),
-                DeploymentState::Failed => (1, format!("was refused by the replicator: {}", deployment.error.unwrap_or_default())),
-                DeploymentState::Cancelled => (4, "was cancelled".into()),
-                _ => (4, "was superseded by a later deployment".to_owned()),
-            };
-            (code, state_name(deployment.state), message)
-        }
+    let state = if let Ending::Settled(deployment) = &ending { Some(deployment.state) } else { None };
+    let code = match state {
+        Some(DeploymentState::Active) => 0,
+        Some(DeploymentState::Failed) => 1,
+        Some(_) => OVERTAKEN,
+        None if wait.no_wait => 0,
+        None => PENDING,
     };
+    let state = state.map_or("pending".into(), state_name);
+    let message = if is_unchanged { "is already active with these rules".into() } else { describe(ending) };
     let message = format!("Version {version} {message}.");
     match wait.json {
         true => {
@@ -172,4 +167,22 @@ async fn deploy(storage: &Storage, text: &str, origin: &str, rebuild: bool, wait
         false => print(message),
     }
     Ok(code.into())
+}
+
+fn describe(ending: Ending) -> String {
+    match ending {
+        Ending::Pending { has_leader: true } => "is in progress. Follow it with `sakia rules status`".into(),
+        Ending::Pending { has_leader: false } => {
+            "is stored, but no replicator is running. It goes on when `sakia start` runs; \
+             `sakia rules cancel` withdraws it"
+                .into()
+        }
+        Ending::Unknown(error) => format!("is stored, but cannot be followed: {error:#}"),
+        Ending::Settled(Deployment { state, error, .. }) => match state {
+            DeploymentState::Active => "is active".into(),
+            DeploymentState::Failed => format!("was refused by the replicator: {}", error.unwrap_or_default()),
+            DeploymentState::Cancelled => "was cancelled".into(),
+            _ => "was superseded by a later deployment".into(),
+        },
+    }
 }

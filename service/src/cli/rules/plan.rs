@@ -53,6 +53,8 @@ struct Step {
     name: String,
     action: Action,
     is_new: bool,
+    /// Present if it changes.
+    auto_subscribe: Option<bool>,
     /// The collections whose rows of this stream devices download in full.
     downloads: BTreeSet<String>,
     /// The collections whose present rows of this stream devices delete.
@@ -139,10 +141,12 @@ fn steps(old: Option<&Rules>, new: &Rules, live: &Identities) -> Vec<Step> {
     let mut steps = Vec::new();
     for stream in new.streams() {
         let (built, removes) = (lacking(new, stream, live), removals.remove(stream.name.as_str()));
+        let before = old.and_then(|old| old.streams().iter().find(|one| one.name == stream.name));
         steps.push(Step {
             name: stream.name.clone(),
             action: if built.is_empty() { Action::Keep } else { Action::Build },
-            is_new: removes.is_none(),
+            is_new: before.is_none(),
+            auto_subscribe: before.filter(|before| before.is_default != stream.is_default).map(|_| stream.is_default),
             downloads: synced_collections(&built),
             removes: removes.unwrap_or_default(),
         });
@@ -151,6 +155,7 @@ fn steps(old: Option<&Rules>, new: &Rules, live: &Identities) -> Vec<Step> {
         name: name.into(),
         action: Action::Drop,
         is_new: false,
+        auto_subscribe: None,
         downloads: BTreeSet::new(),
         removes,
     };
@@ -169,12 +174,17 @@ impl Step {
             phrase("delete its rows of {}", self.removes.difference(&self.downloads).collect()),
         ];
         let phrases: Vec<String> = phrases.into_iter().flatten().collect();
-        match (self.action, phrases.is_empty()) {
+        let effect = match (self.action, phrases.is_empty()) {
             (_, false) => format!("devices {}", phrases.join(" and ")),
             (Action::Build, _) => "only a lookup is built; devices download just the buckets that they gain".into(),
             (Action::Keep, _) if self.is_new => "new, and made of existing buckets".into(),
             (Action::Keep, _) => "devices keep its buckets".into(),
             (Action::Drop, _) => "its buckets live on in another stream".into(),
+        };
+        match self.auto_subscribe {
+            Some(true) => format!("{effect}; those that do not subscribe now download it too"),
+            Some(false) => format!("{effect}; those that do not subscribe now delete its rows"),
+            None => effect,
         }
     }
 }
@@ -225,6 +235,7 @@ mod tests {
   wider: { query: 'SELECT _id AS id FROM b' }
   joined: { query: 'SELECT _id AS id FROM c WHERE k IN (SELECT k FROM m WHERE u = auth.user_id())' }
   before: { query: 'SELECT _id AS id FROM d' }
+  opened: { query: 'SELECT _id AS id FROM g' }
   gone: { query: 'SELECT _id AS id FROM e' }",
         );
         let new = rules(
@@ -232,6 +243,7 @@ mod tests {
   wider: { query: 'SELECT _id AS id, title FROM b' }
   joined: { query: 'SELECT _id AS id FROM c WHERE k IN (SELECT k FROM m WHERE u = auth.user_id() AND ok = 1)' }
   after: { query: 'SELECT _id AS id FROM d' }
+  opened: { auto_subscribe: true, query: 'SELECT _id AS id FROM g' }
   added: { query: 'SELECT _id AS id FROM f' }",
         );
         let live = views(&old).map(View::identity).collect();
@@ -244,6 +256,7 @@ mod tests {
             "Build wider: devices download b again",
             "Build joined: only a lookup is built; devices download just the buckets that they gain",
             "Keep after: new, and made of existing buckets",
+            "Keep opened: devices keep its buckets; those that do not subscribe now download it too",
             "Build added: devices download f",
             "Drop before: its buckets live on in another stream",
             "Drop gone: devices delete its rows of e",

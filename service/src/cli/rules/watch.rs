@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
 use indicatif::{HumanCount, HumanDuration, ProgressBar, ProgressStyle};
 use sakia_storage::{Deployment, DeploymentState, Status, Storage};
 
@@ -21,32 +20,34 @@ const OUTAGE_WAIT: Duration = Duration::from_secs(30);
 
 pub enum Ending {
     Settled(Deployment),
-    Pending { has_leader: bool },
+    Pending {
+        has_leader: bool,
+    },
+    /// Storage could not be read.
+    Unknown(anyhow::Error),
 }
 
-pub async fn watch(storage: &Storage, version: i32, timeout: Option<Duration>) -> Result<Ending> {
+pub async fn watch(storage: &Storage, version: i32, timeout: Option<Duration>) -> Ending {
     let started = Instant::now();
     let (mut display, mut give_up_at) = (Display::new(), started + FIRST_LEADER_WAIT);
     loop {
-        let look = async { anyhow::Ok((storage.status().await?, find(storage, version).await?)) }.await;
-        let is_over = Instant::now() > give_up_at || timeout.is_some_and(|timeout| started.elapsed() > timeout);
-        match look {
-            Ok((_, deployment))
-                if !matches!(deployment.state, DeploymentState::Requested | DeploymentState::Building) =>
-            {
-                return Ok(Ending::Settled(deployment));
-            }
-            Ok((status, _)) if is_over => return Ok(Ending::Pending { has_leader: status.leader.is_some() }),
-            Ok((status, deployment)) => {
+        let look = async { anyhow::Ok((storage.status().await?, find(storage, version).await?)) };
+        let ending = match look.await {
+            Ok((
+                status,
+                Deployment { state: state @ (DeploymentState::Requested | DeploymentState::Building), .. },
+            )) => {
                 if status.leader.is_some() {
                     give_up_at = Instant::now() + OUTAGE_WAIT;
                 }
-                display.show(&status, deployment.state);
+                display.show(&status, state);
+                Ending::Pending { has_leader: status.leader.is_some() }
             }
-            Err(error) if is_over => {
-                return Err(error.context(format!("version {version} is stored, but cannot be followed")));
-            }
-            Err(_) => {}
+            Ok((_, deployment)) => return Ending::Settled(deployment),
+            Err(error) => Ending::Unknown(error),
+        };
+        if Instant::now() > give_up_at || timeout.is_some_and(|timeout| started.elapsed() > timeout) {
+            return ending;
         }
         tokio::time::sleep(POLL).await;
     }
@@ -80,7 +81,7 @@ impl Display {
             Some(why) => ("Waiting", format!(": {}", escape(&why))),
             None if state == DeploymentState::Requested => ("Requested", String::new()),
             None if estimated > 0 => ("Building", format!(" {}{}", share((done, total)), self.pace(done, left))),
-            None if !status.reconciling.is_empty() => ("Building", String::new()),
+            None if !status.reconciling.is_empty() || self.sizes.is_empty() => ("Building", String::new()),
             None => ("Catching up", String::new()),
         };
         if !self.bar.is_hidden() {
