@@ -72,9 +72,13 @@ pub(crate) struct Notes(HashSet<Note>);
 
 impl Notes {
     pub fn add(&mut self, note: Note) {
-        if self.0.len() < DIAGNOSTICS_MAX {
+        if !self.is_full() {
             self.0.insert(note);
         }
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.0.len() >= DIAGNOSTICS_MAX
     }
 
     pub fn is_empty(&self) -> bool {

@@ -273,6 +273,9 @@ impl Reader<'_> {
     fn record<'y>(&mut self, entry: &Entry<'y>, keys: &[&str]) -> Option<Vec<Entry<'y>>> {
         let (known, unknown) = self.map(entry)?.into_iter().partition(|entry| keys.contains(&entry.key));
         for Entry { key, span, .. } in unknown as Vec<Entry> {
+            if self.report.errors.is_full() {
+                break;
+            }
             self.report.errors.add(Note::new(span, format!("unknown key `{key}`")).suggest(key, keys.iter().copied()));
         }
         Some(known)

@@ -1,11 +1,8 @@
 //! A request to its buckets.
 
-use std::{
-    collections::{HashMap, HashSet},
-    rc::Rc,
-    sync::Arc,
-};
+use std::{rc::Rc, sync::Arc};
 
+use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
 use serde_json::{Map, Value as Json};
 
 use crate::{
@@ -160,8 +157,13 @@ impl Interner {
     }
 
     fn array(&self, values: &[u32]) -> String {
-        let items: Vec<&str> = values.iter().map(|value| &*self.texts[*value as usize]).collect();
-        ["[", &items.join(","), "]"].concat()
+        let items = values.iter().map(|value| &*self.texts[*value as usize]);
+        let mut array = String::with_capacity(items.clone().map(|item| item.len() + 1).sum::<usize>() + 2);
+        array.push('[');
+        for item in items {
+            array.extend([if array.len() > 1 { "," } else { "" }, item]);
+        }
+        array + "]"
     }
 }
 

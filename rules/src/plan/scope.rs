@@ -167,7 +167,7 @@ impl<'a> Planner<'a> {
     }
 
     fn has_room(&self) -> bool {
-        self.weight <= FILE_WEIGHT_MAX && self.query.weight <= QUERY_WEIGHT_MAX
+        self.weight <= FILE_WEIGHT_MAX && self.query.weight <= QUERY_WEIGHT_MAX && !self.report.errors.is_full()
     }
 
     /// Accounts for part of the plan. Once false, it stays false for the rest of the query.

@@ -2,13 +2,15 @@
 
 use std::path::Path;
 
-use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
+use annotate_snippets::{AnnotationKind, Level, Origin, Renderer, Snippet};
 use anyhow::{Context, Result};
 use sakia_rules::{Compiled, Diagnostic, Rules};
 
 use crate::cli::output::note;
 use crate::config::read_text;
 use crate::logging::escape;
+
+const CONTEXT_BYTES: usize = 500;
 
 /// Errors and warnings in the order of the file. Empty if there are none.
 pub fn render(name: &str, text: &str, compiled: &Compiled) -> String {
@@ -24,19 +26,23 @@ pub fn render_all(name: &str, text: &str, errors: &[Diagnostic], warnings: &[Dia
     rendered.join("\n\n")
 }
 
-fn render_one(
-    name: &str,
-    text: &str,
-    level: Level,
-    Diagnostic { message, hint, span, line, .. }: &Diagnostic,
-) -> String {
-    // Only the first line of the span is shown, and the renderer need not read the rest of the file.
-    let start = text[..span.start].rfind('\n').map_or(0, |newline| newline + 1);
-    let end = text[span.start..].find('\n').map_or(text.len(), |length| span.start + length);
+fn render_one(name: &str, text: &str, level: Level, diagnostic: &Diagnostic) -> String {
+    let Diagnostic { message, hint, span, line, column } = diagnostic;
+    // Only the first line of the span is shown, and only so much of it, since a whole file may be one line.
+    let (low, high) = (span.start.saturating_sub(CONTEXT_BYTES), span.start + CONTEXT_BYTES);
+    let (low, high) = (text.floor_char_boundary(low), text.ceil_char_boundary(high));
+    let line_start = text[low..span.start].rfind('\n').map(|newline| low + newline + 1);
+    let start = line_start.unwrap_or(low);
+    let end = text[span.start..high].find('\n').map_or(high, |length| span.start + length);
     let marked = AnnotationKind::Primary.span(span.start - start..span.end.min(end) - start);
-    let snippet = Snippet::source(&text[start..end]).line_start(*line).path(name).annotation(marked);
-    let help = hint.as_deref().map(|hint| Level::HELP.message(escape(hint)));
-    Renderer::plain().render(&[level.primary_title(escape(message)).element(snippet).elements(help)])
+    let snippet = Snippet::source(&text[start..end]).line_start(*line).annotation(marked);
+    let title = level.primary_title(escape(message));
+    let group = match line_start.is_some() || low == 0 {
+        true => title.element(snippet.path(name)),
+        // The renderer would count columns from the cut.
+        false => title.element(Origin::path(name).line(*line).char_column(*column)).element(snippet),
+    };
+    Renderer::plain().render(&[group.elements(hint.as_deref().map(|hint| Level::HELP.message(escape(hint))))])
 }
 
 /// Reads and compiles a file for a command that needs valid rules. Errors go to stderr.
@@ -69,6 +75,13 @@ mod tests {
   |
   = help: did you mean `upper`?";
         assert_eq!(render("sync.yaml", text, &sakia_rules::compile(text)), expected);
+    }
+
+    #[test]
+    fn a_long_line_is_cut_and_keeps_its_column() {
+        let text = format!("{{bucket_definitions: {{}},{}oops: 1}}", " ".repeat(5000));
+        let rendered = render("sync.yaml", &text, &sakia_rules::compile(&text));
+        assert!(rendered.contains("sync.yaml:1:5025") && rendered.len() < 1500, "{rendered}");
     }
 
     #[test]
