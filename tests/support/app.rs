@@ -126,25 +126,40 @@ impl App {
         self.collection(collection).insert_many(documents).await.unwrap();
     }
 
-    /// Sets `fields` in every document that matches.
+    /// Sets `fields` in every document that matches. Like `delete`, it uses a transaction: on a busy machine, each
+    /// commit of a watched collection can take MongoDB many milliseconds.
     pub async fn set(&self, collection: &str, filter: Document, fields: Document) {
-        self.collection(collection).update_many(filter, doc! { "$set": fields }).await.unwrap();
+        let (collection, update) = (self.collection(collection), doc! { "$set": fields });
+        self.transaction(async |session| {
+            collection.update_many(filter.clone(), update.clone()).session(session).await.map(drop)
+        })
+        .await;
     }
 
     pub async fn delete(&self, collection: &str, filter: Document) {
-        self.collection(collection).delete_many(filter).await.unwrap();
+        let collection = self.collection(collection);
+        self.transaction(async |session| collection.delete_many(filter.clone()).session(session).await.map(drop)).await;
     }
 
     pub async fn find(&self, collection: &str, filter: Document) -> Vec<Document> {
         self.collection(collection).find(filter).await.unwrap().try_collect().await.unwrap()
     }
 
-    /// Runs `body` in a transaction. Its writes pass `.session(&mut *session)`.
-    pub async fn transaction(&self, body: impl AsyncFnOnce(&mut ClientSession) -> mongodb::error::Result<()>) {
-        let mut session = self.db.client().start_session().await.unwrap();
-        session.start_transaction().await.unwrap();
-        body(&mut session).await.unwrap();
-        session.commit_transaction().await.unwrap();
+    /// Runs `body` in a transaction, again if that collides with the service's `collMod`. Its writes pass
+    /// `.session(&mut *session)`.
+    pub async fn transaction(&self, body: impl AsyncFn(&mut ClientSession) -> mongodb::error::Result<()>) {
+        loop {
+            let mut session = self.db.client().start_session().await.unwrap();
+            session.start_transaction().await.unwrap();
+            let attempt = async {
+                body(&mut session).await?;
+                session.commit_transaction().await
+            };
+            match attempt.await {
+                Err(error) if error.contains_label(mongodb::error::TRANSIENT_TRANSACTION_ERROR) => {}
+                outcome => return outcome.unwrap(),
+            }
+        }
     }
 
     pub async fn mongo_admin(&self, command: Document) -> Document {

@@ -11,6 +11,9 @@ pub fn mongo_options() -> MongoOptions {
         "--setParameter=enableTestCommands=1",
         // Dropped collections hold their files for this long.
         "--setParameter=minSnapshotHistoryWindowInSeconds=1",
+        // By default a transaction fails after waiting 5 ms for the service's `collMod`.
+        "--setParameter=maxTransactionLockRequestTimeoutMillis=60000",
+        "--setParameter=transactionLifetimeLimitSeconds=600",
         "--wiredTigerCacheSizeGB=1",
     ];
     MongoOptions { durable: false, arguments: arguments.map(String::from).into(), ..MongoOptions::default() }

@@ -1,0 +1,184 @@
+//! History stays small by itself, and no client is the worse for it.
+
+use bson::doc;
+use sakia_testkit::*;
+use serde_json::json;
+
+async fn app_with(delay_seconds: f64, erase_within_seconds: f64) -> App {
+    let mut app = App::new().await;
+    let compaction = json!({ "delay_seconds": delay_seconds, "erase_within_seconds": erase_within_seconds });
+    app.configure(json!({ "storage": { "compaction": compaction } }));
+    app
+}
+
+/// How many ops a new device downloads, once its rows are found right.
+async fn download(app: &App) -> usize {
+    let device = app.client("ann");
+    app.todos_mirrored(&device).await;
+    device.op_count()
+}
+
+async fn until_download_is_at_most(app: &App, bound: usize) {
+    app.until("a new device gets about one op per row", async || {
+        let ops = download(app).await;
+        anyhow::ensure!(ops <= bound, "it gets {ops} ops");
+        Ok(())
+    })
+    .await;
+}
+
+/// Whether a new device is sent `text`, which any row data in storage would be.
+async fn is_sent(app: &App, text: &str) -> bool {
+    let device = app.client("ann");
+    device.synced().await;
+    device.replica().lines.iter().any(|line| line.to_string().contains(text))
+}
+
+#[tokio::test]
+async fn a_busy_bucket_shrinks_by_itself_and_devices_at_every_position_converge() {
+    let app = app_with(0.2, 3600.0).await;
+    app.insert("todos", todos("ann", 0..200)).await;
+    app.start().await;
+    let online = app.client("ann");
+    let mut offline = vec![];
+    for round in 0..10 {
+        let mut device = app.client("ann");
+        device.caught_up().await;
+        device.disconnect().await;
+        offline.push(device);
+        app.set("todos", doc! { "n": { "$gt": round } }, doc! { "title": format!("round {round}") }).await;
+        app.delete("todos", doc! { "n": 100 + round }).await;
+    }
+
+    until_download_is_at_most(&app, 260).await;
+    for mut device in offline {
+        device.connect();
+        app.todos_mirrored(&device).await;
+    }
+    app.todos_mirrored(&online).await;
+    assert_eq!(online.connections().opened, 1);
+}
+
+#[tokio::test]
+async fn one_old_row_does_not_keep_a_queue_s_history_alive() {
+    let app = app_with(0.2, 3600.0).await;
+    app.insert("todos", todos("ann", 0..1)).await;
+    app.start().await;
+    let (online, mut offline) = (app.client("ann"), app.client("ann"));
+    for first in (1..2001).step_by(400) {
+        app.insert("todos", todos("ann", first..first + 400)).await;
+        online.caught_up().await;
+        if first == 1 {
+            app.todos_mirrored(&offline).await;
+            offline.disconnect().await;
+        }
+        app.delete("todos", doc! { "n": { "$gt": 0, "$lt": first + 395 } }).await;
+    }
+
+    until_download_is_at_most(&app, 12).await;
+    offline.connect();
+    app.todos_mirrored(&offline).await;
+    app.todos_mirrored(&online).await;
+}
+
+#[tokio::test]
+async fn a_deleted_row_is_erased_even_from_a_large_quiet_bucket() {
+    let app = app_with(0.2, 1.0).await;
+    app.insert("todos", todos("ann", 0..500)).await;
+    app.set("todos", doc! { "n": 250 }, doc! { "title": "personal data" }).await;
+    app.start().await;
+    assert!(is_sent(&app, "personal data").await);
+    let stored_puts = async || app.number("SELECT sum(puts) FROM sakia.segments").await;
+
+    // The delete is the last write, and the restart forgets whatever only memory knew of it.
+    app.delete("todos", doc! { "n": 250 }).await;
+    app.todos_mirrored(&app.client("ann")).await;
+    app.kill().await;
+    app.start().await;
+    app.until("the row has left storage", async || stored_puts().await == 499).await;
+    assert!(!is_sent(&app, "personal data").await);
+}
+
+#[tokio::test]
+async fn a_device_that_downloads_during_compaction_completes_no_checkpoint_with_a_row_missing() {
+    let mut app = app_with(3600.0, 3600.0).await;
+    app.rules = app.rules.replace("notices:\n", "notices:\n    priority: 1\n");
+    // The notices go first. They fill every buffer on the way, so the todos are read only after the compaction.
+    let title = "x".repeat(40_000);
+    app.insert("notices", (0..1000).map(|n| doc! { "_id": n, "title": &title })).await;
+    app.insert("todos", todos("ann", 0..50)).await;
+    app.start().await;
+    let slow = app.client_with("ann", ClientOptions { pause_after: Some(2), bson: true, ..Default::default() });
+    app.until("the download has begun", async || slow.op_count() > 0).await;
+
+    app.set("todos", doc! { "n": { "$gte": 10 } }, doc! { "title": "rewritten" }).await;
+    app.get("/write-checkpoint.json", &token("ann")).await;
+    app.command(&["compact"]).await.success();
+    slow.resume();
+    app.todos_mirrored(&slow).await;
+    assert!(slow.checkpoints().iter().all(|checkpoint| checkpoint.count("todos") == 50));
+    assert_eq!(slow.replica().ops().filter(|op| op["op"] == "PUT").count(), 1050, "the stale todos were read in time");
+}
+
+#[tokio::test]
+async fn the_command_compacts_everything_with_and_without_a_leader() {
+    let app = app_with(3600.0, 3600.0).await;
+    app.insert("todos", todos("ann", 0..100)).await;
+    let leader = app.start_as("sync", Launch::default()).await;
+    app.start_as("api", Launch::default()).await;
+    let ann = app.client("ann");
+    let rewrite = async |title: &str| {
+        ann.synced().await;
+        app.set("todos", doc! {}, doc! { "title": title }).await;
+        app.todos_mirrored(&ann).await;
+        assert!(download(&app).await >= 200);
+    };
+
+    rewrite("first").await;
+    app.command(&["compact", "--buckets", "1#todos|0[\"ann\"]", "--parameter-indexes"]).await.success();
+    assert!(download(&app).await <= 101);
+
+    rewrite("second").await;
+    leader.stop().await;
+    let crashed = app.launch(&["compact"], Launch::crash_at("compact.step")).ended().await;
+    assert_eq!(crashed.code, None);
+    app.command(&["compact"]).await.success();
+    assert!(download(&app).await <= 101);
+
+    app.start_as("sync", Launch::default()).await;
+    rewrite("third").await;
+}
+
+#[tokio::test]
+async fn no_table_grows_under_a_steady_load() {
+    let app = app_with(0.1, 0.5).await;
+    app.insert("todos", todos("ann", 0..20)).await;
+    app.start().await;
+    let ann = app.client("ann");
+    ann.synced().await;
+    let body = json!({ "client_id": "abandoned", "checkpoint_request_id": "5" });
+    assert_eq!(app.post("/sync/checkpoint-request", &ann.token(), body).await.status, 200);
+    app.execute("UPDATE sakia.write_checkpoints SET expires_at = now() WHERE expires_at IS NOT NULL").await;
+
+    for round in 0..60 {
+        app.set("todos", doc! {}, doc! { "n": round }).await;
+        app.delete("members", doc! {}).await;
+        app.insert("members", [doc! { "user_id": "ann", "list_id": round % 3 }]).await;
+        app.delete("items", doc! {}).await;
+        app.insert("items", [doc! { "list_id": round % 3 }]).await;
+        app.todos_mirrored(&ann).await;
+    }
+    ann.caught_up().await;
+
+    // Counts every table, so that a new one cannot grow unnoticed. One row per round would be too many.
+    let tables = "SELECT tablename::text FROM pg_tables WHERE schemaname = 'sakia'";
+    for table in sqlx::query_scalar::<_, String>(tables).fetch_all(&mut app.storage().await).await.unwrap() {
+        let rows = format!("SELECT count(*) FROM sakia.{table}");
+        app.until(&format!("{table} is small"), async || app.number(&rows).await < 30).await;
+    }
+    app.until("old records are gone", async || {
+        app.number("SELECT count(*) FROM sakia.lookups").await == 1
+            && app.number("SELECT count(expires_at) FROM sakia.write_checkpoints").await == 0
+    })
+    .await;
+}

@@ -1,0 +1,143 @@
+//! Scans: unpublished until whole, resumable, and right under concurrent writes.
+
+use bson::{Bson, DateTime, Document, doc};
+use mongodb::options::WriteConcern;
+use sakia_testkit::*;
+use serde_json::json;
+
+/// Makes documents large enough that a few thousand fill several pages, without making their rows large.
+fn padded(mut documents: Vec<Document>) -> Vec<Document> {
+    for document in &mut documents {
+        document.insert("padding", "x".repeat(8000));
+    }
+    documents
+}
+
+#[tokio::test]
+async fn clients_get_503_with_progress_until_the_first_snapshot_is_whole() {
+    let app = App::new().await;
+    app.insert("todos", padded(todos("ann", 0..4000))).await;
+    app.crash_at("scan.page:3", async {}).await;
+
+    // A table lock holds the next process where the first one crashed.
+    let mut blocker = app.storage().await;
+    sqlx::raw_sql("BEGIN; LOCK sakia.segments IN SHARE MODE").execute(&mut blocker).await.unwrap();
+    let service = app.start().await;
+    app.until("a refusal tells the progress", async || {
+        let refusal = app.post("/sync/stream", &token("ann"), json!({})).await;
+        assert_eq!((refusal.status, &refusal.json["error"]["code"]), (503, &json!("PSYNC_S2302")), "{}", refusal.text);
+        refusal.text.contains("of about 4000 documents")
+    })
+    .await;
+
+    let ann = app.client("ann");
+    drop(blocker);
+    ann.shows("todos", rows_of(todos("ann", 0..4000))).await;
+    assert_eq!(ann.checkpoints()[0].count("todos"), 4000);
+    assert!(service.documents_read().await < 4000, "the scan goes on from where it was");
+}
+
+#[tokio::test]
+async fn an_interrupted_scan_yields_every_row_once_whatever_the_ids() {
+    let mut app = App::new().await;
+    app.rules = "bucket_definitions:\n  all:\n    data:\n      - SELECT n AS id FROM \"things_%\"\n".into();
+    let clustered = doc! { "key": { "_id": 1 }, "unique": true };
+    app.db.run_command(doc! { "create": "things_clustered", "clusteredIndex": clustered }).await.unwrap();
+    let collation = doc! { "locale": "en", "strength": 2, "numericOrdering": true };
+    app.db.run_command(doc! { "create": "things_collated", "collation": collation }).await.unwrap();
+    let id = |n: i32| match (n, n % 7) {
+        (0, _) => Bson::MinKey,
+        (1, _) => Bson::MaxKey,
+        (2, _) => Bson::Null,
+        (3, _) => f64::NAN.into(),
+        (_, 0) => n.into(),
+        (_, 1) => (f64::from(n) + 0.5).into(),
+        (_, 2) => format!("a{n}").into(),
+        (_, 3) => format!("A{n}").into(),
+        (_, 4) => bson::oid::ObjectId::new().into(),
+        (_, 5) => DateTime::from_millis(n.into()).into(),
+        _ => doc! { "part": n }.into(),
+    };
+    let tables = ["things_clustered", "things_collated", "things_plain"];
+    for table in tables {
+        app.insert(table, padded((0..1500).map(|n| doc! { "_id": id(n), "n": n }).collect())).await;
+    }
+
+    // Each run gets a little further, until one has no page left to crash on.
+    let ann = app.client("ann");
+    let mut crashes = 0;
+    loop {
+        let service = app.launch(&["start"], Launch::crash_at("scan.page:3"));
+        app.until("it crashes or serves", async || service.exit().is_some() || !ann.checkpoints().is_empty()).await;
+        if service.exit().is_none() {
+            break;
+        }
+        crashes += 1;
+        assert!(crashes < 50, "the scans make no progress");
+    }
+    assert!(crashes > 0);
+    assert_eq!(tables.map(|table| ann.checkpoints()[0].rows(table).len()), [1500; 3]);
+    assert_eq!(ann.op_count(), 4500);
+}
+
+#[tokio::test]
+async fn writes_during_a_snapshot_are_neither_lost_nor_torn() {
+    let app = App::new().await;
+    let zeroed = |n| doc! { "_id": n, "owner": "ann", "n": 0 };
+    app.insert("todos", padded((0..4000).map(zeroed).collect())).await;
+    let ann = app.client("ann");
+    app.launch(&["start"], Launch::default()).must_live(true);
+
+    // Each transaction keeps the sum and the count, and touches keys on both sides of the scan.
+    let todos = app.collection("todos");
+    let mut round = 0;
+    app.until("a few checkpoints have completed", async || {
+        for _ in 0..10 {
+            let (low, high, doomed) = (round * 7 % 1000, 3000 + round * 13 % 1000, 1000 + round * 997 % 2000);
+            app.transaction(async |session| {
+                todos.update_one(doc! { "_id": low }, doc! { "$inc": { "n": 1 } }).session(&mut *session).await?;
+                todos.update_one(doc! { "_id": high }, doc! { "$inc": { "n": -1 } }).session(&mut *session).await?;
+                if todos.delete_one(doc! { "_id": doomed }).session(&mut *session).await?.deleted_count == 1 {
+                    todos
+                        .insert_one(zeroed(if round % 2 == 0 { -doomed } else { 4000 + doomed }))
+                        .session(session)
+                        .await?;
+                }
+                Ok(())
+            })
+            .await;
+            round += 1;
+        }
+        ann.checkpoints().len() >= 3
+    })
+    .await;
+
+    let mut expected = app.find("todos", doc! {}).await;
+    expected.iter_mut().for_each(|document| drop(document.remove("padding")));
+    ann.shows("todos", rows_of(expected)).await;
+    for rows in ann.checkpoints().iter().map(|checkpoint| checkpoint.rows("todos")) {
+        assert_eq!((rows.len(), rows.iter().map(|row| row["n"].as_i64().unwrap()).sum::<i64>()), (4000, 0));
+    }
+}
+
+#[tokio::test]
+async fn a_write_that_is_not_yet_majority_committed_at_the_start_is_not_missed() {
+    let mut app = App::on(private_mongo(mongo_options()), shared_postgres()).await;
+    // `collMod` would wait for the majority, and hide the window.
+    app.configure_source(json!({ "post_images": "off" }));
+    app.insert("todos", todos("ann", 0..1)).await;
+    app.mongo_admin(doc! { "configureFailPoint": "disableSnapshotting", "mode": "alwaysOn" }).await;
+    app.collection("todos").insert_many(todos("ann", 1..2)).write_concern(WriteConcern::nodes(1)).await.unwrap();
+
+    app.start().await;
+    app.until("the service reads from MongoDB", async || {
+        let status = app.mongo_admin(doc! { "serverStatus": 1 }).await;
+        let stages = status.get_document("metrics")?.get_document("aggStageCounters")?;
+        anyhow::ensure!(stages.get_i64("$changeStream")? > 0);
+        Ok(())
+    })
+    .await;
+    app.mongo_admin(doc! { "configureFailPoint": "disableSnapshotting", "mode": "off" }).await;
+    app.insert("unsynced", [doc! {}]).await;
+    app.todos_mirrored(&app.client("ann")).await;
+}
