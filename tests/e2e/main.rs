@@ -12,6 +12,7 @@ mod leader;
 mod replication;
 mod rule_tools;
 mod sandbox;
+mod seeded;
 mod snapshot;
 mod source_faults;
 mod source_identity;
