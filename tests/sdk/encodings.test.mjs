@@ -1,4 +1,6 @@
 // Compressed streams, as Node's own decoders read them.
+import { once } from 'node:events';
+import { BSON } from 'mongodb';
 import { assert, makeToken, sharedServer, todosOf } from '#support';
 
 const test = sharedServer();
@@ -37,3 +39,23 @@ for (const encoding of ['gzip', 'zstd']) {
     await reader.cancel();
   });
 }
+
+test('a WebSocket that offers permessage-deflate can read large and small lines', async (app) => {
+  await app.raw('socket').synced();
+  const socket = new WebSocket(`${app.url.replace('http', 'ws')}/sync/stream`);
+  socket.binaryType = 'arraybuffer';
+  const ops = [];
+  socket.onmessage = ({ data }) => ops.push(...(BSON.deserialize(Buffer.from(data, 6)).data?.data ?? []));
+  await once(socket, 'open');
+  assert.match(socket.extensions, /permessage-deflate/);
+
+  const mime = Buffer.from('\x10application/json').toString('hex');
+  function send(head, metadata) {
+    const json = Buffer.from(JSON.stringify(metadata));
+    socket.send(Buffer.concat([Buffer.from(head + json.length.toString(16).padStart(6, '0'), 'hex'), json]));
+  }
+  send(`0000000005000001000000004e20000f4240${mime}${mime}`, { token: `Token ${await makeToken('socket')}` });
+  send('0000000119007fffffff', { path: '/sync/stream' });
+  await burstsOfAllSizes(app, 'socket', (total) => app.until('the rows arrive', () => ops.length === total));
+  socket.close();
+});

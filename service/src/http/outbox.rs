@@ -84,3 +84,36 @@ pub async fn patience(since: Instant, lender: Option<&Hub>) {
         check_at = Instant::now() + Duration::from_secs(1);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+    use tokio::io::AsyncReadExt;
+    use tokio::net::TcpListener;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_client_has_until_the_deadline_to_take_something() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let mut client = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+        let (server, mut outbox) = (listener.accept().await.unwrap().0, Outbox::default());
+        let (line, long_ago) = (Bytes::from(vec![7; 1 << 20]), Instant::now() - WRITE_DEADLINE);
+
+        outbox.push(line.clone());
+        let mut received = vec![0; line.len()];
+        tokio::try_join!(outbox.flush(&server), client.read_exact(&mut received)).unwrap();
+        assert!(received == line && outbox.blocked_since.is_none());
+
+        (0..1000).for_each(|_| outbox.push(line.clone()));
+        assert!(outbox.flush(&server).now_or_never().is_none(), "it waits at first");
+        // Each write that the kernel still takes starts the clock again.
+        let error = loop {
+            outbox.blocked_since = Some(long_ago);
+            if let Ok(flushed) = tokio::time::timeout(Duration::from_millis(20), outbox.flush(&server)).await {
+                break flushed.unwrap_err();
+            }
+        };
+        assert_eq!(error.kind(), io::ErrorKind::TimedOut);
+    }
+}
