@@ -32,7 +32,7 @@ pub struct Reconcile {
     /// The ledger has no rows of these views beyond `after`, so the scan need not look.
     pub is_bulk: bool,
     pub scanned: u64,
-    /// How many documents the collection had when the scan started, if it has.
+    /// How many documents the collection had when the reconcile began.
     pub estimate: Option<u64>,
 }
 

@@ -9,6 +9,7 @@ mod demo;
 mod deployments;
 mod documents;
 mod leader;
+mod outage;
 mod replication;
 mod rule_tools;
 mod sandbox;

@@ -101,6 +101,25 @@ async fn a_source_restored_from_an_older_copy_is_noticed_while_running() {
 }
 
 #[tokio::test]
+async fn a_restore_is_noticed_even_if_no_change_was_streamed_since_the_snapshot() {
+    let app = App::on(private_mongo(mongo_options()), shared_postgres()).await;
+    app.insert("todos", todos("ann", 0..10)).await;
+    let server = &app.mongo.members()[0];
+    app.mongo.stop().await;
+    let backup = server.backup().unwrap();
+    app.mongo.start().await.unwrap();
+    app.insert("todos", todos("ann", 10..20)).await;
+    app.start().await;
+    let ann = app.client("ann");
+    app.todos_mirrored(&ann).await;
+
+    app.mongo.stop().await;
+    server.restore(&backup).unwrap();
+    app.mongo.start().await.unwrap();
+    ann.shows("todos", rows_of(todos("ann", 0..10))).await;
+}
+
+#[tokio::test]
 async fn a_dropped_database_converges_whether_running_or_stopped() {
     let app = App::new().await;
     let (service, ann) = following(&app).await;

@@ -251,7 +251,6 @@ pub struct Page {
     pub evaluated: Vec<Evaluated>,
     /// Where the scan goes on. `None` at its end.
     pub after: Option<Vec<u8>>,
-    pub estimate: u64,
 }
 
 pub fn scan(
@@ -263,7 +262,6 @@ pub fn scan(
 ) -> Feed<Page> {
     Feed::spawn(|outlet| async move {
         let target = Arc::new(target);
-        let estimate = source.estimate(&collection.namespace).await?;
         let scan = source.scan(&collection, (!after.is_empty()).then(|| Id::of(&after)).transpose()?).await?;
         let mut replies = Feed::read_ahead(stream::unfold(Some(scan), |scan| async {
             let (mut scan, started) = (scan?, Instant::now());
@@ -282,12 +280,12 @@ pub fn scan(
                 evaluated.extend(evaluate::next_round(&plan, &mut rest)?);
                 if bytes(&evaluated) >= BATCH_BYTES || sent_at.elapsed() >= PAGE_PERIOD {
                     let after = Id::of(&inputs[inputs.len() - rest.len() - 1].bson)?.wrapped("_id").into_bytes();
-                    outlet.send(Page { evaluated: std::mem::take(&mut evaluated), after: Some(after), estimate }).await;
+                    outlet.send(Page { evaluated: std::mem::take(&mut evaluated), after: Some(after) }).await;
                     sent_at = Instant::now();
                 }
             }
         }
-        outlet.send(Page { evaluated, after: None, estimate }).await;
+        outlet.send(Page { evaluated, after: None }).await;
         Ok(())
     })
 }

@@ -53,7 +53,7 @@ pub struct Progress {
     announced: Option<OpId>,
     // What it has yet to be told.
     updated: Vec<Key>,
-    removed: Vec<String>,
+    removed: HashMap<Key, Held>,
     has_news: bool,
     /// The buckets with ops to send, by priority.
     unsent: BTreeSet<(i32, Key)>,
@@ -73,14 +73,15 @@ impl Progress {
             if old.as_ref().is_none_or(|old| (old.priority, &old.reasons) != (new.priority, &new.reasons)) {
                 self.updated.push(key);
             }
-            if let Some(old) = &old {
-                self.unsent.remove(&(old.priority, key));
-            }
             let held = match old {
-                Some(old) => Held { priority: new.priority, reasons: new.reasons, ..old },
+                Some(old) => {
+                    self.unsent.remove(&(old.priority, key));
+                    Held { priority: new.priority, reasons: new.reasons, ..old }
+                }
                 None => {
                     added.push(key);
-                    new
+                    // It came back before the client heard that it had left, so the client still holds its ops.
+                    Held { cursor: self.removed.remove(&key).map_or(new.cursor, |left| left.cursor), ..new }
                 }
             };
             if !held.is_complete() {
@@ -91,7 +92,7 @@ impl Progress {
         let left = before.keys().copied().collect();
         for (key, held) in before {
             self.unsent.remove(&(held.priority, key));
-            self.removed.push(held.name);
+            self.removed.insert(key, held);
         }
         (added, left)
     }
@@ -133,7 +134,7 @@ impl Progress {
             subscriptions: &held.reasons,
         });
         let (last_op_id, write_checkpoint) = (Decimal(op), self.write_checkpoint.map(Decimal));
-        let removed = std::mem::take(&mut self.removed);
+        let removed: Vec<String> = std::mem::take(&mut self.removed).into_values().map(|held| held.name).collect();
         let line = match self.announced.replace(op) {
             None => Line::Checkpoint {
                 last_op_id,

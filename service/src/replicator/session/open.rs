@@ -72,6 +72,7 @@ impl<'a> Session<'a> {
             listed_at: head.time,
             configured_at,
         });
+        estimate_scans(source, &catalog, &mut collections).await?;
         let changes = feed::follow(source.clone(), stream, catalog.clone());
         let (pending, closed, scanning) = (HashMap::new(), None, None);
         let mut session = Self {
@@ -103,6 +104,16 @@ impl<'a> Session<'a> {
         session.store(&mut writer, Commit::default()).await?;
         Ok(session)
     }
+}
+
+/// Counts every collection that waits for a scan now, so that progress has a total from the start.
+async fn estimate_scans(source: &Source, catalog: &Catalog, collections: &mut Collections) -> Result<(), Error> {
+    let waiting = collections.reconciling().filter(|(one, reconcile)| one.uuid.is_some() && reconcile.estimate.is_none());
+    for target in waiting.map(|(one, _)| reconcile::target(&catalog.plan, one)).collect::<Vec<_>>() {
+        let estimate = source.estimate(&target.namespace).await?;
+        collections.advance(target.collection, |reconcile| reconcile.estimate = Some(estimate));
+    }
+    Ok(())
 }
 
 /// Enables post-images where the config allows it, and says where checkpoints will be weaker for lack of them.

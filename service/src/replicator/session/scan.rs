@@ -90,9 +90,8 @@ impl Session<'_> {
         let is_live = reconcile.views.iter().any(|view| self.plan.view(*view).is_some_and(|view| view.is_live));
 
         let (evaluated, after) = match page {
-            Some(Page { evaluated, after, estimate }) => {
+            Some(Page { evaluated, after }) => {
                 reconcile.scanned += evaluated.iter().map(|one| one.documents.len() as u64).sum::<u64>();
-                reconcile.estimate.get_or_insert(estimate);
                 (evaluated, after)
             }
             None if reconcile.phase == Phase::Sweep => {
