@@ -39,9 +39,13 @@ impl<'a> RowId<'a> {
         }
     }
 
+    pub(crate) fn is_usual_for(&self, document: &[u8]) -> bool {
+        RowId::of_document(document).is_some_and(|usual| usual.as_bytes() == self.as_bytes())
+    }
+
     pub(crate) fn write(&self, out: &mut Vec<u8>, document: &[u8]) {
         let id = self.as_bytes();
-        if RowId::of_document(document).is_some_and(|usual| usual.as_bytes() == id) {
+        if self.is_usual_for(document) {
             out.push(0);
         } else {
             write_number(out, id.len() as u64 + 1);

@@ -61,9 +61,17 @@ pub struct RowKey<'a> {
 
 impl RowKey<'_> {
     /// Tells apart documents that give the same row id, without showing their `_id`.
-    pub fn subkey(&self) -> [u8; 16] {
-        let mut digits = [0; 16];
-        hex::encode_to_slice(&blake3::hash(self.document).as_bytes()[..8], &mut digits).expect("the sizes agree");
+    pub fn subkey<'d>(&self, digits: &'d mut [u8; 16]) -> &'d [u8] {
+        // A row that has its document's `_id` can be confused only with one of another collection or BSON type.
+        let (distinct, hash);
+        if self.id.is_usual_for(self.document) {
+            distinct = &self.document[self.document.iter().take_while(|byte| **byte == 0).count()..5];
+        } else {
+            hash = blake3::hash(self.document);
+            distinct = &hash.as_bytes()[..8];
+        }
+        let digits = &mut digits[..distinct.len() * 2];
+        hex::encode_to_slice(distinct, digits).expect("the sizes agree");
         digits
     }
 }
@@ -331,6 +339,23 @@ mod tests {
         let ops = "00 23 14 07 00000001026100 05746f646f73 00 02 9d09 07 00000001026100 05746f646f73 0262 7b7d";
         let body = sample(b"{}").body;
         assert_eq!(hex::encode(&body[..body.len() - 8]), ops.replace(' ', ""));
+    }
+
+    #[test]
+    fn documents_that_give_one_row_id_have_distinct_subkeys() {
+        let id = "6162636465666768696a6b6c";
+        let keys = [
+            b"\0\0\0\x01\x07abcdefghijkl".to_vec(),
+            b"\0\0\x01\0\x07abcdefghijkl".to_vec(),
+            [b"\0\0\0\x01\x02", id.as_bytes(), b"\0"].concat(),
+            b"\0\0\0\x01\x02other\0".to_vec(),
+        ];
+        let subkeys = keys.map(|document| {
+            let row = RowKey { document: &document, table: b"todos", id: RowId::Text(id.as_bytes()) };
+            String::from_utf8(row.subkey(&mut [0; 16]).to_vec()).unwrap()
+        });
+        assert_eq!(subkeys[..3], ["0107", "010007", "0102"]);
+        assert_eq!(subkeys[3].len(), 16);
     }
 
     #[test]

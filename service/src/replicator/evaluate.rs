@@ -111,7 +111,8 @@ impl Evaluated {
         let mut all = Self {
             documents: Vec::with_capacity(inputs.len()),
             rows: Vec::with_capacity(inputs.len()),
-            text: Vec::with_capacity(inputs.iter().map(|input| input.bson.len()).sum::<usize>() * 5 / 4),
+            // JSON is longer than BSON, and growing would copy it all.
+            text: Vec::with_capacity(inputs.iter().map(|input| input.bson.len()).sum::<usize>() * 3 / 2),
             bytes: 0,
         };
         let (mut output, mut key) = (Output::default(), Vec::new());

@@ -24,8 +24,10 @@ use super::{
 };
 use crate::metrics::METRICS;
 
-/// The rows of one commit. Larger batches give longer segments, and cost memory several times over.
+/// The rows of one commit of changes. Larger batches give longer segments, and cost memory several times over.
 pub const BATCH_BYTES: usize = 12 << 20;
+/// The same for a scan, which keeps at most two pages in memory.
+const PAGE_BYTES: usize = 32 << 20;
 /// A slow scan still saves its progress this often.
 const PAGE_PERIOD: Duration = Duration::from_millis(500);
 /// Documents fetched at once for updates that have no post-image.
@@ -44,6 +46,10 @@ impl<T> Outlet<T> {
     async fn send(&self, item: T) {
         // If the receiver is gone, this task is about to be aborted.
         let _ = self.0.send(Ok(item)).await;
+    }
+
+    async fn until_taken(&self) {
+        let _ = self.0.reserve().await;
     }
 }
 
@@ -278,9 +284,10 @@ pub fn scan(
             let mut rest = &inputs[..];
             while !rest.is_empty() {
                 evaluated.extend(evaluate::next_round(&plan, &mut rest)?);
-                if bytes(&evaluated) >= BATCH_BYTES || sent_at.elapsed() >= PAGE_PERIOD {
+                if bytes(&evaluated) >= PAGE_BYTES || sent_at.elapsed() >= PAGE_PERIOD {
                     let after = Id::of(&inputs[inputs.len() - rest.len() - 1].bson)?.wrapped("_id").into_bytes();
                     outlet.send(Page { evaluated: std::mem::take(&mut evaluated), after: Some(after) }).await;
+                    outlet.until_taken().await;
                     sent_at = Instant::now();
                 }
             }
@@ -302,7 +309,8 @@ pub fn stamp(source: Source, mut inbox: watch::Receiver<Inbox>, hurry: Hurry) ->
         loop {
             let pending = inbox.borrow_and_update().write_checkpoints.clone();
             if !pending.is_empty() {
-                hurry.now();
+                // They come in runs.
+                hurry.during(Duration::from_secs(1));
                 outlet.send((pending, source.head().await?.time)).await;
             }
             if inbox.changed().await.is_err() {

@@ -182,7 +182,7 @@ impl Data<'_> {
             if let Action::Put(row, _) | Action::Remove(row) = &op.action {
                 json_string(out, r#","object_type":"#, row.table);
                 json_string(out, r#","object_id":"#, row.id.as_bytes());
-                json_string(out, r#","subkey":"#, &row.subkey());
+                json_string(out, r#","subkey":"#, row.subkey(&mut [0; 16]));
                 out.extend_from_slice(br#","data":"#);
                 match op.action {
                     Action::Put(_, data) if is_legacy => out.extend_from_slice(data),
@@ -238,20 +238,38 @@ fn json_string(out: &mut Vec<u8>, before: &str, text: &[u8]) {
     }
 }
 
-/// Compact JSON has no control characters, but a quote every few bytes: too often for a search or a branch to pay.
+/// Compact JSON has no control characters, but a quote every few bytes: too often for a search to pay. So a block's
+/// quotes are found at once, and each moves the rest of the block up with one copy of fixed length.
 fn quote_json(out: &mut Vec<u8>, json: &[u8]) {
-    out.push(b'"');
-    let mut escaped = [0; 256];
-    for chunk in json.chunks(120) {
-        let mut length: u8 = 0;
-        for &byte in chunk {
-            escaped[usize::from(length)] = b'\\';
-            length = length.wrapping_add(u8::from((byte == b'"') | (byte == b'\\')));
-            escaped[usize::from(length)] = byte;
-            length = length.wrapping_add(1);
+    const BLOCK: usize = 32;
+    let needs_escape = |byte: u8| (byte == b'"') | (byte == b'\\');
+    let mut end = out.len() + 1;
+    out.resize(end + json.len() * 2 + BLOCK, b'"');
+    let mut rest = json;
+    // The copies read up to a block ahead.
+    while let Some(blocks) = rest.first_chunk::<{ 2 * BLOCK }>() {
+        let escaped = &mut out[end..end + 3 * BLOCK];
+        escaped[..BLOCK].copy_from_slice(&blocks[..BLOCK]);
+        let flags: [u8; BLOCK] = std::array::from_fn(|at| needs_escape(blocks[at]).into());
+        // The product gathers the lowest bits of eight bytes in the top one.
+        let gather = |flags: &[u8; 8]| (u64::from_le_bytes(*flags).wrapping_mul(0x0102_0408_1020_4080) >> 56) as u32;
+        let mut places = flags.as_chunks().0.iter().rfold(0, |places, flags| places << 8 | gather(flags));
+        let mut added = 0;
+        while places != 0 {
+            let at = places.trailing_zeros() as usize;
+            escaped[at + added % BLOCK] = b'\\';
+            escaped[at + added % BLOCK + 1..][..BLOCK].copy_from_slice(&blocks[at..][..BLOCK]);
+            (places, added) = (places & (places - 1), added + 1);
         }
-        out.extend_from_slice(&escaped[..length.into()]);
+        (rest, end) = (&rest[BLOCK..], end + BLOCK + added);
     }
+    for &byte in rest {
+        out[end] = b'\\';
+        end += usize::from(needs_escape(byte));
+        out[end] = byte;
+        end += 1;
+    }
+    out.truncate(end);
     out.push(b'"');
 }
 
@@ -269,7 +287,7 @@ fn bson_op(out: &mut Vec<u8>, op: &Op<'_>, checksum: i64) {
     if let Action::Put(row, _) | Action::Remove(row) = &op.action {
         bson_string(out, "object_type", row.table);
         bson_string(out, "object_id", row.id.as_bytes());
-        bson_string(out, "subkey", &row.subkey());
+        bson_string(out, "subkey", row.subkey(&mut [0; 16]));
         match op.action {
             Action::Put(_, data) => bson_string(out, "data", data),
             _ => bson_field(out, 0x0A, "data"),
@@ -301,10 +319,23 @@ fn bson_string(out: &mut Vec<u8>, name: &str, text: &[u8]) {
 
 #[cfg(test)]
 mod tests {
+    use rand::{RngExt, SeedableRng, rngs::StdRng};
     use sakia_storage::segment::{RowId, RowKey};
     use serde_json::{Value, json};
 
     use super::*;
+
+    #[test]
+    fn json_is_quoted_whatever_its_length_and_wherever_its_quotes_are() {
+        let mut random = StdRng::seed_from_u64(1);
+        for (length, density) in (0..200).flat_map(|length| [(length, 0.0), (length, 0.2), (length, 1.0)]) {
+            let pick =
+                |_| [['a', 'é'], ['"', '\\']][usize::from(random.random_bool(density))][random.random_range(0..2)];
+            let (text, mut quoted) = ((0..length).map(pick).collect::<String>(), b"[".to_vec());
+            quote_json(&mut quoted, text.as_bytes());
+            assert_eq!(String::from_utf8(quoted).unwrap(), format!("[{}", json!(text)));
+        }
+    }
 
     #[test]
     fn every_format_says_the_same_and_moves_are_folded() {
@@ -321,7 +352,7 @@ mod tests {
         let ops: Vec<Op> = (1..).zip(actions).map(|(id, action)| Op { id, action }).collect();
         let line = Data { bucket: "b[\"u\"]", after: 0, has_more: false, ops: &ops };
 
-        let subkey = String::from_utf8(row.subkey().to_vec()).unwrap();
+        let subkey = String::from_utf8(row.subkey(&mut [0; 16]).to_vec()).unwrap();
         let row_op = |id: i64, op: &str, data: Value| {
             json!({ "op_id": id.to_string(), "op": op, "checksum": Checksum::of(id).0,
                 "object_type": "to\"dos", "object_id": "a\0é", "subkey": subkey, "data": data })

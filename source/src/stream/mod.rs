@@ -21,8 +21,6 @@ use crate::{
 /// A waiting `getMore` returns early only for a matching event, so its wait is how late other times can close.
 const IDLE_WAIT: Duration = Duration::from_millis(100);
 const HURRIED_WAIT: Duration = Duration::from_millis(3);
-/// Write checkpoints come in runs.
-const HURRY_LASTS: Duration = Duration::from_secs(1);
 /// A transaction beyond this size is handed on in pieces.
 const HELD_BYTES_MAX: usize = 4 << 20;
 
@@ -40,14 +38,14 @@ pub struct Changes {
 pub struct Hurry(Arc<Mutex<Option<Instant>>>);
 
 impl Hurry {
-    pub fn now(&self) {
-        if let Ok(mut since) = self.0.lock() {
-            *since = Some(Instant::now());
+    pub fn during(&self, time: Duration) {
+        if let Ok(mut until) = self.0.lock() {
+            *until = (*until).max(Some(Instant::now() + time));
         }
     }
 
     fn wait(&self) -> Duration {
-        let is_hurried = self.0.lock().is_ok_and(|since| since.is_some_and(|since| since.elapsed() < HURRY_LASTS));
+        let is_hurried = self.0.lock().is_ok_and(|until| *until > Some(Instant::now()));
         if is_hurried { HURRIED_WAIT } else { IDLE_WAIT }
     }
 }

@@ -7,7 +7,7 @@
 mod open;
 mod scan;
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use foldhash::HashSet;
 use sakia_source::{Hurry, Identity, Lsn, Source, Time};
@@ -183,7 +183,7 @@ impl Session<'_> {
             }
         }
         if !self.pending.is_empty() || !has_closed(writer.position.publish_after.max(writer.position.activate_after)) {
-            self.hurry.now();
+            self.hurry.during(Duration::from_millis(50));
         }
         writer.position.lsn = Some(self.position.to_string());
         writer.position.identity = serde_json::to_value(&self.identity).expect("it is plain data");

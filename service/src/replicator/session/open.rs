@@ -108,7 +108,8 @@ impl<'a> Session<'a> {
 
 /// Counts every collection that waits for a scan now, so that progress has a total from the start.
 async fn estimate_scans(source: &Source, catalog: &Catalog, collections: &mut Collections) -> Result<(), Error> {
-    let waiting = collections.reconciling().filter(|(one, reconcile)| one.uuid.is_some() && reconcile.estimate.is_none());
+    let waiting =
+        collections.reconciling().filter(|(one, reconcile)| one.uuid.is_some() && reconcile.estimate.is_none());
     for target in waiting.map(|(one, _)| reconcile::target(&catalog.plan, one)).collect::<Vec<_>>() {
         let estimate = source.estimate(&target.namespace).await?;
         collections.advance(target.collection, |reconcile| reconcile.estimate = Some(estimate));

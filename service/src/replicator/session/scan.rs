@@ -117,6 +117,8 @@ impl Session<'_> {
         let batch = Batch { documents, are_new: scanning.is_bulk && reconcile.phase == Phase::Scan };
         let collections = &self.collections;
         let commit = writer.diff(&self.plan, batch, |id| collections.scope(id, false)).await?;
+        // Before the wait for the commit in flight, during which the next page grows.
+        drop(evaluated);
 
         let point = if reconcile.phase == Phase::Scan { "scan.page" } else { "sweep.step" };
         if is_done {
