@@ -86,8 +86,8 @@ CREATE TABLE sakia.segments (
     supersedes bytea,
     body       bytea NOT NULL,
     PRIMARY KEY (bucket, last_op)
-) WITH (toast_tuple_target = 8160);
--- Bodies come compressed. One that fits a page stays in its row, which saves an index entry for each 2 kB.
+);
+-- Bodies come compressed.
 ALTER TABLE sakia.segments ALTER body SET STORAGE EXTERNAL;
 CREATE INDEX segments_announced ON sakia.segments (last_op) WHERE announced;
 

@@ -37,12 +37,13 @@ impl Storage {
     }
 
     /// The segments with ops after each bucket's position, bucket by bucket in the order given. They stop before
-    /// `bytes` of uncompressed size is passed, but there is always one if any is left.
+    /// `bytes` of uncompressed size is passed, but there is always one if any is left. Postgres weighs up to `count`
+    /// of them to find that place, and sends no more.
     pub async fn segments(
         &self,
         at: &Checkpoint,
         positions: &[(Key, OpId)],
-        bytes: usize,
+        (bytes, count): (usize, usize),
     ) -> Result<Vec<Stored>, Error> {
         let sql = guarded!(
             "SELECT last_op, checksum, bucket, body FROM (
@@ -54,8 +55,8 @@ impl Storage {
             ) page WHERE total <= $7 OR total = size"
         );
         let (buckets, afters): (Vec<[u8; 20]>, Vec<OpId>) = positions.iter().map(|(key, after)| (key.0, after)).unzip();
-        let rows_max = (bytes / 4096).max(positions.len()).max(32) as i64;
-        let rows = self.fetch_at(at, sql, |query| query.bind(&buckets).bind(&afters).bind(bytes as i64).bind(rows_max));
+        let (bytes, count) = (bytes as i64, count as i64);
+        let rows = self.fetch_at(at, sql, |query| query.bind(&buckets).bind(&afters).bind(bytes).bind(count));
         rows.await?.iter().map(stored).collect()
     }
 

@@ -39,17 +39,18 @@ pub(super) fn write_string(text: &[u8], out: &mut Vec<u8>) {
 /// The first byte that a JSON string cannot hold, found eight bytes at a time.
 fn find_escape(text: &[u8]) -> Option<usize> {
     const ONES: u64 = u64::MAX / 0xff;
-    let (words, tail) = text.as_chunks::<8>();
-    for (index, word) in words.iter().enumerate() {
+    let find = |word: &[u8; 8], start: usize| {
         let word = u64::from_le_bytes(*word);
         // Sets the top bit of the first byte below `limit`. Bits above that one may be wrong.
         let below = |word: u64, limit: u64| word.wrapping_sub(ONES * limit) & !word & (ONES * 0x80);
         let found = below(word, 0x20) | below(word ^ (ONES * 0x22), 1) | below(word ^ (ONES * 0x5c), 1);
-        if found != 0 {
-            return Some(index * 8 + found.trailing_zeros() as usize / 8);
-        }
-    }
-    tail.iter().position(|byte| matches!(byte, ..0x20 | b'"' | b'\\')).map(|at| words.len() * 8 + at)
+        (found != 0).then(|| start + found.trailing_zeros() as usize / 8)
+    };
+    let Some(last) = text.last_chunk() else {
+        return text.iter().position(|byte| matches!(byte, ..0x20 | b'"' | b'\\'));
+    };
+    let mut words = text.as_chunks().0.iter().enumerate();
+    words.find_map(|(index, word)| find(word, index * 8)).or_else(|| find(last, text.len() - 8))
 }
 
 pub(super) fn write_hex(bytes: &[u8], out: &mut Vec<u8>) {

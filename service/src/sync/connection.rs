@@ -22,6 +22,7 @@ const PAGE_BYTES: usize = 2 << 20;
 /// What every connection may hold without a share of the budget.
 const SMALL_PAGE_BYTES: usize = 32 << 10;
 const PAGE_BUCKETS: usize = 500;
+const FIRST_PAGE_SEGMENTS: usize = 64;
 /// A download is interrupted only after this many ops, so that it always gains ground.
 const INTERRUPT_FROM_OPS: usize = 1000;
 
@@ -49,6 +50,8 @@ pub struct Connection {
     positions: HashMap<String, OpId>,
     streams: Vec<Subscribed>,
     ops_sent: usize,
+    /// How many segments the next page may have. It follows their size.
+    page_segments: usize,
     lines: Vec<Bytes>,
 }
 
@@ -119,6 +122,7 @@ impl Hub {
             positions: positions.into_iter().collect(),
             streams: Vec::new(),
             ops_sent: 0,
+            page_segments: FIRST_PAGE_SEGMENTS,
             lines: Vec::new(),
         };
         match Box::pin(connection.advance()).await {
@@ -342,7 +346,9 @@ impl Connection {
             let read = self.hub.reads.acquire().await;
             let share = self.hub.pages.try_take(PAGE_BYTES);
             let limit = if share.is_some() { PAGE_BYTES } else { SMALL_PAGE_BYTES };
-            let segments = self.hub.storage.segments(&self.checkpoint, &positions, limit / 2).await?;
+            let most = (limit / 2, self.page_segments.max(keys.len()));
+            let segments = self.hub.storage.segments(&self.checkpoint, &positions, most).await?;
+            self.page_segments = (2 * segments.len()).clamp(8, 1024);
             let (mut download, mut cursors) = (Download::default(), Vec::new());
             for segments in segments.chunk_by(|a, b| a.bucket == b.bucket) {
                 let (key, held) = (segments[0].bucket, &self.progress.buckets[&segments[0].bucket]);
