@@ -5,7 +5,7 @@ use mongodb::options::WriteConcern;
 use sakia_testkit::*;
 use serde_json::json;
 
-/// Makes documents large enough that a few thousand fill several pages, without making their rows large.
+/// Makes documents large enough that a few thousand take MongoDB several replies, without making their rows large.
 fn padded(mut documents: Vec<Document>) -> Vec<Document> {
     for document in &mut documents {
         document.insert("padding", "x".repeat(8000));
@@ -75,7 +75,7 @@ async fn an_interrupted_scan_yields_every_row_once_whatever_the_ids() {
         crashes += 1;
         assert!(crashes < 50, "the scans make no progress");
     }
-    assert!(crashes > 0);
+    assert!(crashes >= 3, "each collection is interrupted");
     assert_eq!(tables.map(|table| ann.checkpoints()[0].rows(table).len()), [1500; 3]);
     assert_eq!(ann.op_count(), 4500);
 }

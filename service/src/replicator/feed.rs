@@ -27,7 +27,7 @@ use crate::metrics::METRICS;
 /// The rows of one commit of changes. Larger batches give longer segments, and cost memory several times over.
 pub const BATCH_BYTES: usize = 12 << 20;
 /// The same for a scan, which keeps at most two pages in memory. Tests cross many pages with little data.
-const PAGE_BYTES: usize = if cfg!(debug_assertions) { 4 << 20 } else { 16 << 20 };
+const PAGE_BYTES: usize = if cfg!(debug_assertions) { 128 << 10 } else { 16 << 20 };
 /// A slow scan still saves its progress this often.
 const PAGE_PERIOD: Duration = Duration::from_millis(500);
 /// Documents fetched at once for updates that have no post-image.
