@@ -44,7 +44,7 @@ async fn a_grant_or_revocation_at_any_depth_takes_effect_in_its_own_checkpoint()
                     0 => drop(
                         items.insert_one(doc! { "_id": "secret", "list_id": "list" }).session(&mut *session).await?,
                     ),
-                    _ => drop(items.delete_one(doc! { "_id": "secret" }).session(&mut *session).await?),
+                    _ => _ = items.delete_one(doc! { "_id": "secret" }).session(&mut *session).await?,
                 }
                 app.collection("notices")
                     .update_one(doc! {}, doc! { "$set": { "n": granted } })

@@ -30,7 +30,7 @@ const HEAVY_OPS: usize = 200;
 pub struct Writer {
     /// Away while a commit is in flight, and gone once one has failed.
     lease: Option<Lease>,
-    in_flight: Option<(JoinHandle<Result<Lease, Error>>, Arc<Commit>)>,
+    in_flight: Option<InFlight>,
     failure: CancellationToken,
     committed_at: Instant,
     /// Counting the commit in flight.
@@ -43,6 +43,11 @@ pub struct Writer {
     pub is_consistent: bool,
     /// The newest state of recently written buckets, always including those in flight.
     heads: HashMap<Key, BucketState>,
+}
+
+struct InFlight {
+    task: JoinHandle<Result<Lease, Error>>,
+    commit: Arc<Commit>,
 }
 
 /// Documents for the writer to diff.
@@ -92,7 +97,7 @@ impl Writer {
 
     /// Waits for the commit in flight.
     pub async fn settle(&mut self) -> Result<&mut Lease, Error> {
-        if let Some((task, _)) = self.in_flight.take() {
+        if let Some(InFlight { task, .. }) = self.in_flight.take() {
             self.lease = Some(task.await.map_err(|_| Error::LeaseLost)??);
         }
         self.lease.as_mut().ok_or(Error::LeaseLost)
@@ -116,7 +121,7 @@ impl Writer {
             METRICS.commit_seconds.observe(started.elapsed().as_secs_f64());
             Ok(lease)
         });
-        (self.in_flight, self.committed_at) = (Some((task, commit)), Instant::now());
+        (self.in_flight, self.committed_at) = (Some(InFlight { task, commit }), Instant::now());
         Ok(())
     }
 
@@ -166,7 +171,7 @@ impl Writer {
         for row in self.reader.ledger(&documents).await? {
             found.entry(row.document).or_insert_with(|| Vec::with_capacity(1)).push(row);
         }
-        if let Some((_, commit)) = self.in_flight.as_ref().filter(|(_, commit)| !commit.ledger.is_empty()) {
+        if let Some(InFlight { commit, .. }) = self.in_flight.as_ref().filter(|one| !one.commit.ledger.is_empty()) {
             let wanted: HashSet<DocumentKey> = documents.into_iter().collect();
             for (row, exists) in commit.ledger.outcome(|document| wanted.contains(document)) {
                 let rows = found.entry(row.document).or_default();

@@ -10,7 +10,7 @@ use tokio::sync::Notify;
 
 use super::{
     Format, Hub, budget,
-    download::{Cursor, Download},
+    download::{Cursor, Download, Encoded},
     mail::{Current, Mail, News},
     progress::{Held, Progress, Step},
     request::SyncRequest,
@@ -329,7 +329,7 @@ impl Connection {
             let encoded: Option<Vec<_>> =
                 held.tails.iter().map(|tail| tail.lines(self.format, &held.name, &self.hub.tails)).collect();
             let Some(encoded) = encoded.filter(|encoded| !encoded.is_empty()) else { continue };
-            for (lines, ops) in encoded {
+            for Encoded { lines, ops } in encoded {
                 self.lines.extend_from_slice(lines);
                 METRICS.operations_synced.inc_by(*ops as u64);
             }

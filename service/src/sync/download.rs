@@ -82,8 +82,13 @@ fn fitting(ops: &[Op<'_>], limit: usize) -> (usize, usize) {
 pub struct Tail {
     after: OpId,
     segments: Vec<Stored>,
-    encoded: [OnceLock<Option<(Vec<Bytes>, usize)>>; 3],
+    encoded: [OnceLock<Option<Encoded>>; 3],
     _share: Share,
+}
+
+pub struct Encoded {
+    pub lines: Vec<Bytes>,
+    pub ops: usize,
 }
 
 impl Tail {
@@ -92,13 +97,13 @@ impl Tail {
         Some(Self { after, segments, encoded: Default::default(), _share: share })
     }
 
-    /// The lines and their number of ops. `None` sends the caller to storage, which also reports any damage.
-    pub fn lines(&self, format: Format, name: &str, budget: &Budget) -> Option<&(Vec<Bytes>, usize)> {
+    /// `None` sends the caller to storage, which also reports any damage.
+    pub fn lines(&self, format: Format, name: &str, budget: &Budget) -> Option<&Encoded> {
         let encode = || {
             let (mut download, from) = (Download::default(), Cursor { position: self.after, running: None });
             download.add(format, name, &self.segments, from, self.segments.last()?.last_op, usize::MAX).ok()?;
             let share = budget.try_take(download.bytes)?;
-            Some((budget::hold(download.lines, Some(share)), download.ops))
+            Some(Encoded { lines: budget::hold(download.lines, Some(share)), ops: download.ops })
         };
         self.encoded[format as usize].get_or_init(encode).as_ref()
     }

@@ -65,7 +65,10 @@ async fn create(db: &Database, collection: &str) {
 
 async fn write(db: &Database, session: &mut ClientSession, ((collection, id), fields): &Write, padding: &str) {
     let (collection, filter) = (db.collection(collection), doc! { "_id": id });
-    let Some(fields) = fields else { return drop(collection.delete_one(filter).session(session).await.unwrap()) };
+    let Some(fields) = fields else {
+        collection.delete_one(filter).session(session).await.unwrap();
+        return;
+    };
     let document = doc! { "n": fields.n, "person": fields.person, "list": fields.list, "is_open": fields.is_open, "padding": padding };
     match fields.n % 2 {
         0 => collection.replace_one(filter, document).upsert(true).session(session).await.unwrap(),

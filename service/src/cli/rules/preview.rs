@@ -136,7 +136,7 @@ pub fn subscription(rules: &Rules, text: &str) -> Result<Subscription> {
     // A stream's name may hold `=` too.
     let is_stream = |name: &str| rules.streams().iter().any(|stream| stream.name == name);
     let ends = || text.match_indices('=').map(|(at, _)| at).chain([text.len()]);
-    let end = ends().filter(|end| is_stream(&text[..*end])).last().or_else(|| ends().next()).unwrap_or(text.len());
+    let end = ends().rfind(|end| is_stream(&text[..*end])).or_else(|| ends().next()).unwrap_or(text.len());
     let stream = text[..end].to_owned();
     if !is_stream(&stream) {
         note(format!("warning: the rules have no stream `{}`", escape(&stream)));
