@@ -56,6 +56,11 @@ impl Error {
         }
     }
 
+    /// Whether a connection was made and then lost.
+    pub fn is_cut(&self) -> bool {
+        matches!(self, Self::Driver(error) if matches!(*error.kind, ErrorKind::Io(_) | ErrorKind::ConnectionPoolCleared { .. }))
+    }
+
     /// Recognises the errors after which a change stream can never resume.
     pub(crate) fn of_stream(self) -> Self {
         Self::Break(match self.code() {

@@ -1,6 +1,8 @@
 //! What can go wrong in storage.
 
-use std::time::Duration;
+use std::{io::ErrorKind, time::Duration};
+
+use sqlx::migrate::MigrateError;
 
 use crate::{Key, OpId};
 
@@ -9,9 +11,9 @@ pub enum Error {
     #[error("{0}")]
     Settings(String),
     #[error("{}", explain(.0))]
-    Postgres(#[from] sqlx::Error),
+    Postgres(sqlx::Error),
     #[error("cannot migrate the storage: {0}")]
-    Migrate(#[from] sqlx::migrate::MigrateError),
+    Migrate(MigrateError),
     #[error("Postgres did not answer within {} s. Check the network and the server's load", .0.as_secs())]
     Deadline(Duration),
     #[error("another process has taken the lease, or Postgres has lost the last commits")]
@@ -31,6 +33,33 @@ impl Error {
     /// Whether the schema has yet to be created.
     pub fn is_unmigrated(&self) -> bool {
         matches!(self, Self::Postgres(error) if matches!(code(error).as_deref(), Some("42P01" | "3F000")))
+    }
+
+    /// Whether a connection was made and then lost, as when Postgres restarts.
+    pub fn is_cut(&self) -> bool {
+        match self {
+            Self::Postgres(sqlx::Error::Io(error)) => {
+                matches!(error.kind(), ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset | ErrorKind::BrokenPipe)
+            }
+            Self::Postgres(error) => is_disconnect(error),
+            _ => false,
+        }
+    }
+}
+
+// Not derived: that would make the cause a source, which a printed chain of errors repeats.
+impl From<sqlx::Error> for Error {
+    fn from(error: sqlx::Error) -> Self {
+        Self::Postgres(error)
+    }
+}
+
+impl From<MigrateError> for Error {
+    fn from(error: MigrateError) -> Self {
+        match error {
+            MigrateError::Execute(error) | MigrateError::ExecuteMigration(error, _) => Self::Postgres(error),
+            error => Self::Migrate(error),
+        }
     }
 }
 

@@ -1,4 +1,4 @@
-//! A database is away for a long time.
+//! A database is away.
 
 use bson::doc;
 use sakia_testkit::*;
@@ -46,4 +46,17 @@ async fn memory_and_descriptors_stay_flat_while_either_database_is_down() {
     let uri = postgres.url_at(&storage.address, &without_storage.name);
     without_storage.configure(json!({ "storage": { "uri": uri } }));
     tokio::join!(outlast(&without_source, &source), outlast(&without_storage, &storage));
+}
+
+#[tokio::test]
+async fn a_start_outlives_connections_that_are_cut() {
+    let mut app = App::new().await;
+    let storage = Proxy::to(&app.postgres.server().address()).await;
+    app.configure(json!({ "storage": { "uri": app.postgres.url_at(&storage.address, &app.name) } }));
+    app.insert("todos", todos("ann", 0..3)).await;
+    storage.refuse();
+    app.launch(&["start"], Launch::default()).must_live(true);
+    app.until("it has tried a few times", async || storage.accepted() >= 3).await;
+    storage.reopen();
+    app.todos_mirrored(&app.client("ann")).await;
 }

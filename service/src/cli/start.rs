@@ -12,6 +12,7 @@ use sakia_storage::Storage;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use super::{FAILED_TO_START, connect, output, rules};
@@ -21,6 +22,7 @@ use crate::sync::Hub;
 use crate::{logging, metrics, replicator};
 
 const SHUTDOWN_DEADLINE: Duration = Duration::from_secs(30);
+const CUTS_DEADLINE: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -61,7 +63,8 @@ async fn serve(config: Arc<Config>, role: Role, shutdown: CancellationToken) -> 
     let listener = (serves || config.probes.http).then(|| listen(&config, "port", config.port)).transpose()?;
     let exporter = config.prometheus_port.map(|port| listen(&config, "telemetry.prometheus_port", port)).transpose()?;
 
-    let Some(prepared) = shutdown.run_until_cancelled(prepare_storage(&config, replicates, rules)).await else {
+    let preparation = despite_cuts(|| prepare_storage(&config, replicates, rules.as_deref()));
+    let Some(prepared) = shutdown.run_until_cancelled(preparation).await else {
         return Ok(());
     };
     let (storage, is_first_start) = prepared?;
@@ -89,7 +92,8 @@ async fn serve(config: Arc<Config>, role: Role, shutdown: CancellationToken) -> 
             return Ok(());
         };
         // A source that has never worked is most likely misconfigured. One that has is waited for, while clients are served.
-        if is_first_start && let Some(head) = shutdown.run_until_cancelled(source.head()).await {
+        let read_head = || async { Ok(source.head().await?) };
+        if is_first_start && let Some(head) = shutdown.run_until_cancelled(despite_cuts(read_head)).await {
             head.with_context(|| source.settings().address())?;
         }
         replicator::run(storage, source, &config, shutdown.clone()).await;
@@ -104,6 +108,21 @@ async fn serve(config: Arc<Config>, role: Role, shutdown: CancellationToken) -> 
     tokio::select! {
         ended = async { tokio::try_join!(replication, serving) } => ended.map(drop),
         () = heartbeat => unreachable!("the heartbeat has no end"),
+    }
+}
+
+/// A connection that was made and then lost says nothing against the config, so a start tries again for a while.
+async fn despite_cuts<T, F: Future<Output = Result<T>>>(attempt: impl Fn() -> F) -> Result<T> {
+    let is_cut = |error: &Error| {
+        error.downcast_ref().is_some_and(sakia_storage::Error::is_cut)
+            || error.downcast_ref().is_some_and(sakia_source::Error::is_cut)
+    };
+    let deadline = Instant::now() + CUTS_DEADLINE;
+    loop {
+        match attempt().await {
+            Err(error) if is_cut(&error) && Instant::now() < deadline => sleep(Duration::from_millis(100)).await,
+            outcome => return outcome,
+        }
     }
 }
 
@@ -125,7 +144,7 @@ fn configured_rules(config: &Config) -> Result<Option<String>> {
 }
 
 /// Also tells whether this process replicates and no checkpoint exists yet.
-async fn prepare_storage(config: &Config, replicates: bool, rules: Option<String>) -> Result<(Storage, bool)> {
+async fn prepare_storage(config: &Config, replicates: bool, rules: Option<&str>) -> Result<(Storage, bool)> {
     let storage = connect(config).await?;
     if !replicates {
         return Ok((storage, false));
@@ -135,7 +154,7 @@ async fn prepare_storage(config: &Config, replicates: bool, rules: Option<String
     }
     let (active, next) = storage.current_deployments().await?;
     match rules {
-        Some(text) => drop(replicator::deploy_configured(&storage, &text).await?),
+        Some(text) => drop(replicator::deploy_configured(&storage, text).await?),
         None if active.is_none() && next.is_none() => {
             tracing::warn!("there are no sync rules yet: set sync_config.path, or run `sakia rules deploy FILE`");
         }

@@ -83,6 +83,8 @@ streams:
 pub struct History {
     pub points: Vec<Source>,
     pub deployments: Vec<Rules>,
+    /// What transactions that are stored in pieces wrote, even if they wrote over it, and the point that they led to.
+    pub pieces: Vec<(usize, (Key, Fields))>,
 }
 
 /// Follows one client.
@@ -122,8 +124,11 @@ impl Oracle {
             op["object_type"] == key.0 && row == json!({ "id": key.1, "n": fields.n })
         };
         let mut points = history.points.iter().enumerate();
-        let (born, (key, fields)) =
-            points.find_map(|(point, source)| Some((point, source.iter().find(is_row)?))).context("never written")?;
+        let mut pieces = history.pieces.iter().map(|(point, (key, fields))| (*point, (key, fields)));
+        let (born, (key, fields)) = points
+            .find_map(|(point, source)| Some((point, source.iter().find(is_row)?)))
+            .or_else(|| pieces.find(|(_, version)| is_row(version)))
+            .context("never written")?;
         let admits = |rules: &Rules| {
             history.points[born.max(self.point)..].iter().any(|source| rules.admit(source, self.person, key.0, fields))
         };

@@ -102,7 +102,7 @@ impl World {
         let documents = applied(&Source::new(), &plan.documents);
         let mut world = Self {
             clients: vec![],
-            history: History { points: vec![documents.clone()], deployments: vec![] },
+            history: History { points: vec![documents.clone()], deployments: vec![], pieces: vec![] },
             spare: (spare, documents),
             api: app.start_as("api", through(&app, &storage)).await,
             replicators: vec![],
@@ -132,6 +132,8 @@ impl World {
             }
             Step::BulkyTransaction(ref writes) => {
                 self.record_writes(writes);
+                let point = self.history.points.len() - 1;
+                self.history.pieces.extend(writes.iter().filter_map(|&(key, fields)| Some((point, (key, fields?)))));
                 transaction(&self.app.db, writes, &"x".repeat(3 << 20)).await;
             }
             Step::Replace(collection, ref writes) => self.replace(collection, writes).await,
