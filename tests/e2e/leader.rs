@@ -91,3 +91,20 @@ async fn a_leader_frozen_inside_its_transaction_does_not_lock_out_its_successor(
     app.until("the old leader finds out", async || leader.log().len() > woken_log).await;
     assert_eq!(ann.caught_up().await.rows("todos")[0]["title"], "fresh");
 }
+
+#[tokio::test]
+async fn a_leader_that_keeps_its_lock_still_commits_only_on_the_state_that_it_left() {
+    let app = App::new().await;
+    app.insert("todos", todos("ann", 0..1)).await;
+    let service = app.start().await;
+    let ann = app.client("ann");
+    for (round, column) in (1..).zip(["lease", "commit"]) {
+        app.todos_mirrored(&ann).await;
+        // As another writer would leave it.
+        app.execute(&format!("UPDATE sakia.state SET {column} = {column} + 1")).await;
+        app.insert("todos", todos("ann", round..round + 1)).await;
+        app.todos_mirrored(&ann).await;
+        assert_eq!(service.log().matches("this process now replicates").count(), round as usize + 1);
+    }
+    assert_eq!(ann.op_count(), 3);
+}
