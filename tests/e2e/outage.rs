@@ -38,21 +38,18 @@ async fn outlast(app: &App, proxy: &Proxy) {
 #[tokio::test]
 async fn memory_and_descriptors_stay_flat_while_either_database_is_down() {
     let (mut without_source, mut without_storage) = tokio::join!(App::new(), App::new());
-    let (mongo, postgres) = (shared_mongo().await, shared_postgres().await);
+    let mongo = shared_mongo().await;
     let source = Proxy::to(&mongo.members()[0].address()).await;
     let uri = mongo.direct_url(&source.address, &without_source.name) + "&serverSelectionTimeoutMS=1000";
     without_source.configure_source(json!({ "uri": uri }));
-    let storage = Proxy::to(&postgres.server().address()).await;
-    let uri = postgres.url_at(&storage.address, &without_storage.name);
-    without_storage.configure(json!({ "storage": { "uri": uri } }));
+    let storage = without_storage.proxy_storage().await;
     tokio::join!(outlast(&without_source, &source), outlast(&without_storage, &storage));
 }
 
 #[tokio::test]
 async fn a_start_outlives_connections_that_are_cut() {
     let mut app = App::new().await;
-    let storage = Proxy::to(&app.postgres.server().address()).await;
-    app.configure(json!({ "storage": { "uri": app.postgres.url_at(&storage.address, &app.name) } }));
+    let storage = app.proxy_storage().await;
     app.insert("todos", todos("ann", 0..3)).await;
     storage.refuse();
     app.launch(&["start"], Launch::default()).must_live(true);

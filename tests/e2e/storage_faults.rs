@@ -12,12 +12,6 @@ async fn synced(app: &App, options: ClientOptions) -> (Service, Client) {
     (service, ann)
 }
 
-async fn storage_proxy(app: &mut App) -> Proxy {
-    let proxy = Proxy::to(&app.postgres.server().address()).await;
-    app.configure(json!({ "storage": { "uri": app.postgres.url_at(&proxy.address, &app.name) } }));
-    proxy
-}
-
 #[tokio::test]
 async fn a_restart_or_crash_of_postgres_during_writes_is_outlived() {
     let app = App::on(shared_mongo(), private_postgres(postgres_options())).await;
@@ -68,7 +62,7 @@ async fn a_commit_made_while_the_listener_is_lost_still_arrives() {
 #[tokio::test]
 async fn a_commit_whose_reply_is_lost_is_neither_repeated_nor_awaited() {
     let mut app = App::new().await;
-    let proxy = storage_proxy(&mut app).await;
+    let proxy = app.proxy_storage().await;
     let (_, ann) = synced(&app, ClientOptions::default()).await;
     // A small commit is one statement, known by the source's identity in it. A large one is a transaction.
     for (lost, (request, numbers)) in [("witness", 10..11), ("COMMIT", 11..600)].into_iter().enumerate() {
@@ -153,7 +147,7 @@ async fn devices_that_are_ahead_of_a_restored_postgres_converge() {
 #[tokio::test]
 async fn devices_that_are_ahead_of_a_promoted_replica_converge() {
     let mut app = App::on(shared_mongo(), private_postgres(postgres_options())).await;
-    let proxy = storage_proxy(&mut app).await;
+    let proxy = app.proxy_storage().await;
     let (service, ann) = synced(&app, ClientOptions { heals: true, ..Default::default() }).await;
     let replica = app.postgres.launch_replica().await.unwrap();
     replica.stop().await;

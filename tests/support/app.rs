@@ -13,7 +13,7 @@ use sqlx::{AssertSqlSafe, Connection, PgConnection};
 
 use crate::fixtures::merge;
 use crate::wait::Health;
-use crate::{ADMIN_TOKEN, AUDIENCE, Client, ClientOptions, Condition, Launch, Outcome, RULES, Reply, Service};
+use crate::{ADMIN_TOKEN, AUDIENCE, Client, ClientOptions, Condition, Launch, Outcome, Proxy, RULES, Reply, Service};
 use crate::{binary, http, shared_key, shared_mongo, shared_postgres};
 
 /// One deployment: a source database, a storage database, a config, service processes and clients.
@@ -188,6 +188,13 @@ impl App {
     }
 
     // Postgres
+
+    /// Makes later processes reach the storage through a proxy.
+    pub async fn proxy_storage(&mut self) -> Proxy {
+        let proxy = Proxy::to(&self.postgres.server().address()).await;
+        self.configure(json!({ "storage": { "uri": self.postgres.url_at(&proxy.address, &self.name) } }));
+        proxy
+    }
 
     /// A connection to the storage database.
     pub async fn storage(&self) -> PgConnection {
