@@ -1,19 +1,14 @@
 //! A sync service for offline-first apps: MongoDB to Postgres buckets to PowerSync client SDKs.
 
 mod auth;
+mod base;
 mod cli;
 mod config;
-mod deployment;
-mod error;
-mod health;
+mod deploy;
 mod http;
-mod logging;
-mod metrics;
-mod rate;
+mod observe;
 mod replicator;
-mod survey;
 mod sync;
-mod trouble;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 use url::{Host, Url};
 
 use super::key::{Jwk, Key};
-use crate::rate::Rate;
+use crate::base::rate::Rate;
 
 const REFRESH_AFTER: Duration = Duration::from_secs(5 * 60);
 /// How long keys outlive a provider that is down.

@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 
 use super::key::Algorithm;
 use super::{Token, refused};
-use crate::error::{ApiError, excerpt};
+use crate::base::refusal::{ApiError, excerpt};
 
 /// How far the issuer's clock may differ from ours.
 const TOLERANCE_SECONDS: f64 = 60.0;

@@ -22,8 +22,8 @@ use self::jwks::Provider;
 use self::jwt::Jwt;
 pub use self::jwt::user_of;
 use self::key::{Jwk, Key};
+use crate::base::refusal::{ApiError, excerpt};
 use crate::config::ClientAuth;
-use crate::error::{ApiError, excerpt};
 
 const LIFETIME_SECONDS_MAX: u64 = 86_400;
 const SUPABASE_LIFETIME_SECONDS_MAX: u64 = 606_000;

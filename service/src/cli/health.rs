@@ -7,8 +7,8 @@ use anyhow::{Result, anyhow, ensure};
 use url::Url;
 
 use super::output::print;
+use crate::base::refusal::excerpt;
 use crate::config::ConfigArgs;
-use crate::error::excerpt;
 
 const DEADLINE: Duration = Duration::from_secs(5);
 

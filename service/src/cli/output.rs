@@ -34,7 +34,7 @@ pub fn note(line: impl Display) {
 
 pub fn print_error(error: &anyhow::Error) {
     let message = format!("{error:#}");
-    note(format!("error: {}", message.lines().map(crate::logging::escape).collect::<Vec<_>>().join("\n")));
+    note(format!("error: {}", message.lines().map(crate::observe::logging::escape).collect::<Vec<_>>().join("\n")));
 }
 
 pub fn ago(now_ms: i64, then_ms: i64) -> String {

@@ -19,7 +19,7 @@ use super::{FAILED_TO_START, connect, output, rules};
 use crate::config::{Config, ConfigArgs};
 use crate::http::{self, State, probes};
 use crate::sync::Hub;
-use crate::{logging, metrics, replicator};
+use crate::{observe::logging, observe::metrics, replicator};
 
 const SHUTDOWN_DEADLINE: Duration = Duration::from_secs(30);
 const CUTS_DEADLINE: Duration = Duration::from_secs(10);

@@ -11,8 +11,8 @@ use serde_json::json;
 use super::connect;
 use super::output::{ago, print, print_json, share};
 use crate::config::ConfigArgs;
-use crate::health::{iso_time, lag_seconds, stall};
-use crate::logging::escape;
+use crate::observe::health::{iso_time, lag_seconds, stall};
+use crate::observe::logging::escape;
 
 /// Tells a stall from a failure to ask.
 const STALLED: u8 = 3;
@@ -68,7 +68,7 @@ fn print_text(status: &Status, skipped: &[Problem]) {
     row("Replication", stall(status).map_or("running".into(), |why| format!("stalled: {why}")));
     row("Leader", or_none(status.leader.clone()));
     row("Rules", or_none(status.deployment.map(|version| format!("version {version}"))));
-    row("LSN", or_none(status.lsn.as_deref().map(crate::error::excerpt)));
+    row("LSN", or_none(status.lsn.as_deref().map(crate::base::refusal::excerpt)));
     row("Lag", format!("{} s", lag_seconds(status)));
     let checkpoint =
         status.checkpoint_at_ms.map(|at_ms| format!("op {}, {}", status.checkpoint_op, ago(status.now_ms, at_ms)));

@@ -12,8 +12,8 @@ use serde_json::json;
 
 use super::output::{print, print_json};
 use crate::config::{Config, ConfigArgs};
-use crate::logging::escape;
-use crate::survey::{Table, post_image_command, survey, tables};
+use crate::deploy::survey::{Table, post_image_command, survey, tables};
+use crate::observe::logging::escape;
 
 /// The first with post-images.
 const MONGO_MAJOR_MIN: u32 = 6;

@@ -60,7 +60,7 @@ impl ConfigArgs {
         if let Some(encoded) = rules.or_else(|| setting("POWERSYNC_SYNC_RULES_B64")) {
             config.rules = Some(RulesSource::Base64(decode_base64(&encoded).context("cannot read the base64 rules")?));
         }
-        crate::logging::configure(config.logging);
+        crate::observe::logging::configure(config.logging);
         for warning in &config.warnings {
             tracing::warn!("{name}: {warning}");
         }

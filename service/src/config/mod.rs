@@ -24,7 +24,7 @@ pub use self::locate::ConfigArgs;
 use self::section::{Section, choose, one_of};
 pub use self::text::{decode_text, read_text};
 use self::tree::{Environment, Node};
-use crate::logging::{Format, Logging};
+use crate::observe::logging::{Format, Logging};
 
 #[derive(Clone)]
 pub struct Config {

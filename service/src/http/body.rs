@@ -12,7 +12,7 @@ use tokio::time::{Instant, timeout_at};
 use super::State;
 use super::server::READ_DEADLINE;
 use crate::auth::Token;
-use crate::error::{ApiError, excerpt};
+use crate::base::refusal::{ApiError, excerpt};
 use crate::sync::request::{BODY_BYTES_MAX, parse_object};
 
 const WHOLE_BODY_DEADLINE: Duration = Duration::from_secs(120);

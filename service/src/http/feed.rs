@@ -12,8 +12,8 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, timeout_at};
 
 use crate::auth::Token;
-use crate::error::ApiError;
-use crate::metrics::METRICS;
+use crate::base::refusal::ApiError;
+use crate::observe::metrics::METRICS;
 use crate::sync::request::SyncRequest;
 use crate::sync::{Format, Hub, wire};
 

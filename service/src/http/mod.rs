@@ -31,8 +31,8 @@ use tokio_util::sync::CancellationToken;
 use self::feed::Slots;
 pub use self::server::{bind, serve_router};
 use crate::auth::{self, Token, Verifier};
+use crate::base::refusal::{ApiError, excerpt};
 use crate::config::Config;
-use crate::error::{ApiError, excerpt};
 use crate::sync::Hub;
 
 #[derive(Clone)]

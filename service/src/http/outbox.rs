@@ -9,7 +9,7 @@ use bytes::{Buf, Bytes};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep_until};
 
-use crate::metrics::METRICS;
+use crate::observe::metrics::METRICS;
 use crate::sync::Hub;
 
 /// How long a client may take nothing. It resumes where it was, so closing it loses no work.

@@ -12,8 +12,8 @@ use axum::{Json, Router, extract};
 use serde_json::json;
 
 use super::State;
-use crate::health::{iso_time, lag_seconds, stall};
-use crate::trouble::now_ms;
+use crate::base::trouble::now_ms;
+use crate::observe::health::{iso_time, lag_seconds, stall};
 
 const BEAT: Duration = Duration::from_secs(5);
 const BEAT_AGE_MS_MAX: i64 = 10_000;

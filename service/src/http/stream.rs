@@ -15,7 +15,7 @@ use super::feed::{self, Feed};
 use super::outbox::{Outbox, SMALL_BYTES};
 use super::server::{self, Socket};
 use super::{State, body, negotiate};
-use crate::error::ApiError;
+use crate::base::refusal::ApiError;
 use crate::sync::request::SyncRequest;
 use crate::sync::{Format, Hub};
 

@@ -15,8 +15,8 @@ use tokio::time::Instant;
 
 use super::{State, body, data};
 use crate::auth::Token;
-use crate::error::ApiError;
-use crate::rate::Rate;
+use crate::base::rate::Rate;
+use crate::base::refusal::ApiError;
 use crate::sync::request::{CheckpointRequest, check_client_id};
 
 /// An SDK asks once per emptied upload queue, one request at a time.

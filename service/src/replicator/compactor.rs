@@ -14,7 +14,7 @@ use sakia_storage::{
 use tokio::sync::{Mutex, watch};
 
 use super::{compute, crash, writer::Writer};
-use crate::{config::Compaction, metrics::METRICS};
+use crate::{config::Compaction, observe::metrics::METRICS};
 
 /// Of uncompressed segments. It takes some tens of milliseconds.
 const STEP_BYTES: usize = 2 << 20;

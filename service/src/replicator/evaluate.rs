@@ -13,7 +13,7 @@ use super::{
     compute,
     plan::{Plan, View},
 };
-use crate::metrics::METRICS;
+use crate::observe::metrics::METRICS;
 
 /// One core's share at a time. It bounds the rows in memory when many views multiply each document.
 const SLICE_BYTES: usize = 256 << 10;

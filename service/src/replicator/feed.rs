@@ -22,7 +22,7 @@ use super::{
     evaluate::{self, Evaluated, Input, Target},
     plan::Plan,
 };
-use crate::metrics::METRICS;
+use crate::observe::metrics::METRICS;
 
 /// The rows of one commit of changes. Larger batches give longer segments, and cost memory several times over.
 pub const BATCH_BYTES: usize = 12 << 20;

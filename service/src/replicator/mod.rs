@@ -22,7 +22,7 @@ use tokio::sync::{Mutex, watch};
 use tokio_util::sync::CancellationToken;
 
 use self::{compactor::Compactor, session::Session, writer::Writer};
-use crate::{config::Config, trouble::Trouble};
+use crate::{base::trouble::Trouble, config::Config};
 
 /// How often a standby tries for the lease.
 const STANDBY_PAUSE: Duration = Duration::from_millis(250);

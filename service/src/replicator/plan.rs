@@ -7,7 +7,7 @@ use sakia_source::{Namespace, Pattern};
 use sakia_storage::{DeploymentState, Lease, NewView, Storage, ViewId, ViewState};
 
 use super::{Error, crash};
-use crate::deployment::compile;
+use crate::deploy::deployed::compile;
 
 #[derive(Clone)]
 pub struct View {

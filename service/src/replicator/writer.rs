@@ -20,7 +20,7 @@ use super::{
     evaluate::{Document, Evaluated},
     plan::Plan,
 };
-use crate::{metrics::METRICS, trouble::now_ms};
+use crate::{base::trouble::now_ms, observe::metrics::METRICS};
 
 /// About 30 MB.
 const HEADS_MAX: usize = 400_000;

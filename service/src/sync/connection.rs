@@ -15,7 +15,7 @@ use super::{
     progress::{Held, Progress, Step},
     request::SyncRequest,
 };
-use crate::{auth::Token, deployment::Deployed, error::ApiError, metrics::METRICS};
+use crate::{auth::Token, base::refusal::ApiError, deploy::deployed::Deployed, observe::metrics::METRICS};
 
 /// Of encoded lines. About half as much is read.
 const PAGE_BYTES: usize = 2 << 20;

@@ -13,7 +13,7 @@ use super::{
     budget::Budget,
     mail::{Current, PostOffice},
 };
-use crate::{config::Limits, deployment::Deployed, error::ApiError, trouble::Trouble};
+use crate::{base::refusal::ApiError, base::trouble::Trouble, config::Limits, deploy::deployed::Deployed};
 
 /// How long the answer to "how far is the first snapshot?" is reused.
 const PROGRESS_LASTS: Duration = Duration::from_millis(500);

@@ -13,7 +13,7 @@ use sakia_storage::{Changed, Checkpoint, Key, segment::BucketState};
 use tokio::sync::Notify;
 
 use super::{budget::Budget, download::Tail};
-use crate::deployment::Deployed;
+use crate::deploy::deployed::Deployed;
 
 /// A client that is further behind reads from storage.
 const TAILS_MAX: usize = 32;

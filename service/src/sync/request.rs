@@ -7,7 +7,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
-use crate::error::{ApiError, excerpt};
+use crate::base::refusal::{ApiError, excerpt};
 
 /// Room for 10,000 buckets with names of 350 bytes.
 pub const BODY_BYTES_MAX: usize = 4 << 20;

@@ -6,7 +6,7 @@ use sakia_storage::{Key, OpId};
 use tokio::sync::Notify;
 
 use super::Hub;
-use crate::{auth::Token, error::ApiError};
+use crate::{auth::Token, base::refusal::ApiError};
 
 const HEAD_PATIENCE: Duration = Duration::from_secs(50);
 

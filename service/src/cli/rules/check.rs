@@ -10,7 +10,7 @@ use serde_json::json;
 use super::report::{count, render};
 use crate::cli::output::{print, print_json};
 use crate::config::{ConfigArgs, read_text};
-use crate::survey;
+use crate::deploy::survey;
 
 #[derive(clap::Args)]
 #[command(after_help = "Needs no database. With -c it also samples MongoDB, for missing collections and fields, \

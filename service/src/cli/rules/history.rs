@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 use crate::cli::connect;
 use crate::cli::output::{ago, print, print_exactly, print_json, share};
 use crate::config::ConfigArgs;
-use crate::health::{iso_time, stall};
-use crate::logging::escape;
+use crate::observe::health::{iso_time, stall};
+use crate::observe::logging::escape;
 
 #[derive(clap::Args)]
 pub struct Status {

@@ -11,10 +11,10 @@ use serde_json::{Map, Value};
 
 use super::live;
 use super::preview::{Previewed, parse_object, subscription};
+use crate::base::refusal::excerpt;
 use crate::cli::output::print;
 use crate::config::Config;
-use crate::error::excerpt;
-use crate::logging::escape;
+use crate::observe::logging::escape;
 
 /// Each row's data by table and id. Several buckets can give a row different data.
 type Rows<'a> = BTreeMap<(&'a str, &'a str), BTreeSet<&'a str>>;

@@ -5,7 +5,7 @@ use sakia_rules::{Limits, Preview, Request, Rules};
 use sakia_source::Source;
 
 use super::preview::Previewed;
-use crate::survey::{in_rules, in_source};
+use crate::deploy::survey::{in_rules, in_source};
 
 /// The rows that a request gets. Reads each collection that it needs whole, and keeps only what is the request's.
 pub async fn rows(source: &Source, rules: &Rules, request: &Request, limits: Limits) -> Result<Previewed> {

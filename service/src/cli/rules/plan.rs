@@ -17,8 +17,8 @@ use super::impact::{self, Impact};
 use crate::cli::connect;
 use crate::cli::output::{print, print_json};
 use crate::config::{ConfigArgs, read_text};
-use crate::logging::escape;
-use crate::survey::{survey, tables};
+use crate::deploy::survey::{survey, tables};
+use crate::observe::logging::escape;
 
 type Identities = BTreeSet<[u8; 32]>;
 

@@ -14,7 +14,7 @@ use super::live;
 use super::report::{count, load};
 use crate::cli::output::{note, print, print_json};
 use crate::config::{self, ConfigArgs, read_text};
-use crate::logging::escape;
+use crate::observe::logging::escape;
 
 const PROBLEMS_MAX: usize = 100;
 const CELL_WIDTH_MAX: usize = 40;

@@ -8,7 +8,7 @@ use sakia_rules::{Compiled, Diagnostic, Rules};
 
 use crate::cli::output::note;
 use crate::config::read_text;
-use crate::logging::escape;
+use crate::observe::logging::escape;
 
 const CONTEXT_BYTES: usize = 500;
 

@@ -8,8 +8,8 @@ use sakia_storage::{Deployment, DeploymentState, Status, Storage};
 
 use super::history::find;
 use crate::cli::output::{note, share};
-use crate::health::stall;
-use crate::logging::escape;
+use crate::observe::health::stall;
+use crate::observe::logging::escape;
 
 const POLL: Duration = Duration::from_millis(100);
 const LINE_INTERVAL: Duration = Duration::from_secs(2);

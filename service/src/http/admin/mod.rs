@@ -18,8 +18,8 @@ use tokio::sync::Semaphore;
 
 use super::{State, body, data};
 use crate::auth::check_admin;
+use crate::base::refusal::ApiError;
 use crate::config::decode_text;
-use crate::error::ApiError;
 
 /// These routes sample collections and share the pool with clients, so few run at once.
 static TURNS: Semaphore = Semaphore::const_new(10);

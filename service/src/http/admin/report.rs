@@ -9,8 +9,8 @@ use sakia_storage::{Deployment, DeploymentState, Problem};
 use serde_json::{Value, json};
 
 use super::{State, slot_name};
-use crate::health::{iso_time, lag_seconds, stall};
-use crate::survey::{Table, post_image_command, samples, survey, tables};
+use crate::deploy::survey::{Table, post_image_command, samples, survey, tables};
+use crate::observe::health::{iso_time, lag_seconds, stall};
 
 const SKIPPED_LISTED_MAX: usize = 100;
 

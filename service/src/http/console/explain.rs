@@ -12,8 +12,8 @@ use serde_json::{Value, json};
 
 use super::holdings::{self, Bucket, Device, Row};
 use super::unavailable;
-use crate::deployment::Deployed;
-use crate::error::{ApiError, excerpt};
+use crate::base::refusal::{ApiError, excerpt};
+use crate::deploy::deployed::Deployed;
 use crate::http::{State, body, data};
 use crate::sync::request::parse_object;
 

@@ -13,7 +13,7 @@ use tokio::time::timeout;
 
 use super::unavailable;
 use crate::auth::{Token, user_of};
-use crate::error::{ApiError, excerpt};
+use crate::base::refusal::{ApiError, excerpt};
 use crate::http::{State, body, data};
 use crate::sync::Format;
 use crate::sync::request::{SyncRequest, parse_object};

@@ -12,9 +12,9 @@ use axum::routing::{get, post};
 use serde_json::{Value, json};
 
 use super::{State, admin, data, no_route};
-use crate::error::ApiError;
-use crate::health::{lag_seconds, stall};
-use crate::metrics::METRICS;
+use crate::base::refusal::ApiError;
+use crate::observe::health::{lag_seconds, stall};
+use crate::observe::metrics::METRICS;
 
 const DEPLOYMENTS_SHOWN: usize = 50;
 const SKIPPED_SHOWN: usize = 100;

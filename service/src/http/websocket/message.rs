@@ -12,7 +12,7 @@ use tokio::task::yield_now;
 use tokio_tungstenite::tungstenite::protocol::frame::FrameHeader;
 use tokio_tungstenite::tungstenite::protocol::frame::coding::{Control, Data, OpCode};
 
-use crate::error::ApiError;
+use crate::base::refusal::ApiError;
 use crate::http::compress::{self, COMPRESS_BYTES_MIN, DEFLATE_END};
 use crate::http::outbox::Outbox;
 use crate::http::{body, feed};

@@ -9,7 +9,7 @@ use axum::response::{AppendHeaders, Response};
 use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
 
 use super::{State, negotiate, server};
-use crate::error::ApiError;
+use crate::base::refusal::ApiError;
 
 /// Each message is compressed on its own, so neither side keeps a window for an idle socket.
 const DEFLATE: &str = "permessage-deflate; server_no_context_takeover; client_no_context_takeover";

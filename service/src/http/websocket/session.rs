@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 use super::message::{self, Message, Reader};
 use super::rsocket::{self, ErrorCode, Frame, Payload};
 use crate::auth::Token;
-use crate::error::ApiError;
+use crate::base::refusal::ApiError;
 use crate::http::feed::{Feed, Next};
 use crate::http::outbox::{Outbox, SMALL_BYTES, WRITE_DEADLINE, patience};
 use crate::http::server::{self, HEADER_BYTES_MAX, READ_DEADLINE, Socket};

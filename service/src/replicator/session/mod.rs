@@ -23,8 +23,8 @@ use super::{
     writer::{Batch, Writer},
 };
 use crate::{
-    metrics::METRICS,
-    trouble::{Trouble, now_ms},
+    base::trouble::{Trouble, now_ms},
+    observe::metrics::METRICS,
 };
 
 pub struct Session<'a> {

@@ -6,6 +6,7 @@ use sakia_storage::{DocumentKey, Phase};
 
 use super::{Flow, Session};
 use crate::{
+    base::trouble::now_ms,
     replicator::{
         Error, crash,
         evaluate::Evaluated,
@@ -13,7 +14,6 @@ use crate::{
         reconcile,
         writer::Batch,
     },
-    trouble::now_ms,
 };
 
 /// About 20 MB. Past it the scan starts again from its last key, which makes the keys needless.

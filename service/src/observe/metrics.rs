@@ -18,7 +18,7 @@ use prometheus_client::registry::{Metric, Registry};
 use sakia_source::{Lsn, Source};
 use sakia_storage::Storage;
 
-use crate::health::lag_seconds;
+use crate::observe::health::lag_seconds;
 
 /// A scrape must be answered most of all when a database is not.
 const REFRESH_DEADLINE: Duration = Duration::from_secs(2);

@@ -1,0 +1,4 @@
+//! Sync rules on their way from a file to the clients.
+
+pub mod deployed;
+pub mod survey;

@@ -1,0 +1,5 @@
+//! What operators see of a running process.
+
+pub mod health;
+pub mod logging;
+pub mod metrics;
