@@ -4,7 +4,7 @@ use std::{io::ErrorKind, time::Duration};
 
 use sqlx::migrate::MigrateError;
 
-use crate::{Key, OpId};
+use crate::ids::{BucketKey, OpId};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -22,7 +22,7 @@ pub enum Error {
     #[error("the checkpoint can no longer be read")]
     Moved,
     #[error("the segment of bucket {bucket} that ends at op {last_op} is damaged or follows a gap. {REBUILD}")]
-    DamagedSegment { bucket: Key, last_op: OpId },
+    DamagedSegment { bucket: BucketKey, last_op: OpId },
     #[error("stored {0} is damaged. {REBUILD}")]
     Damaged(&'static str),
 }

@@ -3,39 +3,34 @@
 //! Anyone may read, and may leave a request (a deployment, a write checkpoint, a compaction). Everything else is
 //! written through the one [`Lease`].
 
-mod checkpoint;
-mod codec;
-mod collection;
-mod commit;
-pub mod compact;
-mod connection;
-mod copy;
-mod deployment;
 mod error;
-mod inbox;
+mod format;
+mod ids;
 mod inspect;
-mod key;
-mod lease;
-pub mod ledger;
-mod lookup;
-mod read;
-mod retire;
-mod schema;
-pub mod segment;
-mod settings;
-mod status;
+mod lead;
+mod postgres;
+mod requests;
+mod serve;
+mod storage;
 
-pub use checkpoint::{BucketChange, Changed, Checkpoint, Follower};
-pub use collection::{Collection, Phase, Reconcile};
-pub use commit::{Commit, Position};
-pub use connection::{Channel, Hints, Storage};
-pub use deployment::{Deployment, DeploymentState, NewView, View, ViewState};
 pub use error::Error;
-pub use inbox::Inbox;
-pub use inspect::Server;
-pub use key::{DocumentKey, Key, OpId, ViewId};
-pub use lease::{Lease, Reader, Standby};
-pub use lookup::LookupWrites;
-pub use retire::Retirement;
-pub use settings::{Settings, SslMode};
-pub use status::{BucketSize, Problem, Report, Sizes, Status};
+pub use format::{
+    collection::{Collection, Phase, Reconcile},
+    deployment::{Deployment, DeploymentState, View, ViewState},
+    ledger::{LedgerEntry, LedgerRow},
+    report::{Problem, Report},
+    segment,
+};
+pub use ids::{
+    BucketKey, CollectionId, CommitNumber, CompactionRequest, DeviceKey, DocumentKey, Generation, LeaseToken,
+    LookupKey, OpId, Version, ViewId, ViewKey, WriteCheckpoint,
+};
+pub use inspect::{BucketSize, Inspector, Server, Sizes, Status};
+pub use lead::{
+    Commit, Inbox, LeadReader, LeadStore, Lease, LedgerChange, LedgerWrites, LookupWrites, NewView, Position,
+    Retirement, Standby, compact,
+};
+pub use postgres::{Hints, Settings, SslMode};
+pub use requests::Requests;
+pub use serve::{BucketChange, Changed, Checkpoint, Follower, ServeStore};
+pub use storage::Storage;

@@ -152,7 +152,7 @@ async fn prepare_storage(config: &Config, replicates: bool, rules: Option<&str>)
     if config.auto_migrate {
         storage.migrate().await?;
     }
-    let (active, next) = storage.current_deployments().await?;
+    let (active, next) = storage.inspect().current_deployments().await?;
     match rules {
         Some(text) => drop(replicator::deploy_configured(&storage, text).await?),
         None if active.is_none() && next.is_none() => {

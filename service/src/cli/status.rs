@@ -31,7 +31,8 @@ pub struct Args {
 impl Args {
     pub async fn run(self, config: &ConfigArgs) -> Result<ExitCode> {
         let storage = connect(&config.load()?).await?;
-        let (status, skipped) = (storage.status().await?, storage.problems(self.limit as usize).await?);
+        let (status, skipped) =
+            (storage.inspect().status().await?, storage.inspect().problems(self.limit as usize).await?);
         if self.json {
             print_json(&to_json(&status, &skipped))
         } else {

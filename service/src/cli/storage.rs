@@ -106,7 +106,7 @@ impl Teardown {
 }
 
 async fn leader(storage: &Storage) -> Result<Option<String>> {
-    match storage.status().await {
+    match storage.inspect().status().await {
         Err(error) if error.is_unmigrated() => Ok(None),
         status => Ok(status?.leader),
     }

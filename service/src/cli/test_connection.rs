@@ -88,8 +88,8 @@ impl Args {
 /// Gives the newest stored rules, if there are any.
 async fn check_storage(config: &Config, checks: &mut Checks) -> Result<Option<String>> {
     let storage = Storage::connect(&config.storage).await?;
-    let server = storage.server().await?;
-    let deployments = match storage.current_deployments().await {
+    let server = storage.inspect().server().await?;
+    let deployments = match storage.inspect().current_deployments().await {
         Err(error) if error.is_unmigrated() => None,
         deployments => Some(deployments?),
     };

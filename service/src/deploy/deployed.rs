@@ -1,29 +1,29 @@
 //! A stored deployment, compiled.
 
 use sakia_rules::Rules;
-use sakia_storage::{Deployment, Key, Storage, View};
+use sakia_storage::{Deployment, Storage, Version, View, ViewKey};
 
 /// The rules that clients are served by.
 pub struct Deployed {
-    pub version: i32,
+    pub version: Version,
     pub rules: Rules,
     /// For each view of the rules.
     pub views: Vec<View>,
 }
 
 impl Deployed {
-    pub async fn load(storage: &Storage, version: i32) -> anyhow::Result<Self> {
+    pub async fn load(storage: &Storage, version: Version) -> anyhow::Result<Self> {
         let missing = || anyhow::anyhow!("version {version} of the sync rules has just been replaced");
-        let deployment = storage.deployment(version).await?.ok_or_else(missing)?;
+        let deployment = storage.inspect().deployment(version).await?.ok_or_else(missing)?;
         let rules = compile(&deployment).map_err(anyhow::Error::msg)?;
-        let stored = storage.views().await?;
+        let stored = storage.inspect().views().await?;
         let views =
             deployment.views.iter().map(|id| stored.iter().find(|view| view.id == *id).cloned().ok_or_else(missing));
         Ok(Self { version, rules, views: views.collect::<Result<_, _>>()? })
     }
 
-    pub fn key(&self, view: usize, parameters: &str) -> Key {
-        Key::new(self.views[view].id, parameters)
+    pub fn key(&self, view: usize, parameters: &str) -> ViewKey {
+        ViewKey::new(self.views[view].id, parameters)
     }
 
     /// After storage is wiped, a version number can come to mean other views.

@@ -83,7 +83,7 @@ async fn replication(extract::State(state): extract::State<State>) -> Response {
     static TURN: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
     let status = tokio::time::timeout(STORAGE_DEADLINE, async {
         let _turn = TURN.lock().await;
-        state.storage.status().await
+        state.storage.inspect().status().await
     });
     let status = status.await.ok().and_then(Result::ok);
     let reason = match &status {

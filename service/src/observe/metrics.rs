@@ -141,7 +141,7 @@ impl Metrics {
     }
 
     async fn refresh(&self, storage: &Storage, source: &Source) -> anyhow::Result<()> {
-        let (status, sizes) = tokio::try_join!(storage.status(), storage.sizes())?;
+        let (status, sizes) = tokio::try_join!(storage.inspect().status(), storage.inspect().sizes())?;
         let (scanned, estimated) = status.progress();
         self.storage_up.set(1);
         self.replication_lag_seconds.set(lag_seconds(&status));

@@ -7,7 +7,7 @@ use std::{
 };
 
 use sakia_storage::{
-    Error, Inbox, Key, OpId, Reader, Storage,
+    BucketKey, CompactionRequest, Error, Inbox, LeadReader, OpId, Storage,
     compact::Job,
     segment::{Action, SEGMENT_BYTES},
 };
@@ -24,7 +24,7 @@ const SHRINK_FROM_OPS: i64 = 1000;
 pub struct Compactor<'a> {
     storage: &'a Storage,
     writer: &'a Mutex<Writer>,
-    reader: Reader,
+    reader: LeadReader,
     config: Compaction,
     /// Since the last vacuum.
     dropped: i64,
@@ -33,7 +33,7 @@ pub struct Compactor<'a> {
 
 impl<'a> Compactor<'a> {
     pub fn new(storage: &'a Storage, writer: &'a Mutex<Writer>, config: Compaction) -> Self {
-        Self { storage, writer, reader: storage.reader(), config, dropped: 0, vacuumed_at: Instant::now() }
+        Self { storage, writer, reader: storage.lead().reader(), config, dropped: 0, vacuumed_at: Instant::now() }
     }
 
     pub async fn run(&mut self, mut inbox: watch::Receiver<Inbox>) -> Result<Infallible, Error> {
@@ -64,7 +64,7 @@ impl<'a> Compactor<'a> {
     }
 
     /// Compacts everything up to the newest checkpoint.
-    pub async fn serve(&mut self, request: i64) -> Result<(), Error> {
+    pub async fn serve(&mut self, request: CompactionRequest) -> Result<(), Error> {
         self.retire().await?;
         // The second pass clears what the first has appended again.
         for _ in 0..2 {
@@ -81,7 +81,7 @@ impl<'a> Compactor<'a> {
     }
 
     async fn retire(&mut self) -> Result<(), Error> {
-        while let Some(mut retirement) = self.storage.next_retirement().await? {
+        while let Some(mut retirement) = self.storage.lead().next_retirement().await? {
             while self.writer.lock().await.settle().await?.retire_step(&mut retirement).await? {
                 crash::point("retire.step");
             }
@@ -91,7 +91,7 @@ impl<'a> Compactor<'a> {
     }
 
     async fn vacuum(&mut self, shrink: bool) {
-        if let Err(error) = self.storage.vacuum(shrink).await {
+        if let Err(error) = self.storage.lead().vacuum(shrink).await {
             tracing::warn!("deleted rows stay on disk until autovacuum runs: {error}");
         }
         (self.dropped, self.vacuumed_at) = (0, Instant::now());
@@ -149,7 +149,7 @@ impl<'a> Compactor<'a> {
         })?;
         self.dropped += rewrites.iter().map(|rewrite| rewrite.dropped).sum::<i64>();
 
-        let finished: Vec<Key> = jobs[..done].iter().map(|job| job.bucket).collect();
+        let finished: Vec<BucketKey> = jobs[..done].iter().map(|job| job.bucket).collect();
         let mut writer = self.writer.lock().await;
         writer.settle().await?.rewrite(rewrites, &finished).await?;
         jobs.iter().take(done + 1).for_each(|job| writer.forget(&job.bucket));
@@ -158,16 +158,17 @@ impl<'a> Compactor<'a> {
     }
 
     /// Appends the bucket's live rows up to `through` again.
-    async fn unpin(&mut self, bucket: Key, through: OpId) -> Result<(), Error> {
-        let mut position = 0;
+    async fn unpin(&mut self, bucket: BucketKey, through: OpId) -> Result<(), Error> {
+        let mut position = OpId::ZERO;
         while position < through {
             let (mut page, mut bytes) = (Vec::new(), 0);
             while position < through && bytes < SEGMENT_BYTES / 4 {
-                let Some(stored) = self.reader.segment_from(bucket, position + 1).await? else { return Ok(()) };
+                let Some(stored) = self.reader.segment_from(bucket, position.next()).await? else { return Ok(()) };
                 (position, bytes) = (stored.last_op, bytes + stored.body.len());
                 page.push(stored.decode()?);
             }
-            let mut puts = page.iter().map(|segment| segment.ops(0, None)).collect::<Result<Vec<_>, _>>()?.concat();
+            let mut puts =
+                page.iter().map(|segment| segment.ops(OpId::ZERO, None)).collect::<Result<Vec<_>, _>>()?.concat();
             puts.retain(|op| matches!(op.action, Action::Put(..)));
             self.writer.lock().await.repeat(bucket, &puts).await?;
         }

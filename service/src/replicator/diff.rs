@@ -1,8 +1,7 @@
 //! A document's new rows against its ledger rows: the ops that turn one into the other. No I/O.
 
 use sakia_storage::{
-    Commit, Key, OpId, Problem, ViewId,
-    ledger::{self, Entry, Kind},
+    BucketKey, Commit, Generation, LedgerChange, LedgerEntry, LedgerRow, OpId, Problem, ViewId,
     segment::{Action, Op, RowId, RowKey},
 };
 
@@ -17,13 +16,13 @@ pub struct Scope<'a> {
     /// `None` is every view of the plan.
     pub views: Option<&'a [ViewId]>,
     /// The collection's generation.
-    pub generation: i32,
+    pub generation: Generation,
     /// The views whose rows must get that generation even if nothing else changes, or the sweep would remove them.
     pub reconciling: &'a [ViewId],
 }
 
 /// An op for a bucket, and the PUT that it supersedes.
-pub type BucketOp<'a> = (Key, Op<'a>, Option<OpId>);
+pub type BucketOp<'a> = (BucketKey, Op<'a>, Option<OpId>);
 
 pub struct Diff<'a> {
     plan: &'a Plan,
@@ -34,7 +33,7 @@ pub struct Diff<'a> {
     /// Documents that began to have a problem, and the first of them.
     pub problems: (usize, Option<Problem>),
     // Reused from one document to the next.
-    old: Vec<(Entry<'a>, bool)>,
+    old: Vec<(LedgerEntry<'a>, bool)>,
     new: Vec<NewRow<'a>>,
     entries: Vec<u8>,
 }
@@ -56,7 +55,7 @@ impl<'a> Diff<'a> {
         &mut self,
         document: &'a Document,
         rows: impl Iterator<Item = RowRef<'a>>,
-        ledger: &'a [ledger::Row],
+        ledger: &'a [LedgerRow],
         scope: Scope<'_>,
     ) -> Result<(), sakia_storage::Error> {
         let plan = self.plan;
@@ -127,24 +126,24 @@ impl<'a> Diff<'a> {
     fn emit(&mut self, document: &'a Document) {
         let document = document.key.as_bytes();
         for (old, _) in self.old.iter().filter(|(_, is_kept)| !is_kept) {
-            self.last_op += 1;
+            self.last_op = self.last_op.next();
             if self.plan.view(old.key.view()).is_some_and(|view| view.is_lookup()) {
-                self.commit.lookups.remove(old.key, old.op, self.last_op);
+                self.commit.lookups.remove(old.key.as_lookup(), old.op, self.last_op);
             } else {
                 let action = Action::Remove(RowKey { document, table: old.table, id: old.id });
-                self.ops.push((old.key, Op { id: self.last_op, action }, Some(old.op)));
+                self.ops.push((old.key.as_bucket(), Op { id: self.last_op, action }, Some(old.op)));
             }
         }
         for NewRow { row, op, .. } in self.new.iter_mut().filter(|new| new.needs_put) {
-            self.last_op += 1;
+            self.last_op = self.last_op.next();
             let superseded = op.replace(self.last_op);
             match self.plan.view(row.key.view()) {
                 Some(view) if view.is_lookup() => {
-                    self.commit.lookups.add(row.key, self.last_op, row.data, view.is_live)
+                    self.commit.lookups.add(row.key.as_lookup(), self.last_op, row.data, view.is_live)
                 }
                 _ => {
                     let action = Action::Put(RowKey { document, table: row.table, id: RowId::Text(row.id) }, row.data);
-                    self.ops.push((row.key, Op { id: self.last_op, action }, superseded));
+                    self.ops.push((row.key.as_bucket(), Op { id: self.last_op, action }, superseded));
                 }
             }
         }
@@ -156,13 +155,13 @@ impl<'a> Diff<'a> {
         document: &Document,
         view: ViewId,
         rows: &[NewRow<'_>],
-        stored: Option<&ledger::Row>,
+        stored: Option<&LedgerRow>,
         scope: Scope<'_>,
     ) {
         self.entries.clear();
         for NewRow { row, op, .. } in rows {
             let op = op.expect("every row has a PUT by now");
-            Entry { key: row.key, table: row.table, id: RowId::Text(row.id), hash: row.hash, op }
+            LedgerEntry { key: row.key, table: row.table, id: RowId::Text(row.id), hash: row.hash, op }
                 .write(&mut self.entries, &document.key);
         }
         let problem = document.problems.iter().find(|(of, _)| *of == view).map(|(_, problem)| &problem[..]);
@@ -171,14 +170,14 @@ impl<'a> Diff<'a> {
             self.problems.1 = self.problems.1.take().or_else(|| serde_json::from_slice(problem).ok());
         }
         let kind = match stored {
-            None => Kind::Insert,
-            Some(_) if rows.is_empty() && problem.is_none() => Kind::Delete,
+            None => LedgerChange::Insert,
+            Some(_) if rows.is_empty() && problem.is_none() => LedgerChange::Delete,
             Some(stored) => {
                 let needs_stamp = stored.generation != scope.generation && scope.reconciling.contains(&view);
                 if stored.entries == self.entries && stored.problem.as_deref() == problem && !needs_stamp {
                     return;
                 }
-                Kind::Update
+                LedgerChange::Update
             }
         };
         self.commit.ledger.push(kind, (document.key, view), scope.generation, &self.entries, problem);

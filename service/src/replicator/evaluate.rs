@@ -6,7 +6,7 @@ use bytes::Bytes;
 use rayon::prelude::*;
 use sakia_rules::Output;
 use sakia_source::{Id, Namespace};
-use sakia_storage::{DocumentKey, Key, Problem, ViewId};
+use sakia_storage::{CollectionId, DocumentKey, Problem, ViewId, ViewKey};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{
@@ -22,7 +22,7 @@ const OVERHEAD_BYTES: usize = 128;
 
 /// A collection, and the views to evaluate on it.
 pub struct Target {
-    pub collection: i32,
+    pub collection: CollectionId,
     pub namespace: Namespace,
     pub views: Vec<View>,
 }
@@ -53,7 +53,7 @@ pub struct Document {
 
 #[derive(Clone)]
 struct Row {
-    key: Key,
+    key: ViewKey,
     table: Range<usize>,
     id: Range<usize>,
     data: Range<usize>,
@@ -63,7 +63,7 @@ struct Row {
 /// One row for one bucket. For a lookup, the table is empty and the id is the value.
 #[derive(Clone, Copy)]
 pub struct RowRef<'a> {
-    pub key: Key,
+    pub key: ViewKey,
     pub table: &'a [u8],
     pub id: &'a [u8],
     pub data: &'a [u8],
@@ -153,7 +153,7 @@ impl Evaluated {
             let id = if view.is_lookup() { data.clone() } else { self.add_text(row.id) };
             let table = self.add_text(row.table);
             self.bytes += data.len() + id.len() + OVERHEAD_BYTES;
-            self.rows.push(Row { key: Key::new(view.id, row.parameters), table, id, data, hash });
+            self.rows.push(Row { key: ViewKey::new(view.id, row.parameters), table, id, data, hash });
         }
         if self.rows.len() > start + 1 {
             self.keep_last_of_each(start);

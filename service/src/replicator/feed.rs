@@ -14,7 +14,7 @@ use futures_util::{Stream, StreamExt, stream};
 use sakia_source::{
     Change, Changes, Error, Event, Hurry, Id, Lsn, Namespace, Pattern, PostImages, Source, Time, Witness,
 };
-use sakia_storage::{Inbox, Key};
+use sakia_storage::{DeviceKey, Inbox, WriteCheckpoint};
 use tokio::sync::{mpsc, watch};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -304,7 +304,11 @@ fn count_read(documents: usize, bytes: usize) {
 }
 
 /// Pending write checkpoints, with a head that was read after they were requested.
-pub fn stamp(source: Source, mut inbox: watch::Receiver<Inbox>, hurry: Hurry) -> Feed<(Vec<(Key, i64)>, Time)> {
+pub fn stamp(
+    source: Source,
+    mut inbox: watch::Receiver<Inbox>,
+    hurry: Hurry,
+) -> Feed<(Vec<(DeviceKey, WriteCheckpoint)>, Time)> {
     Feed::spawn(|outlet| async move {
         loop {
             let pending = inbox.borrow_and_update().write_checkpoints.clone();

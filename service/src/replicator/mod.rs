@@ -17,7 +17,7 @@ mod writer;
 use std::{convert::Infallible, time::Duration};
 
 use sakia_source::Source;
-use sakia_storage::{Channel, Inbox, Standby, Storage};
+use sakia_storage::{Inbox, Standby, Storage};
 use tokio::sync::{Mutex, watch};
 use tokio_util::sync::CancellationToken;
 
@@ -118,7 +118,7 @@ async fn replicate(
 }
 
 async fn read_inbox(storage: &Storage, post: watch::Sender<Inbox>) -> Result<Infallible, Error> {
-    let (hints, mut reader) = (storage.hints(Channel::Inbox), storage.reader());
+    let (hints, mut reader) = (storage.lead().hints(), storage.lead().reader());
     loop {
         let inbox = reader.inbox().await?;
         let is_crowded = inbox.write_checkpoints.len() > 1000;
@@ -148,20 +148,20 @@ async fn keep_lease(writer: &Mutex<Writer>, failure: &CancellationToken) -> Resu
 /// Requests the config's rules, unless they are active or on their way. This happens when a process starts, never
 /// when it takes the lease: a standby would bring old rules back.
 pub async fn deploy_configured(storage: &Storage, rules: &str) -> Result<(), sakia_storage::Error> {
-    match storage.current_deployments().await? {
+    match storage.inspect().current_deployments().await? {
         (_, Some(next)) if next.rules == rules => {}
         (Some(active), None) if active.rules == rules => {}
-        (Some(active), Some(_)) if active.rules == rules => drop(storage.cancel_deployment().await?),
-        _ => drop(storage.request_deployment(rules, "config", false).await?),
+        (Some(active), Some(_)) if active.rules == rules => drop(storage.requests().cancel_deployment().await?),
+        _ => drop(storage.requests().request_deployment(rules, "config", false).await?),
     }
     Ok(())
 }
 
 /// Has the leader compact everything, or does it here if there is none.
 pub async fn compact_now(storage: Storage, config: &Config) -> Result<(), sakia_storage::Error> {
-    let request = storage.request_compaction().await?;
+    let request = storage.requests().request_compaction().await?;
     let mut standby = Standby::default();
-    while !storage.is_compaction_done(request).await? {
+    while !storage.requests().is_compaction_done(request).await? {
         match Writer::take(&storage, &mut standby).await? {
             Some(writer) => Compactor::new(&storage, &Mutex::new(writer), config.compaction).serve(request).await?,
             None => tokio::time::sleep(STANDBY_PAUSE / 5).await,

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use sakia_rules::{Rules, ViewKind};
 use sakia_source::{Namespace, Pattern};
-use sakia_storage::{DeploymentState, Lease, NewView, Storage, ViewId, ViewState};
+use sakia_storage::{DeploymentState, Lease, NewView, Storage, Version, ViewId, ViewState};
 
 use super::{Error, crash};
 use crate::deploy::deployed::compile;
@@ -27,7 +27,7 @@ pub struct Plan {
     /// In rule order.
     pub views: Vec<View>,
     /// The version of the deployment being built.
-    pub building: Option<i32>,
+    pub building: Option<Version>,
     pub default_database: String,
 }
 
@@ -35,7 +35,7 @@ impl Plan {
     /// Adopts a requested deployment first, and retires the views that are no longer needed.
     pub async fn load(storage: &Storage, lease: &mut Lease, default_database: &str) -> Result<Self, Error> {
         let (active, building) = loop {
-            let (active, next) = storage.current_deployments().await?;
+            let (active, next) = storage.inspect().current_deployments().await?;
             let Some(requested) = next.as_ref().filter(|next| next.state == DeploymentState::Requested) else {
                 break (active, next);
             };
@@ -46,7 +46,7 @@ impl Plan {
             crash::point("deploy.adopted");
         };
 
-        let stored = storage.views().await?;
+        let stored = storage.inspect().views().await?;
         let (mut views, mut is_outdated): (Vec<View>, bool) = (Vec::new(), false);
         for deployment in active.iter().chain(&building) {
             let rules = compile(deployment).map_err(Error::Rules)?;
@@ -61,7 +61,7 @@ impl Plan {
         }
         if let (true, Some(active), None) = (is_outdated, &active, &building) {
             tracing::info!("this version of sakia evaluates some rules differently, so it deploys them again");
-            storage.request_deployment(&active.rules, "upgrade", false).await?;
+            storage.requests().request_deployment(&active.rules, "upgrade", false).await?;
         }
         let used: Vec<ViewId> = views.iter().map(|view| view.id).collect();
         if stored.iter().any(|view| view.state != ViewState::Retired && !used.contains(&view.id)) {

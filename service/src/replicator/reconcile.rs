@@ -6,15 +6,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use sakia_source::Namespace;
-use sakia_storage::{Collection, Phase, Reconcile, ViewId};
+use sakia_storage::{Collection, CollectionId, Generation, Phase, Reconcile, ViewId};
 
 use super::{diff::Scope, evaluate::Target, plan::Plan};
 
 /// The stored collections, and which of them the next commit must save.
 pub struct Collections {
-    all: BTreeMap<i32, Collection>,
-    reconciling: BTreeSet<i32>,
-    unsaved: BTreeSet<i32>,
+    all: BTreeMap<CollectionId, Collection>,
+    reconciling: BTreeSet<CollectionId>,
+    unsaved: BTreeSet<CollectionId>,
 }
 
 impl Collections {
@@ -37,7 +37,7 @@ impl Collections {
 
     /// Starts the reconciles that the plan and the source's present collections call for.
     pub fn align(&mut self, plan: &Plan, found: &[sakia_source::Collection], is_new_epoch: bool) {
-        let mut uuids: BTreeMap<i32, &String> = BTreeMap::new();
+        let mut uuids: BTreeMap<CollectionId, &String> = BTreeMap::new();
         for collection in found {
             uuids.extend(self.id_of(plan, &collection.namespace).map(|id| (id, &collection.uuid)));
         }
@@ -66,45 +66,53 @@ impl Collections {
         true
     }
 
-    pub fn advance(&mut self, id: i32, change: impl FnOnce(&mut Reconcile)) {
+    pub fn advance(&mut self, id: CollectionId, change: impl FnOnce(&mut Reconcile)) {
         self.change(id, |collection| collection.reconcile.iter_mut().next().map_or((), change));
     }
 
-    pub fn finish(&mut self, plan: &Plan, id: i32) {
+    pub fn finish(&mut self, plan: &Plan, id: CollectionId) {
         self.change(id, |collection| (collection.views, collection.reconcile) = (readers(plan, collection), None));
     }
 
     /// Once the stream has written to the ledger, a scan that starts later must look there.
-    pub fn note_streamed(&mut self, id: i32) {
+    pub fn note_streamed(&mut self, id: CollectionId) {
         if self.all[&id].reconcile.as_ref().is_some_and(|reconcile| reconcile.is_bulk) {
             self.advance(id, |reconcile| reconcile.is_bulk = false);
         }
     }
 
     /// A scan or sweep speaks only for the views being reconciled. The stream speaks for all.
-    pub fn scope(&self, id: i32, is_stream: bool) -> Scope<'_> {
+    pub fn scope(&self, id: CollectionId, is_stream: bool) -> Scope<'_> {
         let collection = &self.all[&id];
         let reconciling = collection.reconcile.as_ref().map_or(&[][..], |reconcile| &reconcile.views);
         Scope { views: (!is_stream).then_some(reconciling), generation: collection.generation, reconciling }
     }
 
     /// Adds the collection if it is new. `None` if no view reads it.
-    fn id_of(&mut self, plan: &Plan, namespace: &Namespace) -> Option<i32> {
+    fn id_of(&mut self, plan: &Plan, namespace: &Namespace) -> Option<CollectionId> {
         plan.readers(namespace).next()?;
         let database = Some(namespace.database.clone()).filter(|database| *database != plan.default_database);
         if let Some(known) = self.iter().find(|one| one.name == namespace.name && one.database == database) {
             return Some(known.id);
         }
-        let id = self.all.last_key_value().map_or(1, |(last, _)| last + 1);
+        let id = self.all.last_key_value().map_or(CollectionId(1), |(last, _)| last.next());
         let name = namespace.name.clone();
         self.all.insert(
             id,
-            Collection { id, database, name, uuid: None, views: Vec::new(), generation: 0, reconcile: None },
+            Collection {
+                id,
+                database,
+                name,
+                uuid: None,
+                views: Vec::new(),
+                generation: Generation(0),
+                reconcile: None,
+            },
         );
         Some(id)
     }
 
-    fn change(&mut self, id: i32, change: impl FnOnce(&mut Collection)) {
+    fn change(&mut self, id: CollectionId, change: impl FnOnce(&mut Collection)) {
         let collection = self.all.get_mut(&id).expect("collections are never removed");
         let before = collection.clone();
         change(collection);
@@ -131,7 +139,7 @@ fn restart(plan: &Plan, collection: &mut Collection, is_replaced: bool) {
     }
     let views = &needed | &under_way;
     let is_first = views.is_disjoint(&held);
-    collection.generation += 1;
+    collection.generation = collection.generation.next();
     collection.views = (&wanted | &held).into_iter().collect();
     collection.reconcile = Some(Reconcile {
         views: views.into_iter().collect(),

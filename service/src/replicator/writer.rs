@@ -8,7 +8,8 @@ use std::{
 use foldhash::{HashMap, HashSet};
 use rayon::prelude::*;
 use sakia_storage::{
-    Commit, DocumentKey, Error, Key, Lease, OpId, Position, Reader, Report, Standby, Storage, ViewId, ledger,
+    BucketKey, CollectionId, Commit, DocumentKey, Error, LeadReader, Lease, LedgerRow, OpId, Position, Report, Standby,
+    Storage, ViewId,
     segment::{BucketState, Builder, Segment},
 };
 use tokio::task::JoinHandle;
@@ -35,14 +36,14 @@ pub struct Writer {
     committed_at: Instant,
     /// Counting the commit in flight.
     published_op: OpId,
-    pub reader: Reader,
+    pub reader: LeadReader,
     /// Stored with the next commit. It must never be ahead of the ops that go with it.
     pub position: Position,
     pub report: Report,
     /// Whether the live views show the source at a closed time, so that the next commit may publish.
     pub is_consistent: bool,
     /// The newest state of recently written buckets, always including those in flight.
-    heads: HashMap<Key, BucketState>,
+    heads: HashMap<BucketKey, BucketState>,
 }
 
 struct InFlight {
@@ -62,14 +63,14 @@ impl Writer {
     pub async fn take(storage: &Storage, standby: &mut Standby) -> Result<Option<Self>, Error> {
         let host = std::fs::read_to_string("/proc/sys/kernel/hostname").or_else(|_| std::env::var("HOSTNAME"));
         let name = format!("{} (pid {})", host.as_deref().map_or("unknown host", str::trim), std::process::id());
-        Ok(storage.try_lease(&name, standby).await?.map(|(lease, position)| Self {
+        Ok(storage.lead().try_lease(&name, standby).await?.map(|(lease, position)| Self {
             is_consistent: lease.is_published(),
             published_op: lease.checkpoint_op(),
             lease: Some(lease),
             in_flight: None,
             failure: CancellationToken::new(),
             committed_at: Instant::now(),
-            reader: storage.reader(),
+            reader: storage.lead().reader(),
             position,
             report: Report { moved_at_ms: now_ms(), ..Report::default() },
             heads: HashMap::default(),
@@ -130,7 +131,7 @@ impl Writer {
         &mut self,
         plan: &Plan,
         batch: Batch<'_>,
-        scope: impl Fn(i32) -> Scope<'a>,
+        scope: impl Fn(CollectionId) -> Scope<'a>,
     ) -> Result<Commit, Error> {
         let started = Instant::now();
         let known = batch.documents.iter().filter(|_| !batch.are_new).map(|(_, document)| document.key);
@@ -159,11 +160,8 @@ impl Writer {
     }
 
     /// The documents' ledger rows, as all earlier batches leave them.
-    pub async fn ledger(
-        &mut self,
-        documents: Vec<DocumentKey>,
-    ) -> Result<HashMap<DocumentKey, Vec<ledger::Row>>, Error> {
-        let mut found: HashMap<DocumentKey, Vec<ledger::Row>> = HashMap::default();
+    pub async fn ledger(&mut self, documents: Vec<DocumentKey>) -> Result<HashMap<DocumentKey, Vec<LedgerRow>>, Error> {
+        let mut found: HashMap<DocumentKey, Vec<LedgerRow>> = HashMap::default();
         if documents.is_empty() {
             return Ok(found);
         }
@@ -192,18 +190,18 @@ impl Writer {
             self.settle().await?;
             self.heads.clear();
         }
-        let mut buckets: HashMap<Key, Vec<&BucketOp<'_>>> = HashMap::default();
+        let mut buckets: HashMap<BucketKey, Vec<&BucketOp<'_>>> = HashMap::default();
         for op in ops {
             buckets.entry(op.0).or_default().push(op);
         }
         // In key order, they go into the index in one pass.
         let mut buckets: Vec<_> = buckets.into_iter().collect();
         buckets.sort_unstable_by_key(|(key, _)| *key);
-        let unknown: Vec<Key> =
+        let unknown: Vec<BucketKey> =
             buckets.iter().map(|(key, _)| *key).filter(|key| !self.heads.contains_key(key)).collect();
         self.heads.extend(self.reader.bucket_states(&unknown).await?);
 
-        let pack = |(key, ops): &(Key, Vec<&BucketOp<'_>>)| {
+        let pack = |(key, ops): &(BucketKey, Vec<&BucketOp<'_>>)| {
             let mut builder = Builder::new(*key, self.heads.get(key).copied().unwrap_or_default(), is_live(key.view()));
             ops.iter().for_each(|(_, op, supersedes)| builder.push(op, *supersedes));
             builder.finish()
@@ -218,7 +216,7 @@ impl Writer {
     }
 
     /// For after compaction has changed a bucket's count. Nothing may be in flight.
-    pub fn forget(&mut self, bucket: &Key) {
+    pub fn forget(&mut self, bucket: &BucketKey) {
         assert!(self.in_flight.is_none());
         self.heads.remove(bucket);
     }

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use bytes::Bytes;
 use foldhash::{HashMap, HashSet};
 use sakia_rules::{Resolution, ResolveError, Subscribed};
-use sakia_storage::{Checkpoint, Key, OpId};
+use sakia_storage::{BucketKey, Checkpoint, DeviceKey, LookupKey, OpId};
 use tokio::sync::Notify;
 
 use super::{
     Format, Hub, budget,
     download::{Cursor, Download, Encoded},
-    mail::{Current, Mail, News},
+    mail::{Current, Mail, News, Watch},
     progress::{Held, Progress, Step},
     request::SyncRequest,
 };
@@ -39,12 +39,12 @@ pub struct Connection {
     request: sakia_rules::Request,
     deployed: Arc<Deployed>,
     checkpoint: Checkpoint,
-    device: Key,
+    device: DeviceKey,
     progress: Progress,
     /// The lookups that its buckets depend on. `None` must be read.
-    lookups: HashMap<Key, Option<Arc<[String]>>>,
+    lookups: HashMap<LookupKey, Option<Arc<[String]>>>,
     /// Buckets, or the device's write checkpoint, that must be read.
-    unread: HashSet<Key>,
+    unread: HashSet<Watch>,
     must_resolve: bool,
     /// Needed for the first checkpoint only.
     positions: HashMap<String, OpId>,
@@ -100,12 +100,12 @@ impl Hub {
             self.refresh().await;
             current = self.current().await?;
         }
-        let device = Key::write_checkpoint(&token.user, client_id.as_deref());
+        let device = DeviceKey::new(&token.user, client_id.as_deref());
         self.release(device, &positions, &current).await;
 
         let wake = Arc::new(Notify::new());
         let id = self.office.lock().open(wake.clone());
-        self.office.lock().watch(id, &[device], &current.checkpoint);
+        self.office.lock().watch(id, &[Watch::Device(device)], &current.checkpoint);
         let mut connection = Connection {
             hub: self.clone(),
             id,
@@ -117,7 +117,7 @@ impl Hub {
             device,
             progress: Progress::default(),
             lookups: HashMap::default(),
-            unread: [device].into_iter().collect(),
+            unread: [Watch::Device(device)].into_iter().collect(),
             must_resolve: true,
             positions: positions.into_iter().collect(),
             streams: Vec::new(),
@@ -134,11 +134,11 @@ impl Hub {
 
     /// A device that has synced with another server, or with commits that Postgres has lost, may be waiting for a write
     /// checkpoint that is not stored here. It would show no change until its next local write.
-    async fn release(&self, device: Key, positions: &[(String, OpId)], current: &Current) {
+    async fn release(&self, device: DeviceKey, positions: &[(String, OpId)], current: &Current) {
         let is_ours = |name: &str| current.deployed.views.iter().any(|view| name.starts_with(&view.name));
         let is_ahead = positions.iter().any(|(name, position)| current.checkpoint.has_lost(*position) && is_ours(name));
         if (is_ahead || positions.iter().any(|(name, _)| !is_ours(name)))
-            && let Err(error) = self.storage.release_device(device, is_ahead).await
+            && let Err(error) = self.storage.requests().release_device(device, is_ahead).await
         {
             // Clients are served even while Postgres refuses writes.
             tracing::warn!("cannot store a write checkpoint for a device that has moved here: {error}");
@@ -189,12 +189,13 @@ impl Connection {
     /// A long download gives way to a change of access, or to a change in a more urgent bucket.
     fn should_skip_ahead(&self) -> bool {
         let priority = self.progress.priority();
-        let is_urgent = |key: &Key| self.progress.buckets.get(key).is_some_and(|held| Some(held.priority) < priority);
+        let is_urgent =
+            |key: &BucketKey| self.progress.buckets.get(key).is_some_and(|held| Some(held.priority) < priority);
         self.ops_sent >= INTERRUPT_FROM_OPS && {
             let mut office = self.hub.office.lock();
             let mail = office.mail(self.id);
             mail.everything
-                || mail.stale.iter().any(|key| self.lookups.contains_key(key))
+                || mail.stale.iter().any(|watch| matches!(watch, Watch::Lookup(key) if self.lookups.contains_key(key)))
                 || mail.buckets.keys().any(is_urgent)
         }
     }
@@ -225,10 +226,14 @@ impl Connection {
         if mail.everything {
             mail.stale.extend(self.keys());
         }
-        for key in mail.stale {
-            match self.lookups.get_mut(&key) {
+        for watch in mail.stale {
+            let lookup = match watch {
+                Watch::Lookup(key) => self.lookups.get_mut(&key),
+                _ => None,
+            };
+            match lookup {
                 Some(values) => (*values, self.must_resolve) = (None, true),
-                None => self.unread.extend([key]),
+                None => self.unread.extend([watch]),
             }
         }
         for (key, news) in mail.buckets {
@@ -248,15 +253,23 @@ impl Connection {
             return Ok(());
         }
         let storage = &self.hub.storage;
-        if self.unread.contains(&self.device)
-            && let Some(number) = storage.write_checkpoint(&self.checkpoint, self.device).await?
+        if self.unread.contains(&Watch::Device(self.device))
+            && let Some(number) = storage.serve().write_checkpoint(&self.checkpoint, self.device).await?
         {
             self.progress.reach(number);
         }
-        let keys: Vec<Key> =
-            self.unread.iter().copied().filter(|key| self.progress.buckets.contains_key(key)).collect();
+        let keys: Vec<BucketKey> = self
+            .unread
+            .iter()
+            .filter_map(|watch| match watch {
+                Watch::Bucket(key) => Some(*key),
+                _ => None,
+            })
+            .filter(|key| self.progress.buckets.contains_key(key))
+            .collect();
         if !keys.is_empty() {
-            let states: HashMap<_, _> = storage.bucket_states(&self.checkpoint, &keys).await?.into_iter().collect();
+            let states: HashMap<_, _> =
+                storage.serve().bucket_states(&self.checkpoint, &keys).await?.into_iter().collect();
             for key in keys {
                 self.progress.update(key, News { state: states.get(&key).copied().unwrap_or_default(), tails: None });
             }
@@ -273,7 +286,7 @@ impl Connection {
         loop {
             let (mut used, mut missing) = (HashSet::default(), Vec::new());
             let resolution = self.deployed.rules.resolve(&self.request, limits, &mut |view, parameters| {
-                let key = self.deployed.key(view, parameters);
+                let key = self.deployed.key(view, parameters).as_lookup();
                 let values = self.lookups.get(&key).cloned().flatten();
                 if used.insert(key) && values.is_none() {
                     missing.push(key);
@@ -288,18 +301,25 @@ impl Connection {
                 );
             }
             if missing.is_empty() {
-                let unused = self.lookups.extract_if(|key, _| !used.contains(key)).map(|(key, _)| key);
+                let unused = self.lookups.extract_if(|key, _| !used.contains(key)).map(|(key, _)| Watch::Lookup(key));
                 self.hub.office.lock().unwatch(self.id, unused);
                 return Ok(resolution?);
             }
-            let unwatched: Vec<Key> = missing.iter().copied().filter(|key| !self.lookups.contains_key(key)).collect();
+            let unwatched: Vec<LookupKey> =
+                missing.iter().copied().filter(|key| !self.lookups.contains_key(key)).collect();
             self.lookups.extend(unwatched.iter().map(|key| (*key, None)));
-            self.hub.office.lock().watch(self.id, &unwatched, &self.checkpoint);
+            let watches: Vec<Watch> = unwatched.into_iter().map(Watch::Lookup).collect();
+            self.hub.office.lock().watch(self.id, &watches, &self.checkpoint);
 
-            let found =
-                self.hub.storage.lookups(&self.checkpoint, &missing, limits.lookup_results.saturating_add(1)).await?;
+            let found = self
+                .hub
+                .storage
+                .serve()
+                .lookups(&self.checkpoint, &missing, limits.lookup_results.saturating_add(1))
+                .await?;
             is_cut_short = found.len() > limits.lookup_results;
-            let mut values: HashMap<Key, Vec<String>> = missing.into_iter().map(|key| (key, Vec::new())).collect();
+            let mut values: HashMap<LookupKey, Vec<String>> =
+                missing.into_iter().map(|key| (key, Vec::new())).collect();
             found.into_iter().for_each(|(key, value)| values.entry(key).or_default().push(value));
             self.lookups.extend(values.into_iter().map(|(key, values)| (key, Some(values.into()))));
         }
@@ -309,20 +329,21 @@ impl Connection {
         let granted = resolution.buckets.iter().map(|bucket| {
             let name = [self.deployed.views[bucket.view].name.as_str(), &bucket.parameters].concat();
             // A client that claims more than exists still gets what comes later, and its checksum tells it the rest.
-            let position = self.positions.get(&name).map_or(0, |position| self.checkpoint.op.min(*position));
+            let position = self.positions.get(&name).map_or(OpId::ZERO, |position| self.checkpoint.op.min(*position));
             let held = Held::new(name, bucket.priority, bucket.reasons.iter().map(Into::into).collect(), position);
-            (self.deployed.key(bucket.view, &bucket.parameters), held)
+            (self.deployed.key(bucket.view, &bucket.parameters).as_bucket(), held)
         });
         let (added, left) = self.progress.grant(granted.collect());
+        let added: Vec<Watch> = added.into_iter().map(Watch::Bucket).collect();
         let mut office = self.hub.office.lock();
         office.watch(self.id, &added, &self.checkpoint);
-        office.unwatch(self.id, left);
+        office.unwatch(self.id, left.into_iter().map(Watch::Bucket));
         self.unread.extend(added);
         self.streams = resolution.streams;
     }
 
     /// Sends the buckets whose new ops the hub has brought. Returns whether there were any.
-    fn send_tails(&mut self, keys: &[Key]) -> bool {
+    fn send_tails(&mut self, keys: &[BucketKey]) -> bool {
         let lines_before = self.lines.len();
         for key in keys {
             let held = &self.progress.buckets[key];
@@ -338,8 +359,8 @@ impl Connection {
         self.lines.len() > lines_before
     }
 
-    async fn send_page(&mut self, keys: &[Key]) -> Result<(), Halt> {
-        let positions: Vec<(Key, OpId)> =
+    async fn send_page(&mut self, keys: &[BucketKey]) -> Result<(), Halt> {
+        let positions: Vec<(BucketKey, OpId)> =
             keys.iter().map(|key| (*key, self.progress.buckets[key].cursor.position)).collect();
         let mut large_row = None;
         loop {
@@ -347,7 +368,7 @@ impl Connection {
             let share = self.hub.pages.try_take(PAGE_BYTES);
             let limit = if share.is_some() { PAGE_BYTES } else { SMALL_PAGE_BYTES };
             let most = (limit / 2, self.page_segments.max(keys.len()));
-            let segments = self.hub.storage.segments(&self.checkpoint, &positions, most).await?;
+            let segments = self.hub.storage.serve().segments(&self.checkpoint, &positions, most).await?;
             self.page_segments = (2 * segments.len()).clamp(8, 1024);
             let (mut download, mut cursors) = (Download::default(), Vec::new());
             for segments in segments.chunk_by(|a, b| a.bucket == b.bucket) {
@@ -382,8 +403,9 @@ impl Connection {
     }
 
     /// All that it watches.
-    fn keys(&self) -> impl Iterator<Item = Key> {
-        self.progress.buckets.keys().chain(self.lookups.keys()).copied().chain([self.device])
+    fn keys(&self) -> impl Iterator<Item = Watch> {
+        let buckets = self.progress.buckets.keys().copied().map(Watch::Bucket);
+        buckets.chain(self.lookups.keys().copied().map(Watch::Lookup)).chain([Watch::Device(self.device)])
     }
 }
 

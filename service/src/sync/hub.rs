@@ -6,7 +6,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use sakia_storage::{Channel, Follower, Status, Storage};
+use sakia_storage::{Follower, Status, Storage};
 use tokio::sync::{Notify, Semaphore, watch};
 
 use super::{
@@ -82,7 +82,7 @@ impl Hub {
         let mut progress = self.progress.lock().await;
         let (_, details) = match progress.take().filter(|(at, _)| at.elapsed() < PROGRESS_LASTS) {
             Some(recent) => progress.insert(recent),
-            None => progress.insert((Instant::now(), describe(self.storage.status().await))),
+            None => progress.insert((Instant::now(), describe(self.storage.inspect().status().await))),
         };
         Err(ApiError::new(503, "PSYNC_S2302", "The first snapshot is not published yet").with_details(details.clone()))
     }
@@ -121,7 +121,7 @@ impl Hub {
 }
 
 async fn follow(hub: Weak<Hub>, storage: Storage, hurry: Arc<Notify>) {
-    let (hints, mut follower) = (storage.hints(Channel::Checkpoints), storage.follower());
+    let (hints, mut follower) = (storage.serve().hints(), storage.serve().follower());
     let mut trouble = Trouble::new("following checkpoints");
     while let Some(hub) = hub.upgrade() {
         hub.looks.send_modify(|looks| *looks += 1);

@@ -9,7 +9,7 @@ use std::{
 };
 
 use foldhash::{HashMap, HashSet};
-use sakia_storage::{Changed, Checkpoint, Key, segment::BucketState};
+use sakia_storage::{BucketKey, Changed, Checkpoint, DeviceKey, LookupKey, WriteCheckpoint, segment::BucketState};
 use tokio::sync::Notify;
 
 use super::{budget::Budget, download::Tail};
@@ -18,14 +18,21 @@ use crate::deploy::deployed::Deployed;
 /// A client that is further behind reads from storage.
 const TAILS_MAX: usize = 32;
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Watch {
+    Bucket(BucketKey),
+    Lookup(LookupKey),
+    Device(DeviceKey),
+}
+
 #[derive(Default)]
 pub struct Mail {
     /// Anything may have changed.
     pub everything: bool,
     /// Keys that must be read again.
-    pub stale: HashSet<Key>,
-    pub buckets: HashMap<Key, News>,
-    pub write_checkpoint: Option<i64>,
+    pub stale: HashSet<Watch>,
+    pub buckets: HashMap<BucketKey, News>,
+    pub write_checkpoint: Option<WriteCheckpoint>,
 }
 
 pub struct News {
@@ -44,7 +51,7 @@ pub struct Current {
 pub struct PostOffice {
     /// `None` until the first snapshot is published.
     pub current: Option<Current>,
-    watches: BTreeSet<(Key, u64)>,
+    watches: BTreeSet<(Watch, u64)>,
     boxes: HashMap<u64, (Mail, Arc<Notify>)>,
     last_id: u64,
 }
@@ -56,7 +63,7 @@ impl PostOffice {
         self.last_id
     }
 
-    pub fn close(&mut self, id: u64, keys: impl IntoIterator<Item = Key>) {
+    pub fn close(&mut self, id: u64, keys: impl IntoIterator<Item = Watch>) {
         self.unwatch(id, keys);
         self.boxes.remove(&id);
     }
@@ -66,7 +73,7 @@ impl PostOffice {
     }
 
     /// If the keys are about to be read at an older checkpoint, changes since then have passed them by.
-    pub fn watch(&mut self, id: u64, keys: &[Key], at: &Checkpoint) {
+    pub fn watch(&mut self, id: u64, keys: &[Watch], at: &Checkpoint) {
         self.watches.extend(keys.iter().map(|key| (*key, id)));
         let is_late = self.current.as_ref().is_none_or(|current| current.checkpoint != *at);
         if let (true, false, Some((mail, wake))) = (is_late, keys.is_empty(), self.boxes.get_mut(&id)) {
@@ -75,7 +82,7 @@ impl PostOffice {
         }
     }
 
-    pub fn unwatch(&mut self, id: u64, keys: impl IntoIterator<Item = Key>) {
+    pub fn unwatch(&mut self, id: u64, keys: impl IntoIterator<Item = Watch>) {
         for key in keys {
             self.watches.remove(&(key, id));
         }
@@ -98,7 +105,7 @@ impl PostOffice {
         };
         for (key, change) in changed.buckets {
             let (mut segments, mut tail) = (change.tail, None);
-            self.tell(key, |mail| {
+            self.tell(Watch::Bucket(key), |mail| {
                 if let Some(segments) = segments.take() {
                     tail = Tail::new(since.checkpoint.op, segments, budget).map(Arc::new);
                 }
@@ -114,14 +121,14 @@ impl PostOffice {
             });
         }
         for key in changed.lookups {
-            self.tell(key, |mail| mail.stale.extend([key]));
+            self.tell(Watch::Lookup(key), |mail| mail.stale.extend([Watch::Lookup(key)]));
         }
         for (key, number) in changed.write_checkpoints {
-            self.tell(key, |mail| mail.write_checkpoint = Some(number));
+            self.tell(Watch::Device(key), |mail| mail.write_checkpoint = Some(number));
         }
     }
 
-    fn tell(&mut self, key: Key, mut write: impl FnMut(&mut Mail)) {
+    fn tell(&mut self, key: Watch, mut write: impl FnMut(&mut Mail)) {
         for (_, id) in self.watches.range((key, 0)..=(key, u64::MAX)) {
             if let Some((mail, wake)) = self.boxes.get_mut(id) {
                 write(mail);

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use foldhash::HashMap;
 use sakia_rules::Subscribed;
 use sakia_storage::{
-    Key, OpId,
+    BucketKey, OpId, WriteCheckpoint,
     segment::{BucketState, Checksum},
 };
 
@@ -29,7 +29,7 @@ pub struct Held {
 
 impl Held {
     pub fn new(name: String, priority: i32, reasons: Vec<Reason>, position: OpId) -> Self {
-        let cursor = Cursor { position, running: (position == 0).then(Checksum::default) };
+        let cursor = Cursor { position, running: (position == OpId::ZERO).then(Checksum::default) };
         Self { name, priority, reasons, cursor, state: BucketState::default(), tails: Vec::new() }
     }
 
@@ -40,23 +40,23 @@ impl Held {
 
 pub enum Step {
     /// Send these buckets' ops.
-    Download(Vec<Key>),
+    Download(Vec<BucketKey>),
     Send(Bytes),
     Wait,
 }
 
 #[derive(Default)]
 pub struct Progress {
-    pub buckets: HashMap<Key, Held>,
-    write_checkpoint: Option<i64>,
+    pub buckets: HashMap<BucketKey, Held>,
+    write_checkpoint: Option<WriteCheckpoint>,
     /// The checkpoint that the client was told of last.
     announced: Option<OpId>,
     // What it has yet to be told.
-    updated: Vec<Key>,
-    removed: HashMap<Key, Held>,
+    updated: Vec<BucketKey>,
+    removed: HashMap<BucketKey, Held>,
     has_news: bool,
     /// The buckets with ops to send, by priority.
-    unsent: BTreeSet<(i32, Key)>,
+    unsent: BTreeSet<(i32, BucketKey)>,
     /// The priorities that have no completion line yet.
     open: BTreeSet<i32>,
     is_incomplete: bool,
@@ -64,7 +64,7 @@ pub struct Progress {
 
 impl Progress {
     /// Makes `granted` the client's buckets. Returns those that are new, whose state must be read, and those that left.
-    pub fn grant(&mut self, granted: Vec<(Key, Held)>) -> (Vec<Key>, Vec<Key>) {
+    pub fn grant(&mut self, granted: Vec<(BucketKey, Held)>) -> (Vec<BucketKey>, Vec<BucketKey>) {
         let mut before = std::mem::take(&mut self.buckets);
         self.buckets.reserve(granted.len());
         let mut added = Vec::new();
@@ -97,7 +97,7 @@ impl Progress {
         (added, left)
     }
 
-    pub fn update(&mut self, key: Key, news: News) {
+    pub fn update(&mut self, key: BucketKey, news: News) {
         let Some(held) = self.buckets.get_mut(&key) else { return };
         held.tails = news.tails.filter(|_| held.is_complete()).unwrap_or_default();
         if (held.state.last_op, held.state.checksum) != (news.state.last_op, news.state.checksum) {
@@ -111,7 +111,7 @@ impl Progress {
         }
     }
 
-    pub fn reach(&mut self, write_checkpoint: i64) {
+    pub fn reach(&mut self, write_checkpoint: WriteCheckpoint) {
         self.has_news |= self.write_checkpoint.replace(write_checkpoint) != Some(write_checkpoint);
     }
 
@@ -133,7 +133,7 @@ impl Progress {
             priority: held.priority,
             subscriptions: &held.reasons,
         });
-        let (last_op_id, write_checkpoint) = (Decimal(op), self.write_checkpoint.map(Decimal));
+        let (last_op_id, write_checkpoint) = (Decimal(op.0), self.write_checkpoint.map(|number| Decimal(number.0)));
         let removed: Vec<String> = std::mem::take(&mut self.removed).into_values().map(|held| held.name).collect();
         let line = match self.announced.replace(op) {
             None => Line::Checkpoint {
@@ -167,17 +167,17 @@ impl Progress {
         }
         let line = match self.open.pop_first() {
             Some(priority) if !self.open.is_empty() || !self.unsent.is_empty() => {
-                Line::PartialCheckpointComplete { last_op_id: Decimal(op), priority }
+                Line::PartialCheckpointComplete { last_op_id: Decimal(op.0), priority }
             }
             _ => {
                 self.is_incomplete = false;
-                Line::CheckpointComplete { last_op_id: Decimal(op) }
+                Line::CheckpointComplete { last_op_id: Decimal(op.0) }
             }
         };
         Step::Send(line.encode(format))
     }
 
-    pub fn sent(&mut self, key: Key, cursor: Cursor) {
+    pub fn sent(&mut self, key: BucketKey, cursor: Cursor) {
         let Some(held) = self.buckets.get_mut(&key) else { return };
         (held.cursor, held.tails) = (cursor, Vec::new());
         if held.is_complete() {

@@ -2,6 +2,7 @@
 
 use bson::{RawBsonRef, RawDocument};
 use sakia_rules::Subscription;
+use sakia_storage::{OpId, WriteCheckpoint};
 use serde::de::{DeserializeOwned, Error as _};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
@@ -21,7 +22,7 @@ const PARAMETER_DEPTH_MAX: usize = 32;
 #[derive(Clone, Debug)]
 pub struct SyncRequest {
     /// Each bucket that the client holds, with the last op id that it has.
-    pub positions: Vec<(String, i64)>,
+    pub positions: Vec<(String, OpId)>,
     pub client_id: Option<String>,
     pub parameters: Map<String, Value>,
     pub include_defaults: bool,
@@ -48,7 +49,7 @@ struct Body {
 struct Position {
     name: String,
     #[serde(deserialize_with = "op_id")]
-    after: i64,
+    after: OpId,
 }
 
 #[derive(Default, Deserialize)]
@@ -99,7 +100,7 @@ impl SyncRequest {
 pub struct CheckpointRequest {
     pub client_id: String,
     #[serde(rename = "checkpoint_request_id", deserialize_with = "request_id")]
-    pub id: i64,
+    pub id: WriteCheckpoint,
 }
 
 impl CheckpointRequest {
@@ -191,14 +192,14 @@ fn not_null<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> 
     T::deserialize(deserializer).map(Some)
 }
 
-fn op_id<'de, D: Deserializer<'de>>(deserializer: D) -> Result<i64, D::Error> {
+fn op_id<'de, D: Deserializer<'de>>(deserializer: D) -> Result<OpId, D::Error> {
     let id = String::deserialize(deserializer)?.parse().ok().filter(|id| *id >= 0);
-    id.ok_or_else(|| D::Error::custom("expected an op id in decimal digits"))
+    id.map(OpId).ok_or_else(|| D::Error::custom("expected an op id in decimal digits"))
 }
 
-fn request_id<'de, D: Deserializer<'de>>(deserializer: D) -> Result<i64, D::Error> {
+fn request_id<'de, D: Deserializer<'de>>(deserializer: D) -> Result<WriteCheckpoint, D::Error> {
     let id = Box::<RawValue>::deserialize(deserializer)?.get().trim_matches('"').parse().ok().filter(|id| *id >= 1);
-    id.ok_or_else(|| D::Error::custom(format!("expected a whole number from 1 to {}", i64::MAX)))
+    id.map(WriteCheckpoint).ok_or_else(|| D::Error::custom(format!("expected a whole number from 1 to {}", i64::MAX)))
 }
 
 /// A client drops the connection at a checkpoint with any other priority, so it is told here, where it can read why.
@@ -235,7 +236,7 @@ mod tests {
         body["buckets"] = json!([{ "name": "a", "after": "9007199254740993" }]);
         body["parameters"] = json!({ "store": "x" });
         let request = parse(body).unwrap();
-        assert_eq!(request.positions, [("a".to_owned(), 9007199254740993)]);
+        assert_eq!(request.positions, [("a".to_owned(), OpId(9007199254740993))]);
         assert_eq!(request.parameters["store"], "x");
         assert_eq!(request.subscriptions[0].parameters.as_ref().unwrap()["id"], 7);
         assert_eq!((request.include_defaults, request.subscriptions[0].priority), (false, Some(1)));

@@ -168,14 +168,14 @@ impl Data<'_> {
             out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
         };
         json_string(out, r#"{"data":{"bucket":"#, self.bucket.as_bytes());
-        number(out, r#","after":""#, self.after);
+        number(out, r#","after":""#, self.after.0);
         out.extend_from_slice(if self.has_more {
             br#"","has_more":true,"data":["#
         } else {
             br#"","has_more":false,"data":["#
         });
         for (index, (op, checksum)) in self.folded().enumerate() {
-            number(out, if index == 0 { r#"{"op_id":""# } else { r#",{"op_id":""# }, op.id);
+            number(out, if index == 0 { r#"{"op_id":""# } else { r#",{"op_id":""# }, op.id.0);
             out.extend_from_slice(br#"","op":""#);
             out.extend_from_slice(name(op));
             number(out, r#"","checksum":"#, checksum);
@@ -192,7 +192,7 @@ impl Data<'_> {
             }
             out.push(b'}');
         }
-        number(out, r#"],"next_after":""#, next_after);
+        number(out, r#"],"next_after":""#, next_after.0);
         out.extend_from_slice(b"\"}}\n");
     }
 
@@ -202,7 +202,7 @@ impl Data<'_> {
             bson_field(out, 0x03, "data");
             bson_document(out, |out| {
                 bson_string(out, "bucket", self.bucket.as_bytes());
-                bson_string(out, "after", digits.format(self.after).as_bytes());
+                bson_string(out, "after", digits.format(self.after.0).as_bytes());
                 bson_field(out, 0x08, "has_more");
                 out.push(self.has_more.into());
                 bson_field(out, 0x04, "data");
@@ -212,7 +212,7 @@ impl Data<'_> {
                         bson_document(out, |out| bson_op(out, op, checksum));
                     }
                 });
-                bson_string(out, "next_after", digits.format(next_after).as_bytes());
+                bson_string(out, "next_after", digits.format(next_after.0).as_bytes());
             });
         });
     }
@@ -274,7 +274,7 @@ fn quote_json(out: &mut Vec<u8>, json: &[u8]) {
 }
 
 fn bson_op(out: &mut Vec<u8>, op: &Op<'_>, checksum: i64) {
-    bson_string(out, "op_id", itoa::Buffer::new().format(op.id).as_bytes());
+    bson_string(out, "op_id", itoa::Buffer::new().format(op.id.0).as_bytes());
     bson_string(out, "op", name(op));
     if let Ok(checksum) = i32::try_from(checksum) {
         bson_field(out, 0x10, "checksum");
@@ -349,19 +349,19 @@ mod tests {
             Action::Move,
             Action::Remove(row),
         ];
-        let ops: Vec<Op> = (1..).zip(actions).map(|(id, action)| Op { id, action }).collect();
-        let line = Data { bucket: "b[\"u\"]", after: 0, has_more: false, ops: &ops };
+        let ops: Vec<Op> = (1..).map(OpId).zip(actions).map(|(id, action)| Op { id, action }).collect();
+        let line = Data { bucket: "b[\"u\"]", after: OpId::ZERO, has_more: false, ops: &ops };
 
         let subkey = String::from_utf8(row.subkey(&mut [0; 16]).to_vec()).unwrap();
         let row_op = |id: i64, op: &str, data: Value| {
-            json!({ "op_id": id.to_string(), "op": op, "checksum": Checksum::of(id).0,
+            json!({ "op_id": id.to_string(), "op": op, "checksum": Checksum::of(OpId(id)).0,
                 "object_type": "to\"dos", "object_id": "a\0é", "subkey": subkey, "data": data })
         };
         let expected = |data: Value| {
             json!({ "data": { "bucket": "b[\"u\"]", "after": "0", "has_more": false, "next_after": "5", "data": [
                 { "op_id": "1", "op": "CLEAR", "checksum": -1 },
                 row_op(3, "PUT", data),
-                { "op_id": "4", "op": "MOVE", "checksum": (Checksum::of(2) + Checksum::of(4)).0 },
+                { "op_id": "4", "op": "MOVE", "checksum": (Checksum::of(OpId(2)) + Checksum::of(OpId(4))).0 },
                 row_op(5, "REMOVE", Value::Null),
             ] } })
         };

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use sakia_storage::{Deployment, DeploymentState, Storage};
+use sakia_storage::{Deployment, DeploymentState, Storage, Version};
 use serde_json::json;
 
 use super::history::{find, state_name};
@@ -38,7 +38,7 @@ pub struct Deploy {
 #[command(after_help = EXIT_CODES)]
 pub struct Rollback {
     /// A version from `sakia rules history` [default: the rules that were active before these]
-    version: Option<i32>,
+    version: Option<Version>,
     #[command(flatten)]
     wait: Wait,
 }
@@ -82,7 +82,7 @@ impl Rollback {
         let target = match self.version {
             Some(version) => find(&storage, version).await?,
             None => {
-                let (active, next) = storage.current_deployments().await?;
+                let (active, next) = storage.inspect().current_deployments().await?;
                 if let Some(next) = next {
                     bail!(
                         "version {} is not active yet: stop it with `sakia rules cancel`, or name the version to go back to",
@@ -90,7 +90,7 @@ impl Rollback {
                     );
                 }
                 let is_other = |rules: &str| active.as_ref().is_some_and(|active| active.rules != rules);
-                let mut history = storage.deployments().await?.into_iter();
+                let mut history = storage.inspect().deployments().await?.into_iter();
                 let previous = history.find(|one| one.state == DeploymentState::Replaced && is_other(&one.rules));
                 previous.context("no other rules were ever active, so there is nothing to go back to")?
             }
@@ -103,7 +103,7 @@ impl Rollback {
 impl Cancel {
     pub async fn run(self, config: &ConfigArgs) -> Result<ExitCode> {
         let config = config.load()?;
-        let cancelled = connect(&config).await?.cancel_deployment().await?;
+        let cancelled = connect(&config).await?.requests().cancel_deployment().await?;
         match (self.json, cancelled) {
             (true, _) => print_json(&json!({ "cancelled": cancelled })),
             (false, Some(version)) => print(format!("Version {version} is cancelled. Clients saw nothing of it.")),
@@ -130,11 +130,11 @@ fn refuse_if_configured(config: &Config) -> Result<()> {
 
 /// Running it again with the same rules joins the same deployment, so a pipeline can retry.
 async fn deploy(storage: &Storage, text: &str, origin: &str, rebuild: bool, wait: Wait) -> Result<ExitCode> {
-    let (active, next) = storage.current_deployments().await?;
+    let (active, next) = storage.inspect().current_deployments().await?;
     let same = next.as_ref().or(active.as_ref()).filter(|newest| newest.rules == text && !rebuild);
     let version = match same {
         Some(same) => same.version,
-        None => storage.request_deployment(text, origin, rebuild).await?,
+        None => storage.requests().request_deployment(text, origin, rebuild).await?,
     };
     if let Some(next) = next.as_ref().filter(|next| next.version != version) {
         note(format!("Version {version} supersedes version {}, which was in progress.", next.version));
@@ -146,7 +146,7 @@ async fn deploy(storage: &Storage, text: &str, origin: &str, rebuild: bool, wait
         );
     }
     let ending = match wait.no_wait && !is_unchanged {
-        true => Ending::Pending { has_leader: storage.status().await?.leader.is_some() },
+        true => Ending::Pending { has_leader: storage.inspect().status().await?.leader.is_some() },
         false => watch(storage, version, wait.timeout.map(|seconds| Duration::from_secs(seconds.into()))).await,
     };
     let state = if let Ending::Settled(deployment) = &ending { Some(deployment.state) } else { None };

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use sakia_storage::{Deployment, DeploymentState, Storage, ViewState};
+use sakia_storage::{Deployment, DeploymentState, Storage, Version, ViewState};
 use serde_json::{Value, json};
 
 use crate::cli::connect;
@@ -29,7 +29,7 @@ pub struct History {
 #[derive(clap::Args)]
 pub struct Show {
     /// A version from `sakia rules history` [default: the active one]
-    version: Option<i32>,
+    version: Option<Version>,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -38,8 +38,9 @@ pub struct Show {
 impl Status {
     pub async fn run(self, config: &ConfigArgs) -> Result<ExitCode> {
         let storage = connect(&config.load()?).await?;
-        let ((active, next), status) = (storage.current_deployments().await?, storage.status().await?);
-        let retired = storage.views().await?.iter().filter(|view| view.state == ViewState::Retired).count();
+        let ((active, next), status) =
+            (storage.inspect().current_deployments().await?, storage.inspect().status().await?);
+        let retired = storage.inspect().views().await?.iter().filter(|view| view.state == ViewState::Retired).count();
         let (scanned, estimated) = status.progress();
         if self.json {
             print_json(&json!({
@@ -72,7 +73,7 @@ impl Status {
 
 impl History {
     pub async fn run(self, config: &ConfigArgs) -> Result<ExitCode> {
-        let deployments = connect(&config.load()?).await?.deployments().await?;
+        let deployments = connect(&config.load()?).await?.inspect().deployments().await?;
         if self.json {
             print_json(&deployments.iter().map(to_json).collect::<Value>());
             return Ok(ExitCode::SUCCESS);
@@ -93,6 +94,7 @@ impl Show {
         let deployment = match self.version {
             Some(version) => find(&storage, version).await?,
             None => storage
+                .inspect()
                 .current_deployments()
                 .await?
                 .0
@@ -109,8 +111,9 @@ impl Show {
     }
 }
 
-pub async fn find(storage: &Storage, version: i32) -> Result<Deployment> {
+pub async fn find(storage: &Storage, version: Version) -> Result<Deployment> {
     storage
+        .inspect()
         .deployment(version)
         .await?
         .with_context(|| format!("there is no version {version}: `sakia rules history` lists them"))

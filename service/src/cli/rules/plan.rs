@@ -10,7 +10,7 @@ use anyhow::Result;
 use indicatif::HumanCount;
 use sakia_rules::{Rules, Stream, View, ViewKind};
 use sakia_source::Source;
-use sakia_storage::{Deployment, Storage, ViewState};
+use sakia_storage::{Deployment, Storage, Version, ViewState};
 use serde::Serialize;
 
 use super::impact::{self, Impact};
@@ -36,9 +36,9 @@ pub struct Args {
 
 #[derive(Serialize)]
 struct Plan {
-    active_version: Option<i32>,
+    active_version: Option<Version>,
     /// The deployment in progress, which this one would supersede.
-    supersedes: Option<i32>,
+    supersedes: Option<Version>,
     streams: Vec<Step>,
     /// The estimated size of each collection that must be read.
     scans: BTreeMap<String, u64>,
@@ -108,8 +108,8 @@ impl Args {
 async fn stored(
     storage: &Storage,
 ) -> Result<(Option<Deployment>, Option<Deployment>, Identities), sakia_storage::Error> {
-    let (active, next) = storage.current_deployments().await?;
-    let live = storage.views().await?.into_iter().filter(|view| view.state == ViewState::Live);
+    let (active, next) = storage.inspect().current_deployments().await?;
+    let live = storage.inspect().views().await?.into_iter().filter(|view| view.state == ViewState::Live);
     Ok((active, next, live.map(|view| view.identity).collect()))
 }
 

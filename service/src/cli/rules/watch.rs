@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use indicatif::{HumanCount, HumanDuration, ProgressBar, ProgressStyle};
-use sakia_storage::{Deployment, DeploymentState, Status, Storage};
+use sakia_storage::{CollectionId, Deployment, DeploymentState, Status, Storage, Version};
 
 use super::history::find;
 use crate::cli::output::{note, share};
@@ -27,11 +27,11 @@ pub enum Ending {
     Unknown(anyhow::Error),
 }
 
-pub async fn watch(storage: &Storage, version: i32, timeout: Option<Duration>) -> Ending {
+pub async fn watch(storage: &Storage, version: Version, timeout: Option<Duration>) -> Ending {
     let started = Instant::now();
     let (mut display, mut give_up_at) = (Display::new(), started + FIRST_LEADER_WAIT);
     loop {
-        let look = async { anyhow::Ok((storage.status().await?, find(storage, version).await?)) };
+        let look = async { anyhow::Ok((storage.inspect().status().await?, find(storage, version).await?)) };
         let ending = match look.await {
             Ok((
                 status,
@@ -56,7 +56,7 @@ pub async fn watch(storage: &Storage, version: i32, timeout: Option<Duration>) -
 struct Display {
     bar: ProgressBar,
     /// The size of each collection that has been seen in a scan, since storage forgets those that are done.
-    sizes: HashMap<i32, u64>,
+    sizes: HashMap<CollectionId, u64>,
     /// When the scan was first seen, and how far it had come.
     origin: Option<(Instant, u64)>,
     last_line: Option<(Instant, String)>,

@@ -12,7 +12,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use sakia_source::Source;
-use sakia_storage::Deployment;
+use sakia_storage::{Deployment, Version};
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
@@ -51,7 +51,7 @@ pub(super) async fn admit(state: extract::State<State>, request: Request, next: 
 
 async fn diagnostics(state: extract::State<State>, request: Request) -> Answer {
     let with_content = body::json(request).await?["sync_rules_content"] == true;
-    let (active, next) = state.storage.current_deployments().await.map_err(unavailable)?;
+    let (active, next) = state.storage.inspect().current_deployments().await.map_err(unavailable)?;
     let mut answer = json!({ "connections": [] });
     let mut reachable = None;
     if let Some(source) = &state.source {
@@ -86,7 +86,7 @@ async fn current(state: extract::State<State>) -> Answer {
         info["content"] = deployment.rules.into();
         info
     };
-    let (active, next) = state.storage.current_deployments().await.map_err(unavailable)?;
+    let (active, next) = state.storage.inspect().current_deployments().await.map_err(unavailable)?;
     let current = describe(active.ok_or_else(no_rules)?).await;
     let next = match next {
         Some(next) => describe(next).await,
@@ -105,7 +105,7 @@ async fn deploy(state: extract::State<State>, request: Request) -> Answer {
     if !errors.is_empty() {
         return Err(ApiError::new(422, "PSYNC_R0001", "The sync rules are not valid").with_details(errors.join("\n")));
     }
-    let version = state.storage.request_deployment(&text, "admin API", false).await.map_err(unavailable)?;
+    let version = state.storage.requests().request_deployment(&text, "admin API", false).await.map_err(unavailable)?;
     Ok(data(json!({ "slot_name": slot_name(version) })))
 }
 
@@ -119,7 +119,7 @@ async fn reprocess_rules(state: extract::State<State>) -> Answer {
 
 /// Deploys the active rules with all views built anew, and gives the slot name.
 async fn rebuild(state: &State) -> Result<String, ApiError> {
-    let (active, next) = state.storage.current_deployments().await.map_err(unavailable)?;
+    let (active, next) = state.storage.inspect().current_deployments().await.map_err(unavailable)?;
     if next.is_some() {
         return Err(ApiError::new(
             409,
@@ -128,7 +128,7 @@ async fn rebuild(state: &State) -> Result<String, ApiError> {
         ));
     }
     let rules = active.ok_or_else(no_rules)?.rules;
-    Ok(slot_name(state.storage.request_deployment(&rules, "reprocess", true).await.map_err(unavailable)?))
+    Ok(slot_name(state.storage.requests().request_deployment(&rules, "reprocess", true).await.map_err(unavailable)?))
 }
 
 async fn execute_sql() -> Response {
@@ -155,7 +155,7 @@ fn text_field(mut body: Value, name: &str) -> Result<String, ApiError> {
 }
 
 /// What the admin API calls a deployment.
-fn slot_name(version: i32) -> String {
+fn slot_name(version: Version) -> String {
     format!("sakia_{version}")
 }
 

@@ -66,7 +66,8 @@ pub async fn deployment(
     source: Option<&Source>,
     deployment: &Deployment,
 ) -> Result<Value, sakia_storage::Error> {
-    let (status, skipped) = (state.storage.status().await?, state.storage.problems(SKIPPED_LISTED_MAX).await?);
+    let (status, skipped) =
+        (state.storage.inspect().status().await?, state.storage.inspect().problems(SKIPPED_LISTED_MAX).await?);
     let mut report = status_of(state, source, &deployment.rules, &sakia_rules::compile(&deployment.rules)).await;
     let is_active = deployment.state == DeploymentState::Active;
     if let Some(connection) = report["connections"].get_mut(0) {

@@ -32,7 +32,7 @@ pub async fn show(extract::State(state): extract::State<State>, request: Request
     let asked: Asked = parse_object(&body::bytes(request).await?)?;
     let source =
         state.source.as_ref().ok_or_else(|| unavailable("This process's config names no MongoDB connection"))?;
-    let version = state.storage.status().await.map_err(unavailable)?.deployment;
+    let version = state.storage.inspect().status().await.map_err(unavailable)?.deployment;
     let version = version.ok_or_else(|| unavailable("No rules are active yet"))?;
     let deployed = Deployed::load(&state.storage, version).await.map_err(unavailable)?;
 

@@ -80,8 +80,8 @@ fn unavailable(cause: impl ToString) -> ApiError {
 }
 
 async fn health(extract::State(state): extract::State<State>) -> Result<Response, ApiError> {
-    let status = state.storage.status().await.map_err(unavailable)?;
-    let (_, next) = state.storage.current_deployments().await.map_err(unavailable)?;
+    let status = state.storage.inspect().status().await.map_err(unavailable)?;
+    let (_, next) = state.storage.inspect().current_deployments().await.map_err(unavailable)?;
     let scans = status.reconciling.iter().filter_map(|collection| {
         let reconcile = collection.reconcile.as_ref()?;
         let database = collection.database.as_ref().map(|database| format!("{database}.")).unwrap_or_default();
@@ -108,7 +108,7 @@ async fn health(extract::State(state): extract::State<State>) -> Result<Response
 }
 
 async fn deployments(extract::State(state): extract::State<State>) -> Result<Response, ApiError> {
-    let deployments = state.storage.deployments().await.map_err(unavailable)?;
+    let deployments = state.storage.inspect().deployments().await.map_err(unavailable)?;
     let shown = deployments.into_iter().take(DEPLOYMENTS_SHOWN).map(|deployment| {
         json!({
             "version": deployment.version,
@@ -124,11 +124,11 @@ async fn deployments(extract::State(state): extract::State<State>) -> Result<Res
 }
 
 async fn skipped(extract::State(state): extract::State<State>) -> Result<Response, ApiError> {
-    Ok(data(state.storage.problems(SKIPPED_SHOWN).await.map_err(unavailable)?))
+    Ok(data(state.storage.inspect().problems(SKIPPED_SHOWN).await.map_err(unavailable)?))
 }
 
 async fn stored(extract::State(state): extract::State<State>) -> Result<Response, ApiError> {
-    let sizes = state.storage.sizes().await.map_err(unavailable)?;
-    let buckets = state.storage.largest_buckets(BUCKETS_SHOWN).await.map_err(unavailable)?;
+    let sizes = state.storage.inspect().sizes().await.map_err(unavailable)?;
+    let buckets = state.storage.inspect().largest_buckets(BUCKETS_SHOWN).await.map_err(unavailable)?;
     Ok(data(json!({ "sizes": sizes, "buckets": buckets })))
 }

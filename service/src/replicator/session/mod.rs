@@ -11,7 +11,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use foldhash::HashSet;
 use sakia_source::{Hurry, Identity, Lsn, Source, Time};
-use sakia_storage::{Commit, Inbox, Key};
+use sakia_storage::{Commit, DeviceKey, Inbox, ViewId, WriteCheckpoint};
 use tokio::sync::{Mutex, watch};
 
 use self::scan::Scanning;
@@ -41,7 +41,7 @@ pub struct Session<'a> {
     changes: Feed<Piece>,
     scanning: Option<Scanning>,
     /// Write checkpoints: each one's number, and the head that it waits for.
-    pending: HashMap<Key, (i64, Time)>,
+    pending: HashMap<DeviceKey, (WriteCheckpoint, Time)>,
     has_moved: bool,
 }
 
@@ -81,7 +81,10 @@ impl Session<'_> {
         if inbox.borrow().deployment == self.plan.building { Flow::Continue } else { Flow::Reopen }
     }
 
-    async fn store_stamps(&mut self, (pending, head): (Vec<(Key, i64)>, Time)) -> Result<Flow, Error> {
+    async fn store_stamps(
+        &mut self,
+        (pending, head): (Vec<(DeviceKey, WriteCheckpoint)>, Time),
+    ) -> Result<Flow, Error> {
         for (key, number) in pending {
             // A number that is listed again keeps its earlier head.
             self.pending
@@ -169,7 +172,7 @@ impl Session<'_> {
     /// and the switch to a new deployment. With nothing to tell, the next heartbeat saves the position.
     async fn store(&mut self, writer: &mut Writer, mut commit: Commit) -> Result<Flow, Error> {
         let has_closed = |time: u64| self.closed.is_some_and(|closed| closed >= Time(time));
-        let is_live = |view: &i32| self.plan.view(*view).is_some_and(|view| view.is_live);
+        let is_live = |view: &ViewId| self.plan.view(*view).is_some_and(|view| view.is_live);
         let is_scanning_live = self.collections.reconciling().any(|(_, reconcile)| reconcile.views.iter().any(is_live));
         let is_current = !is_scanning_live && has_closed(writer.position.publish_after);
         // Until the stream first answers, the last checkpoint stands unless a scan is about to change it.
@@ -198,7 +201,7 @@ impl Session<'_> {
         }
         let Some(version) = activate else { return Ok(Flow::Continue) };
         crash::after(writer, "deploy.after_switch").await?;
-        tracing::info!(version, "the sync rules are built");
+        tracing::info!(version = version.0, "the sync rules are built");
         Ok(Flow::Reopen)
     }
 }

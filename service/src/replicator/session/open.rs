@@ -29,7 +29,7 @@ impl<'a> Session<'a> {
             let mut writer = writer.lock().await;
             (Arc::new(Plan::load(storage, writer.settle().await?, database).await?), writer.position.clone())
         };
-        let mut collections = Collections::new(storage.collections().await?);
+        let mut collections = Collections::new(storage.inspect().collections().await?);
         let filter = plan.filter();
         let head = source.head().await?;
         let mut found = source.collections(&filter).await?;

@@ -2,7 +2,7 @@
 
 use foldhash::HashSet;
 use sakia_source::Time;
-use sakia_storage::{DocumentKey, Phase};
+use sakia_storage::{CollectionId, DocumentKey, Phase, ViewId};
 
 use super::{Flow, Session};
 use crate::{
@@ -20,7 +20,7 @@ use crate::{
 const STREAMED_MAX: usize = 200_000;
 
 pub struct Scanning {
-    collection: i32,
+    collection: CollectionId,
     /// `None` while sweeping.
     pages: Option<Feed<Page>>,
     is_bulk: bool,
@@ -60,7 +60,8 @@ impl Session<'_> {
             return;
         }
         // Reconciles of live views hold checkpoints back, so they go first.
-        let is_live = |views: &[i32]| views.iter().any(|view| self.plan.view(*view).is_some_and(|view| view.is_live));
+        let is_live =
+            |views: &[ViewId]| views.iter().any(|view| self.plan.view(*view).is_some_and(|view| view.is_live));
         let Some((collection, reconcile)) = self.collections.reconciling().min_by_key(|(_, one)| !is_live(&one.views))
         else {
             return;

@@ -1,0 +1,63 @@
+//! The ledger: for each view and source document, the rows that it yields now.
+//!
+//! It lets the writer turn a document's new version into ops without the old version, and a fresh snapshot into only
+//! the ops that differ.
+
+use super::codec::{Input, RowId, write_bytes};
+use crate::{
+    error::Error,
+    ids::{DocumentKey, Generation, OpId, ViewId, ViewKey},
+};
+
+/// One row in one bucket, or one value under one lookup key.
+#[derive(Clone, Copy, Debug)]
+pub struct LedgerEntry<'a> {
+    pub key: ViewKey,
+    pub table: &'a [u8],
+    pub id: RowId<'a>,
+    /// Of the row's data.
+    pub hash: u64,
+    /// The PUT that holds it.
+    pub op: OpId,
+}
+
+impl LedgerEntry<'_> {
+    pub fn write(&self, out: &mut Vec<u8>, document: &DocumentKey) {
+        out.extend_from_slice(self.key.hash());
+        out.extend_from_slice(&self.hash.to_le_bytes());
+        out.extend_from_slice(&self.op.0.to_le_bytes());
+        write_bytes(out, self.table);
+        self.id.write(out, document.as_bytes());
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct LedgerRow {
+    pub document: DocumentKey,
+    pub view: ViewId,
+    /// The reconcile that last saw the document.
+    pub generation: Generation,
+    pub entries: Vec<u8>,
+    pub problem: Option<Vec<u8>>,
+}
+
+impl LedgerRow {
+    pub fn entries(&self) -> Result<Vec<LedgerEntry<'_>>, Error> {
+        let mut input = Input(&self.entries);
+        let mut entries = Vec::with_capacity(1);
+        while !input.0.is_empty() {
+            entries.push(self.entry(&mut input).ok_or(Error::Damaged("ledger data"))?);
+        }
+        Ok(entries)
+    }
+
+    fn entry<'a>(&'a self, input: &mut Input<'a>) -> Option<LedgerEntry<'a>> {
+        Some(LedgerEntry {
+            key: ViewKey::from_parts(self.view, input.take(16)?),
+            hash: u64::from_le_bytes(input.take(8)?.try_into().ok()?),
+            op: OpId(i64::from_le_bytes(input.take(8)?.try_into().ok()?)),
+            table: input.bytes()?,
+            id: input.row_id(self.document.as_bytes())?,
+        })
+    }
+}

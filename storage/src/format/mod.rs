@@ -1,0 +1,8 @@
+//! Every stored byte and JSON value. No I/O.
+
+mod codec;
+pub mod collection;
+pub mod deployment;
+pub mod ledger;
+pub mod report;
+pub mod segment;

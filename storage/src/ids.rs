@@ -1,0 +1,219 @@
+//! A type for each number and key, so that none can be passed as another.
+//!
+//! Keys have a bounded width, and their hashes are cryptographic: users choose what is hashed, and a collision would
+//! hand one user's rows to another.
+
+use std::{fmt, num::ParseIntError, str::FromStr};
+
+use serde::{Deserialize, Serialize};
+
+macro_rules! number {
+    ($(#[$doc:meta])* $name:ident($inner:ty)) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, sqlx::Type)]
+        #[serde(transparent)]
+        #[sqlx(transparent)]
+        pub struct $name(pub $inner);
+
+        impl $name {
+            #[must_use]
+            pub fn next(self) -> Self {
+                Self(self.0 + 1)
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.0.fmt(out)
+            }
+        }
+
+        impl FromStr for $name {
+            type Err = ParseIntError;
+
+            fn from_str(digits: &str) -> Result<Self, ParseIntError> {
+                digits.parse().map(Self)
+            }
+        }
+    };
+}
+
+number! {
+    /// Orders the ops of all buckets, and is never reused.
+    OpId(i64)
+}
+number! {
+    /// A stored view. They start at 1.
+    ViewId(i32)
+}
+number! {
+    /// A stored source collection.
+    CollectionId(i32)
+}
+number! {
+    /// A deployment of sync rules.
+    Version(i32)
+}
+number! {
+    /// Counts the reconciles of one collection.
+    Generation(i32)
+}
+number! {
+    /// One term of one leader.
+    LeaseToken(i64)
+}
+number! {
+    /// Counts write transactions.
+    CommitNumber(i64)
+}
+number! {
+    /// What a device waits for after an upload.
+    WriteCheckpoint(i64)
+}
+number! {
+    /// A waiting `sakia compact`.
+    CompactionRequest(i64)
+}
+
+impl OpId {
+    /// Before every op.
+    pub const ZERO: Self = Self(0);
+}
+
+impl LeaseToken {
+    /// The op id that the counter jumped to when the lease was taken.
+    pub fn first_op(self) -> OpId {
+        OpId(self.0)
+    }
+}
+
+macro_rules! key {
+    ($(#[$doc:meta])* $name:ident) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, sqlx::Type)]
+        #[sqlx(transparent)]
+        pub struct $name(pub(crate) [u8; 20]);
+
+        impl fmt::Display for $name {
+            fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+                out.write_str(&hex::encode(self.0))
+            }
+        }
+    };
+}
+
+key! {
+    /// A bucket's key or a lookup's, as the kind of its view decides. One view's keys lie together.
+    ViewKey
+}
+key! {
+    /// Names a bucket.
+    BucketKey
+}
+key! {
+    /// Names the values that a lookup holds for some parameters.
+    LookupKey
+}
+key! {
+    /// Names one user on one client.
+    DeviceKey
+}
+
+impl ViewKey {
+    pub fn new(view: ViewId, parameters: &str) -> Self {
+        Self::from_parts(view, &blake3::hash(parameters.as_bytes()).as_bytes()[..16])
+    }
+
+    pub(crate) fn from_parts(view: ViewId, hash: &[u8]) -> Self {
+        let mut key = [0; 20];
+        key[..4].copy_from_slice(&view.0.to_be_bytes());
+        key[4..].copy_from_slice(hash);
+        Self(key)
+    }
+
+    pub fn view(&self) -> ViewId {
+        ViewId(i32::from_be_bytes([self.0[0], self.0[1], self.0[2], self.0[3]]))
+    }
+
+    pub(crate) fn hash(&self) -> &[u8] {
+        &self.0[4..]
+    }
+
+    /// For a key of a view that fills buckets.
+    pub fn as_bucket(&self) -> BucketKey {
+        BucketKey(self.0)
+    }
+
+    /// For a key of a view that fills lookups.
+    pub fn as_lookup(&self) -> LookupKey {
+        LookupKey(self.0)
+    }
+}
+
+impl BucketKey {
+    pub fn new(view: ViewId, parameters: &str) -> Self {
+        ViewKey::new(view, parameters).as_bucket()
+    }
+
+    pub fn view(&self) -> ViewId {
+        ViewKey(self.0).view()
+    }
+}
+
+impl DeviceKey {
+    pub fn new(user: &str, client_id: Option<&str>) -> Self {
+        // View ids start at 1, which leaves 0 for these.
+        Self(ViewKey::new(ViewId(0), &serde_json::json!([user, client_id]).to_string()).0)
+    }
+}
+
+const DOCUMENT_KEY_BYTES_MAX: usize = 47;
+/// No BSON type has this tag.
+const HASHED: u8 = 0xF0;
+
+/// Names a source document: its collection's id, then its `_id`. A short `_id` stays as it is, so that a scan fills
+/// the ledger in order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct DocumentKey {
+    bytes: [u8; DOCUMENT_KEY_BYTES_MAX],
+    length: u8,
+}
+
+impl DocumentKey {
+    /// `id` is a BSON type tag and a value.
+    pub fn new(collection: CollectionId, id: &[u8]) -> Self {
+        let mut key = Self { bytes: [0; DOCUMENT_KEY_BYTES_MAX], length: 0 };
+        key.push(&collection.0.to_be_bytes());
+        if id.len() + 4 <= DOCUMENT_KEY_BYTES_MAX {
+            key.push(id);
+        } else {
+            key.push(&[HASHED]);
+            key.push(&blake3::hash(id).as_bytes()[..20]);
+        }
+        key
+    }
+
+    pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
+        let (collection, id) = bytes.split_first_chunk()?;
+        (bytes.len() <= DOCUMENT_KEY_BYTES_MAX).then(|| Self::new(CollectionId(i32::from_be_bytes(*collection)), id))
+    }
+
+    fn push(&mut self, bytes: &[u8]) {
+        self.bytes[self.length.into()..][..bytes.len()].copy_from_slice(bytes);
+        self.length += bytes.len() as u8;
+    }
+
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.bytes[..self.length.into()]
+    }
+
+    pub fn collection(&self) -> CollectionId {
+        CollectionId(i32::from_be_bytes([self.bytes[0], self.bytes[1], self.bytes[2], self.bytes[3]]))
+    }
+}
+
+impl std::hash::Hash for DocumentKey {
+    fn hash<H: std::hash::Hasher>(&self, hasher: &mut H) {
+        hasher.write(self.as_bytes());
+    }
+}

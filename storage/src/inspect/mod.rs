@@ -1,0 +1,9 @@
+//! What operators and commands read.
+
+mod inspector;
+mod server;
+mod status;
+
+pub use inspector::Inspector;
+pub use server::Server;
+pub use status::{BucketSize, Sizes, Status};

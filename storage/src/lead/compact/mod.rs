@@ -1,0 +1,13 @@
+//! Compaction: it drops superseded row data, and keeps every running checksum that a client can hold.
+//!
+//! It works only at or below the floor. Raising the floor *surveys* the segments that it passes, which gives a *chore*
+//! to each bucket with garbage. A due chore becomes a [`Job`], whose runs are rewritten a few at a time. The writer
+//! names each PUT that an op supersedes, so no step has to search for garbage.
+
+mod chores;
+mod job;
+#[cfg(test)]
+mod tests;
+
+pub use chores::Backlog;
+pub use job::{Job, Outline, Rewrite, Run};

@@ -1,0 +1,71 @@
+//! Notifications. They are only hints: whoever waits for them also polls.
+
+use std::{sync::Arc, time::Duration};
+
+use sqlx::postgres::{PgConnectOptions, PgListener, PgPoolOptions};
+use tokio::{sync::Notify, task::JoinHandle};
+
+use super::pool::Pool;
+
+async fn listen(options: &PgConnectOptions, channel: Channel, heard: &Notify) -> Result<(), sqlx::Error> {
+    let own = PgPoolOptions::new()
+        .max_connections(1)
+        .acquire_timeout(Duration::from_secs(2))
+        .connect_lazy_with(options.clone());
+    let mut listener = PgListener::connect_with(&own).await?;
+    listener.eager_reconnect(false);
+    listener
+        .listen(match channel {
+            Channel::Checkpoints => "sakia_checkpoints",
+            Channel::Inbox => "sakia_inbox",
+        })
+        .await?;
+    // The first hint stands for whatever was missed while nobody listened.
+    heard.notify_one();
+    while listener.try_recv().await?.is_some() {
+        heard.notify_one();
+    }
+    Ok(())
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Channel {
+    /// From the writer to hubs.
+    Checkpoints,
+    /// From anyone to the writer.
+    Inbox,
+}
+
+pub struct Hints {
+    heard: Arc<Notify>,
+    listener: JoinHandle<()>,
+}
+
+impl Hints {
+    pub(crate) fn listen(pool: &Pool, channel: Channel) -> Self {
+        let heard = Arc::new(Notify::new());
+        let listener = tokio::spawn({
+            let (heard, pool) = (heard.clone(), pool.clone());
+            async move {
+                loop {
+                    if let Err(error) = listen(&pool.connect_options(), channel, &heard).await {
+                        tracing::debug!(%error, "lost the notification channel");
+                    }
+                    tokio::time::sleep(Duration::from_millis(250)).await;
+                }
+            }
+        });
+        Self { heard, listener }
+    }
+
+    /// Returns at the next hint, or when it is time to poll.
+    pub async fn wait(&self) {
+        let _ = tokio::time::timeout(Duration::from_secs(1), self.heard.notified()).await;
+    }
+}
+
+impl Drop for Hints {
+    fn drop(&mut self) {
+        self.listener.abort();
+    }
+}

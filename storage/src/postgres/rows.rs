@@ -1,0 +1,35 @@
+//! Columns that several statements select, by name.
+
+use sqlx::{Row, postgres::PgRow};
+
+use crate::{
+    error::Error,
+    format::segment::{BucketState, Checksum, Stored},
+    ids::BucketKey,
+};
+
+fn checksum(row: &PgRow) -> Result<Checksum, Error> {
+    Ok(Checksum(row.try_get::<i32, _>("checksum")? as u32))
+}
+
+pub(crate) fn bucket_state(row: &PgRow) -> Result<BucketState, Error> {
+    Ok(BucketState {
+        last_op: row.try_get("last_op")?,
+        checksum: checksum(row)?,
+        count: row.try_get("count")?,
+        live: row.try_get("live")?,
+    })
+}
+
+pub(crate) fn bucket_states(rows: &[PgRow]) -> Result<Vec<(BucketKey, BucketState)>, Error> {
+    rows.iter().map(|row| Ok((row.try_get("bucket")?, bucket_state(row)?))).collect()
+}
+
+pub(crate) fn stored(row: &PgRow) -> Result<Stored, Error> {
+    Ok(Stored {
+        bucket: row.try_get("bucket")?,
+        last_op: row.try_get("last_op")?,
+        checksum: checksum(row)?,
+        body: row.try_get("body")?,
+    })
+}

@@ -1,0 +1,43 @@
+//! Creating and removing the schema `sakia`, which can share a database with anything else.
+
+use sqlx::{Executor, migrate::Migrator};
+
+use super::pool::Pool;
+use crate::error::Error;
+
+fn migrator() -> Migrator {
+    let mut migrator = sqlx::migrate!("./migrations");
+    migrator.dangerous_set_table_name("sakia.migrations");
+    migrator
+}
+
+/// Safe to run from several processes at once.
+pub(crate) async fn migrate(pool: &Pool) -> Result<(), Error> {
+    let mut connection = pool.dedicated().await?;
+    // Asking first spares a user who owns the schema the need for CREATE on the database.
+    let exists = "SELECT to_regnamespace('sakia') IS NOT NULL";
+    let mut migrator = migrator();
+    if !sqlx::query_scalar(exists).fetch_one(&mut connection).await? {
+        migrator.create_schema("sakia");
+    }
+    connection.execute("SET statement_timeout = 0").await?;
+    migrator.run_direct(None, &mut connection, false).await.map_err(unwrap)
+}
+
+/// Removes everything that sakia has stored.
+pub(crate) async fn teardown(pool: &Pool) -> Result<(), Error> {
+    let mut connection = pool.dedicated().await?;
+    if sqlx::query_scalar("SELECT to_regclass('sakia.migrations') IS NOT NULL").fetch_one(&mut connection).await? {
+        migrator().undo(&mut connection, 0).await.map_err(unwrap)?;
+    }
+    Ok(())
+}
+
+/// A plain Postgres error comes with its cure.
+fn unwrap(error: sqlx::migrate::MigrateError) -> Error {
+    use sqlx::migrate::MigrateError::{Execute, ExecuteMigration};
+    match error {
+        Execute(error) | ExecuteMigration(error, _) => Error::Postgres(error),
+        other => Error::Migrate(other),
+    }
+}

@@ -1,0 +1,59 @@
+//! One Postgres database, split by who may do what.
+
+use crate::{
+    error::Error,
+    inspect::Inspector,
+    lead::LeadStore,
+    postgres::{Pool, Settings, schema},
+    requests::Requests,
+    serve::ServeStore,
+};
+
+#[derive(Clone)]
+pub struct Storage {
+    pool: Pool,
+    serve: ServeStore,
+    requests: Requests,
+    lead: LeadStore,
+    inspect: Inspector,
+}
+
+impl Storage {
+    /// Fails at once, and with the cause, if Postgres cannot be reached.
+    pub async fn connect(settings: &Settings) -> Result<Self, Error> {
+        let pool = Pool::connect(settings).await?;
+        Ok(Self {
+            serve: ServeStore::new(pool.clone()),
+            requests: Requests::new(pool.clone()),
+            lead: LeadStore::new(pool.clone()),
+            inspect: Inspector::new(pool.clone()),
+            pool,
+        })
+    }
+
+    pub fn serve(&self) -> &ServeStore {
+        &self.serve
+    }
+
+    pub fn requests(&self) -> &Requests {
+        &self.requests
+    }
+
+    pub fn lead(&self) -> &LeadStore {
+        &self.lead
+    }
+
+    pub fn inspect(&self) -> &Inspector {
+        &self.inspect
+    }
+
+    /// Safe to run from several processes at once.
+    pub async fn migrate(&self) -> Result<(), Error> {
+        schema::migrate(&self.pool).await
+    }
+
+    /// Removes everything that sakia has stored.
+    pub async fn teardown(&self) -> Result<(), Error> {
+        schema::teardown(&self.pool).await
+    }
+}
