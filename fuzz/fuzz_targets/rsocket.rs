@@ -1,7 +1,7 @@
 //! One frame from a client.
 #![no_main]
 
-#[path = "../../service/src/http/websocket/rsocket.rs"]
+#[path = "../../service/src/http/transport/websocket/rsocket.rs"]
 mod rsocket;
 
 use rsocket::Frame;

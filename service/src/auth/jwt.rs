@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 
 use super::key::Algorithm;
 use super::{Token, refused};
-use crate::base::refusal::{ApiError, excerpt};
+use crate::base::refusal::{Kind, Refusal, excerpt};
 
 /// How far the issuer's clock may differ from ours.
 const TOLERANCE_SECONDS: f64 = 60.0;
@@ -23,7 +23,7 @@ pub struct Jwt<'a> {
 }
 
 impl<'a> Jwt<'a> {
-    pub fn parse(text: &'a str) -> Result<Self, ApiError> {
+    pub fn parse(text: &'a str) -> Result<Self, Refusal> {
         let malformed = |cause: &str| refused(format!("The token is not a JWT: {cause}"));
         let object = |part: &str, name: &str| {
             let fields = BASE64_URL.decode(part).ok().and_then(|json| serde_json::from_slice::<Map<_, _>>(&json).ok());
@@ -50,7 +50,7 @@ impl<'a> Jwt<'a> {
     }
 
     /// Checks the claims. The signature must have been checked.
-    pub fn into_token(self, audience: &[String], lifetime_seconds_max: u64, now: i64) -> Result<Token, ApiError> {
+    pub fn into_token(self, audience: &[String], lifetime_seconds_max: u64, now: i64) -> Result<Token, Refusal> {
         let claims = self.claims;
         let claim = |name: &str| claims.get(name).ok_or_else(|| refused(format!("The token has no `{name}` claim")));
         let time = |name: &str| {
@@ -60,9 +60,8 @@ impl<'a> Jwt<'a> {
         };
         let (now, issued, expires) = (now as f64, time("iat")?, time("exp")?);
         if expires <= now - TOLERANCE_SECONDS {
-            return Err(ApiError::new(
-                401,
-                "PSYNC_S2103",
+            return Err(Refusal::new(
+                Kind::ExpiredToken,
                 format!("The token expired {:.0} seconds ago", now - expires),
             ));
         }
@@ -77,7 +76,7 @@ impl<'a> Jwt<'a> {
         if lifetime > lifetime_seconds_max as f64 {
             let description =
                 format!("The token's lifetime is {lifetime:.0} seconds (limit of {lifetime_seconds_max})");
-            return Err(ApiError::new(401, "PSYNC_S2104", description));
+            return Err(Refusal::new(Kind::LongLivedToken, description));
         }
         if claims.get("parameters").is_some_and(|parameters| !parameters.is_object() && !parameters.is_null()) {
             return Err(refused("The token's `parameters` claim is not an object"));
@@ -96,7 +95,7 @@ pub fn user_of(sub: &Value) -> String {
     }
 }
 
-fn check_audience(claim: Option<&Value>, audience: &[String]) -> Result<(), ApiError> {
+fn check_audience(claim: Option<&Value>, audience: &[String]) -> Result<(), Refusal> {
     let is_accepted = |value: &Value| audience.iter().any(|accepted| value == accepted);
     let description = match claim {
         Some(Value::Array(values)) if values.iter().any(is_accepted) => return Ok(()),
@@ -107,5 +106,5 @@ fn check_audience(claim: Option<&Value>, audience: &[String]) -> Result<(), ApiE
         }
         None => "The token has no audience (`aud` claim)".to_owned(),
     };
-    Err(ApiError::new(401, "PSYNC_S2105", description))
+    Err(Refusal::new(Kind::WrongAudience, description))
 }

@@ -22,7 +22,7 @@ use self::jwks::Provider;
 use self::jwt::Jwt;
 pub use self::jwt::user_of;
 use self::key::{Jwk, Key};
-use crate::base::refusal::{ApiError, excerpt};
+use crate::base::refusal::{Kind, Refusal, excerpt};
 use crate::config::ClientAuth;
 
 const LIFETIME_SECONDS_MAX: u64 = 86_400;
@@ -58,9 +58,9 @@ impl Verifier {
     }
 
     /// `authorization` is the value of the header, scheme included.
-    pub async fn verify(&self, authorization: Option<&str>) -> Result<Token, ApiError> {
+    pub async fn verify(&self, authorization: Option<&str>) -> Result<Token, Refusal> {
         let Some(text) = authorization.and_then(credentials) else {
-            let refusal = ApiError::new(401, "PSYNC_S2106", "Authentication required");
+            let refusal = Refusal::new(Kind::NoToken, "Authentication required");
             return Err(refusal.with_details("Send `Authorization: Token <jwt>` or `Authorization: Bearer <jwt>`"));
         };
         let jwt = Jwt::parse(text)?;
@@ -79,7 +79,7 @@ impl Verifier {
     }
 
     /// The first key with the token's key id decides. If there is none, every key without an id is tried.
-    fn check_signature(&self, jwt: &Jwt) -> Result<Signer, ApiError> {
+    fn check_signature(&self, jwt: &Jwt) -> Result<Signer, Refusal> {
         let fetched: Vec<_> = self.providers.iter().map(Provider::keys).collect();
         let keys = || self.keys.iter().chain(fetched.iter().flat_map(|keys| keys.iter()));
         let algorithm = jwt.algorithm;
@@ -101,7 +101,7 @@ impl Verifier {
         let missing =
             id.map_or("The token has no key id".to_owned(), |id| format!("No key has the token's key id {id:?}"));
         Err(match self.providers.iter().find_map(|provider| provider.failure()) {
-            Some(cause) => ApiError::new(401, "PSYNC_S2204", format!("{missing}, and a JWKS URI cannot be read"))
+            Some(cause) => Refusal::new(Kind::UnreadableKeys, format!("{missing}, and a JWKS URI cannot be read"))
                 .with_details(cause),
             None if unnamed().next().is_some() => {
                 refused(format!("{missing}, and its signature matches none of the keys without an id"))
@@ -152,7 +152,7 @@ pub fn sign(
     key.sign(&all).ok_or_else(|| "the shared key cannot sign".to_owned())
 }
 
-pub fn check_admin(tokens: &[String], headers: &HeaderMap) -> Result<(), ApiError> {
+pub fn check_admin(tokens: &[String], headers: &HeaderMap) -> Result<(), Refusal> {
     let Some(given) = authorization(headers).and_then(credentials) else {
         return Err(refused("Authentication required: send `Authorization: Bearer <token>` with one of `api.tokens`"));
     };
@@ -178,8 +178,8 @@ fn credentials(authorization: &str) -> Option<&str> {
         .filter(|text| !text.is_empty())
 }
 
-fn refused(description: impl Into<String>) -> ApiError {
-    ApiError::new(401, "PSYNC_S2101", description)
+fn refused(description: impl Into<String>) -> Refusal {
+    Refusal::new(Kind::BadToken, description)
 }
 
 fn now() -> i64 {

@@ -77,7 +77,7 @@ impl Issuer {
         format!("Token {message}.{}", base64((self.sign)(message.as_bytes())))
     }
 
-    async fn user_at(&self, verifier: &Verifier) -> Result<String, ApiError> {
+    async fn user_at(&self, verifier: &Verifier) -> Result<String, Refusal> {
         Ok(verifier.verify(Some(&self.token(json!({})))).await?.user)
     }
 }
@@ -93,9 +93,12 @@ fn verifier(block: Value) -> Verifier {
 }
 
 #[track_caller]
-fn assert_refused<T: std::fmt::Debug>(outcome: Result<T, ApiError>, code: &str, cause: &str) {
+fn assert_refused<T: std::fmt::Debug>(outcome: Result<T, Refusal>, code: &str, cause: &str) {
     let error = outcome.unwrap_err();
-    assert!(error.status == 401 && error.code == code && error.to_string().contains(cause), "{cause}: {error}");
+    assert!(
+        error.kind.status() == 401 && error.kind.code() == code && error.to_string().contains(cause),
+        "{cause}: {error}"
+    );
 }
 
 #[tokio::test]
@@ -221,7 +224,7 @@ async fn published_keys_are_cached_rotated_and_outlive_a_failure() {
     *published.keys.lock() = json!("broken");
     for _ in 0..100 {
         let error = old.user_at(&verifier).await.unwrap_err();
-        assert!(error.code == "PSYNC_S2204" && !error.to_string().contains("hunter2"), "{error}");
+        assert!(error.kind.code() == "PSYNC_S2204" && !error.to_string().contains("hunter2"), "{error}");
     }
     assert!(new.user_at(&verifier).await.is_ok());
     assert!(published.fetches.load(Ordering::SeqCst) < 20, "unknown key ids do not flood the provider");

@@ -15,7 +15,12 @@ use super::{
     progress::{Held, Progress, Step},
     request::SyncRequest,
 };
-use crate::{auth::Token, base::refusal::ApiError, deploy::deployed::Deployed, observe::metrics::METRICS};
+use crate::{
+    auth::Token,
+    base::refusal::{Kind, Refusal},
+    deploy::deployed::Deployed,
+    observe::metrics::METRICS,
+};
 
 /// Of encoded lines. About half as much is read.
 const PAGE_BYTES: usize = 2 << 20;
@@ -60,14 +65,14 @@ enum Halt {
     End,
     /// Go on to the newest checkpoint.
     Moved,
-    Failed(ApiError),
+    Failed(Refusal),
 }
 
 impl From<sakia_storage::Error> for Halt {
     fn from(error: sakia_storage::Error) -> Self {
         match error {
             sakia_storage::Error::Moved => Self::Moved,
-            error => Self::Failed(ApiError::internal(error)),
+            error => Self::Failed(Refusal::internal(error)),
         }
     }
 }
@@ -75,13 +80,13 @@ impl From<sakia_storage::Error> for Halt {
 impl From<ResolveError> for Halt {
     fn from(error: ResolveError) -> Self {
         let past = |key: &str| {
-            ApiError::new(500, "PSYNC_S2305", error.to_string())
+            Refusal::new(Kind::TooManyBuckets, error.to_string())
                 .with_details(format!("Narrow the stream, or raise api.parameters.{key}"))
         };
         Self::Failed(match error {
             ResolveError::TooManyBuckets { .. } => past("max_buckets_per_connection"),
             ResolveError::TooManyLookupResults { .. } => past("max_parameter_query_results"),
-            ResolveError::Evaluation { .. } => ApiError::new(500, "PSYNC_S2001", error.to_string()),
+            ResolveError::Evaluation { .. } => Refusal::new(Kind::Failed, error.to_string()),
         })
     }
 }
@@ -92,7 +97,7 @@ impl Hub {
         token: &Token,
         request: SyncRequest,
         format: Format,
-    ) -> Result<Connection, ApiError> {
+    ) -> Result<Connection, Refusal> {
         let SyncRequest { positions, client_id, parameters, include_defaults, subscriptions, .. } = request;
         let mut current = self.current().await?;
         if positions.iter().any(|(_, position)| *position > current.checkpoint.op) {
@@ -128,7 +133,7 @@ impl Hub {
         match Box::pin(connection.advance()).await {
             Ok(()) => Ok(connection),
             Err(Halt::Failed(error)) => Err(error),
-            Err(_) => Err(ApiError::new(503, "PSYNC_S2302", "The sync rules have just changed; connect again")),
+            Err(_) => Err(Refusal::new(Kind::NoCheckpoint, "The sync rules have just changed; connect again")),
         }
     }
 
@@ -148,7 +153,7 @@ impl Hub {
 
 impl Connection {
     /// Waits until there is something to send. `None` ends the stream cleanly. Not cancel-safe.
-    pub async fn next(&mut self) -> Option<Result<Burst, ApiError>> {
+    pub async fn next(&mut self) -> Option<Result<Burst, Refusal>> {
         loop {
             // The rare paths are boxed, so that an idle connection stays small.
             let outcome = match self.progress.step(self.format, PAGE_BUCKETS) {

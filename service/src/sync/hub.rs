@@ -13,7 +13,12 @@ use super::{
     budget::Budget,
     mail::{Current, PostOffice},
 };
-use crate::{base::refusal::ApiError, base::trouble::Trouble, config::Limits, deploy::deployed::Deployed};
+use crate::{
+    base::refusal::{Kind, Refusal},
+    base::trouble::Trouble,
+    config::Limits,
+    deploy::deployed::Deployed,
+};
 
 /// How long the answer to "how far is the first snapshot?" is reused.
 const PROGRESS_LASTS: Duration = Duration::from_millis(500);
@@ -74,7 +79,7 @@ impl Hub {
     }
 
     /// What is being served, or why nothing is.
-    pub(super) async fn current(&self) -> Result<Current, ApiError> {
+    pub(super) async fn current(&self) -> Result<Current, Refusal> {
         let _ = self.looks.subscribe().wait_for(|looks| *looks >= 2).await;
         if let Some(current) = self.office.lock().current.clone() {
             return Ok(current);
@@ -84,7 +89,7 @@ impl Hub {
             Some(recent) => progress.insert(recent),
             None => progress.insert((Instant::now(), describe(self.storage.inspect().status().await))),
         };
-        Err(ApiError::new(503, "PSYNC_S2302", "The first snapshot is not published yet").with_details(details.clone()))
+        Err(Refusal::new(Kind::NoCheckpoint, "The first snapshot is not published yet").with_details(details.clone()))
     }
 
     async fn look(&self, follower: &mut Follower) -> anyhow::Result<()> {

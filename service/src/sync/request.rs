@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
-use crate::base::refusal::{ApiError, excerpt};
+use crate::base::refusal::{Kind, Refusal, excerpt};
 
 /// Room for 10,000 buckets with names of 350 bytes.
 pub const BODY_BYTES_MAX: usize = 4 << 20;
@@ -71,7 +71,7 @@ struct Wanted {
 }
 
 impl SyncRequest {
-    pub fn from_json(json: &[u8]) -> Result<Self, ApiError> {
+    pub fn from_json(json: &[u8]) -> Result<Self, Refusal> {
         let body: Body = parse_object(json)?;
         let streams = body.streams.unwrap_or_default();
         at_most("buckets", body.buckets.len(), POSITIONS_MAX)?;
@@ -89,7 +89,7 @@ impl SyncRequest {
             client_id: body.client_id,
             parameters: body.parameters.as_deref().map(parameters).transpose()?.unwrap_or_default(),
             include_defaults: streams.include_defaults.unwrap_or(true),
-            subscriptions: subscriptions.collect::<Result<_, ApiError>>()?,
+            subscriptions: subscriptions.collect::<Result<_, Refusal>>()?,
             raw_data: body.raw_data,
         })
     }
@@ -104,30 +104,29 @@ pub struct CheckpointRequest {
 }
 
 impl CheckpointRequest {
-    pub fn from_json(json: &[u8]) -> Result<Self, ApiError> {
+    pub fn from_json(json: &[u8]) -> Result<Self, Refusal> {
         let request: Self = parse_object(json)?;
         check_client_id(&request.client_id)?;
         Ok(request)
     }
 }
 
-pub fn check_client_id(client_id: &str) -> Result<(), ApiError> {
+pub fn check_client_id(client_id: &str) -> Result<(), Refusal> {
     at_most("bytes in client_id", client_id.len(), CLIENT_ID_BYTES_MAX)
 }
 
 /// Reads a JSON object, and names the field that does not fit `T`.
-pub fn parse_object<T: DeserializeOwned>(json: &[u8]) -> Result<T, ApiError> {
+pub fn parse_object<T: DeserializeOwned>(json: &[u8]) -> Result<T, Refusal> {
     let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
     let malformed = |cause: &dyn ToString| {
-        ApiError::new(400, "FST_ERR_CTP_INVALID_JSON_BODY", "The body is not valid JSON")
-            .with_details(cause.to_string())
+        Refusal::new(Kind::MalformedJson, "The body is not valid JSON").with_details(cause.to_string())
     };
     if !json.trim_ascii_start().starts_with(b"{") {
         return Err(malformed(&"expected an object"));
     }
     let mut deserializer = serde_json::Deserializer::from_slice(json);
     let value = serde_path_to_error::deserialize(&mut deserializer).map_err(|error| match error.inner() {
-        cause if cause.is_data() => ApiError::invalid(excerpt(&error.to_string())),
+        cause if cause.is_data() => Refusal::invalid(excerpt(&error.to_string())),
         cause => malformed(cause),
     })?;
     deserializer.end().map_err(|error| malformed(&error))?;
@@ -135,7 +134,7 @@ pub fn parse_object<T: DeserializeOwned>(json: &[u8]) -> Result<T, ApiError> {
 }
 
 /// Older SDKs send BSON over a WebSocket. It is checked as the JSON that newer ones send.
-pub fn bson_to_json(bytes: &[u8]) -> Result<Vec<u8>, ApiError> {
+pub fn bson_to_json(bytes: &[u8]) -> Result<Vec<u8>, Refusal> {
     fn convert(value: RawBsonRef, depth_left: usize) -> Option<Value> {
         let depth_left = depth_left.checked_sub(1)?;
         Some(match value {
@@ -164,15 +163,15 @@ pub fn bson_to_json(bytes: &[u8]) -> Result<Vec<u8>, ApiError> {
     let document = RawDocument::from_bytes(bytes).ok();
     match document.and_then(|document| convert(RawBsonRef::Document(document), 2 * PARAMETER_DEPTH_MAX)) {
         Some(value) => Ok(value.to_string().into_bytes()),
-        None => Err(ApiError::invalid("the BSON is malformed, nested too deeply, or holds a type that JSON lacks")),
+        None => Err(Refusal::invalid("the BSON is malformed, nested too deeply, or holds a type that JSON lacks")),
     }
 }
 
-fn at_most(what: &str, count: usize, limit: usize) -> Result<(), ApiError> {
-    if count > limit { Err(ApiError::invalid(format!("too many {what}: {count} (limit of {limit})"))) } else { Ok(()) }
+fn at_most(what: &str, count: usize, limit: usize) -> Result<(), Refusal> {
+    if count > limit { Err(Refusal::invalid(format!("too many {what}: {count} (limit of {limit})"))) } else { Ok(()) }
 }
 
-fn parameters(raw: &RawValue) -> Result<Map<String, Value>, ApiError> {
+fn parameters(raw: &RawValue) -> Result<Map<String, Value>, Refusal> {
     fn depth(value: &Value) -> usize {
         match value {
             Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
@@ -180,11 +179,11 @@ fn parameters(raw: &RawValue) -> Result<Map<String, Value>, ApiError> {
             _ => 0,
         }
     }
-    let value = serde_json::from_str(raw.get()).map_err(|error| ApiError::invalid(format!("parameters: {error}")))?;
+    let value = serde_json::from_str(raw.get()).map_err(|error| Refusal::invalid(format!("parameters: {error}")))?;
     at_most("levels of nesting in parameters", depth(&value), PARAMETER_DEPTH_MAX)?;
     match value {
         Value::Object(fields) => Ok(fields),
-        _ => Err(ApiError::invalid("parameters: expected an object")),
+        _ => Err(Refusal::invalid("parameters: expected an object")),
     }
 }
 
@@ -217,7 +216,7 @@ mod tests {
 
     use super::*;
 
-    fn parse(body: Value) -> Result<SyncRequest, ApiError> {
+    fn parse(body: Value) -> Result<SyncRequest, Refusal> {
         SyncRequest::from_json(body.to_string().as_bytes())
     }
 
@@ -259,7 +258,7 @@ mod tests {
             (subscribing(json!({ "a": "x".repeat(1024) }), json!(null), 512), "bytes of parameters"),
         ] {
             let error = parse(body).unwrap_err();
-            assert!(error.status == 400 && error.to_string().contains(cause), "{cause}: {error}");
+            assert!(error.kind.status() == 400 && error.to_string().contains(cause), "{cause}: {error}");
         }
     }
 

@@ -16,16 +16,16 @@ use sakia_storage::{Deployment, Version};
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
-use super::{State, body, data};
 use crate::auth::check_admin;
-use crate::base::refusal::ApiError;
+use crate::base::refusal::{Kind, Refusal};
 use crate::config::decode_text;
+use crate::http::{State, body, data};
 
 /// These routes sample collections and share the pool with clients, so few run at once.
 static TURNS: Semaphore = Semaphore::const_new(10);
 const TURN_WAIT: Duration = Duration::from_secs(2);
 
-type Answer = Result<Response, ApiError>;
+type Answer = Result<Response, Refusal>;
 
 pub fn router(state: &State) -> Router<State> {
     Router::new()
@@ -44,8 +44,7 @@ pub fn router(state: &State) -> Router<State> {
 pub(super) async fn admit(state: extract::State<State>, request: Request, next: Next) -> Answer {
     check_admin(&state.config.admin_tokens, request.headers())?;
     let turn = tokio::time::timeout(TURN_WAIT, TURNS.acquire()).await;
-    let _turn =
-        turn.map_err(|_| ApiError::new(429, "PSYNC_S2304", "Too many admin requests are running: try again"))?;
+    let _turn = turn.map_err(|_| Refusal::new(Kind::TooMany, "Too many admin requests are running: try again"))?;
     Ok(next.run(request).await)
 }
 
@@ -99,11 +98,11 @@ async fn deploy(state: extract::State<State>, request: Request) -> Answer {
     let text = rules_text(request).await?;
     if state.config.rules.is_some() {
         let description = "The config supplies the rules: remove sync_config from it to deploy through the API";
-        return Err(ApiError::new(422, "PSYNC_S4105", description));
+        return Err(Refusal::new(Kind::RulesFromConfig, description));
     }
     let errors: Vec<String> = sakia_rules::compile(&text).errors.iter().map(ToString::to_string).collect();
     if !errors.is_empty() {
-        return Err(ApiError::new(422, "PSYNC_R0001", "The sync rules are not valid").with_details(errors.join("\n")));
+        return Err(Refusal::new(Kind::InvalidRules, "The sync rules are not valid").with_details(errors.join("\n")));
     }
     let version = state.storage.requests().request_deployment(&text, "admin API", false).await.map_err(unavailable)?;
     Ok(data(json!({ "slot_name": slot_name(version) })))
@@ -118,12 +117,11 @@ async fn reprocess_rules(state: extract::State<State>) -> Answer {
 }
 
 /// Deploys the active rules with all views built anew, and gives the slot name.
-async fn rebuild(state: &State) -> Result<String, ApiError> {
+async fn rebuild(state: &State) -> Result<String, Refusal> {
     let (active, next) = state.storage.inspect().current_deployments().await.map_err(unavailable)?;
     if next.is_some() {
-        return Err(ApiError::new(
-            409,
-            "PSYNC_S4106",
+        return Err(Refusal::new(
+            Kind::DeploymentInProgress,
             "A deployment is in progress: wait for it, or run `sakia rules cancel`",
         ));
     }
@@ -138,19 +136,19 @@ async fn execute_sql() -> Response {
 }
 
 /// `{"content": ..}`, or the rules themselves as YAML.
-async fn rules_text(request: Request) -> Result<String, ApiError> {
+async fn rules_text(request: Request) -> Result<String, Refusal> {
     let content_type = request.headers().get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
     if content_type.is_some_and(|value| value.to_ascii_lowercase().contains("yaml")) {
         return decode_text(&body::bytes(request).await?)
-            .map_err(|error| ApiError::invalid(format!("the body: {error}")));
+            .map_err(|error| Refusal::invalid(format!("the body: {error}")));
     }
     text_field(body::json(request).await?, "content")
 }
 
-fn text_field(mut body: Value, name: &str) -> Result<String, ApiError> {
+fn text_field(mut body: Value, name: &str) -> Result<String, Refusal> {
     match body[name].take() {
         Value::String(text) => Ok(text),
-        _ => Err(ApiError::invalid(format!("{name} must be the text of the rules"))),
+        _ => Err(Refusal::invalid(format!("{name} must be the text of the rules"))),
     }
 }
 
@@ -159,16 +157,16 @@ fn slot_name(version: Version) -> String {
     format!("sakia_{version}")
 }
 
-fn source(state: &State) -> Result<&Source, ApiError> {
+fn source(state: &State) -> Result<&Source, Refusal> {
     let description = "The config of this process names no source: add replication.connections";
-    state.source.as_ref().ok_or_else(|| ApiError::new(422, "PSYNC_S4001", description))
+    state.source.as_ref().ok_or_else(|| Refusal::new(Kind::NoSource, description))
 }
 
-fn no_rules() -> ApiError {
-    ApiError::new(422, "PSYNC_S4104", "No sync rules are active yet")
+fn no_rules() -> Refusal {
+    Refusal::new(Kind::NoActiveRules, "No sync rules are active yet")
 }
 
 /// An admin may see the cause, which a client may not.
-fn unavailable(cause: impl std::fmt::Display) -> ApiError {
-    ApiError::new(503, "PSYNC_S2001", "A database cannot be read").with_details(cause.to_string())
+fn unavailable(cause: impl std::fmt::Display) -> Refusal {
+    Refusal::new(Kind::Unavailable, "A database cannot be read").with_details(cause.to_string())
 }

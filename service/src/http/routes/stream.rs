@@ -10,16 +10,17 @@ use bytes::Bytes;
 use tokio::net::TcpStream;
 use tokio::task::yield_now;
 
-use super::compress::{self, COMPRESS_BYTES_MIN, Encoder};
-use super::feed::{self, Feed};
-use super::outbox::{Outbox, SMALL_BYTES};
-use super::server::{self, Socket};
-use super::{State, body, negotiate};
-use crate::base::refusal::ApiError;
+use crate::base::refusal::Refusal;
+use crate::http::State;
+use crate::http::transport::compress::{self, COMPRESS_BYTES_MIN, Encoder};
+use crate::http::transport::lines::{self, Lines};
+use crate::http::transport::outbox::{Outbox, SMALL_BYTES};
+use crate::http::transport::server::{self, Socket};
+use crate::http::transport::{body, negotiate};
 use crate::sync::request::SyncRequest;
 use crate::sync::{Format, Hub};
 
-pub async fn open(extract::State(state): extract::State<State>, request: Request) -> Result<Response, ApiError> {
+pub async fn open(extract::State(state): extract::State<State>, request: Request) -> Result<Response, Refusal> {
     let hub = state.hub()?.clone();
     let (is_bson, encoding) = (negotiate::prefers_bson(request.headers()), negotiate::encoding(request.headers()));
     // nginx speaks HTTP/1.0 to its back ends unless told otherwise.
@@ -31,7 +32,7 @@ pub async fn open(extract::State(state): extract::State<State>, request: Request
         (false, true) => (Format::Json, negotiate::NDJSON),
         (false, false) => (Format::LegacyJson, negotiate::NDJSON),
     };
-    let mut feed = Feed::new(hub.clone(), token, request, format, true);
+    let mut feed = Lines::new(hub.clone(), token, request, format, true);
     // Until the first line, a failure can still be an ordinary error.
     let first = feed.next().await.transpose()?.unwrap_or_default();
 
@@ -60,7 +61,7 @@ pub async fn open(extract::State(state): extract::State<State>, request: Request
     }))
 }
 
-async fn pump(feed: &mut Feed, mut lines: Vec<Bytes>, writer: &mut Writer, stream: &TcpStream) -> io::Result<()> {
+async fn pump(feed: &mut Lines, mut lines: Vec<Bytes>, writer: &mut Writer, stream: &TcpStream) -> io::Result<()> {
     loop {
         tokio::select! {
             biased;
@@ -102,7 +103,7 @@ struct Writer {
 
 impl Writer {
     async fn write(&mut self, lines: Vec<Bytes>, stream: &TcpStream) -> io::Result<()> {
-        let size = feed::size(&lines);
+        let size = lines::size(&lines);
         let is_large = size >= COMPRESS_BYTES_MIN;
         self.outbox.lender = (size > SMALL_BYTES).then(|| self.hub.clone());
         let Some(encoder) = &mut self.encoder else {
@@ -137,7 +138,7 @@ async fn flush(outbox: &mut Outbox, stream: &TcpStream, is_large: bool) -> io::R
 }
 
 fn push_chunk(outbox: &mut Outbox, parts: Vec<Bytes>, is_chunked: bool) {
-    let size = feed::size(&parts);
+    let size = lines::size(&parts);
     // An empty chunk would end the response.
     let is_framed = is_chunked && size > 0;
     if is_framed {

@@ -11,8 +11,9 @@ use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::{get, post};
 use serde_json::{Value, json};
 
-use super::{State, admin, data, no_route};
-use crate::base::refusal::ApiError;
+use super::admin;
+use crate::base::refusal::{Kind, Refusal};
+use crate::http::{State, data, no_route};
 use crate::observe::health::{lag_seconds, stall};
 use crate::observe::metrics::METRICS;
 
@@ -25,7 +26,7 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
     base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'";
 
 macro_rules! files {
-    ($($name:literal),*) => { [$(($name, include_str!(concat!("../../../console/", $name)))),*] };
+    ($($name:literal),*) => { [$(($name, include_str!(concat!("../../../../console/", $name)))),*] };
 }
 
 const FILES: &[(&str, &str)] = &files![
@@ -56,7 +57,7 @@ pub fn router(state: &State) -> Router<State> {
         .route("/console/{name}", get(async |Path(name): Path<String>| file(&name)))
 }
 
-fn file(name: &str) -> Result<Response, ApiError> {
+fn file(name: &str) -> Result<Response, Refusal> {
     let (_, text) =
         FILES.iter().find(|(known, _)| *known == name).ok_or_else(|| no_route(&format!("/console/{name}")))?;
     let content_type = match name.rsplit('.').next() {
@@ -75,11 +76,11 @@ fn file(name: &str) -> Result<Response, ApiError> {
 }
 
 /// Unlike a client, an operator is told the cause.
-fn unavailable(cause: impl ToString) -> ApiError {
-    ApiError::new(503, "PSYNC_S2001", cause.to_string())
+fn unavailable(cause: impl ToString) -> Refusal {
+    Refusal::new(Kind::Unavailable, cause.to_string())
 }
 
-async fn health(extract::State(state): extract::State<State>) -> Result<Response, ApiError> {
+async fn health(extract::State(state): extract::State<State>) -> Result<Response, Refusal> {
     let status = state.storage.inspect().status().await.map_err(unavailable)?;
     let (_, next) = state.storage.inspect().current_deployments().await.map_err(unavailable)?;
     let scans = status.reconciling.iter().filter_map(|collection| {
@@ -107,7 +108,7 @@ async fn health(extract::State(state): extract::State<State>) -> Result<Response
     })))
 }
 
-async fn deployments(extract::State(state): extract::State<State>) -> Result<Response, ApiError> {
+async fn deployments(extract::State(state): extract::State<State>) -> Result<Response, Refusal> {
     let deployments = state.storage.inspect().deployments().await.map_err(unavailable)?;
     let shown = deployments.into_iter().take(DEPLOYMENTS_SHOWN).map(|deployment| {
         json!({
@@ -123,11 +124,11 @@ async fn deployments(extract::State(state): extract::State<State>) -> Result<Res
     Ok(data(shown.collect::<Value>()))
 }
 
-async fn skipped(extract::State(state): extract::State<State>) -> Result<Response, ApiError> {
+async fn skipped(extract::State(state): extract::State<State>) -> Result<Response, Refusal> {
     Ok(data(state.storage.inspect().problems(SKIPPED_SHOWN).await.map_err(unavailable)?))
 }
 
-async fn stored(extract::State(state): extract::State<State>) -> Result<Response, ApiError> {
+async fn stored(extract::State(state): extract::State<State>) -> Result<Response, Refusal> {
     let sizes = state.storage.inspect().sizes().await.map_err(unavailable)?;
     let buckets = state.storage.inspect().largest_buckets(BUCKETS_SHOWN).await.map_err(unavailable)?;
     Ok(data(json!({ "sizes": sizes, "buckets": buckets })))

@@ -15,10 +15,10 @@ use tokio_util::sync::CancellationToken;
 use super::message::{self, Message, Reader};
 use super::rsocket::{self, ErrorCode, Frame, Payload};
 use crate::auth::Token;
-use crate::base::refusal::ApiError;
-use crate::http::feed::{Feed, Next};
-use crate::http::outbox::{Outbox, SMALL_BYTES, WRITE_DEADLINE, patience};
-use crate::http::server::{self, HEADER_BYTES_MAX, READ_DEADLINE, Socket};
+use crate::base::refusal::{Kind, Refusal};
+use crate::http::transport::lines::{Lines, Next};
+use crate::http::transport::outbox::{Outbox, SMALL_BYTES, WRITE_DEADLINE, patience};
+use crate::http::transport::server::{self, HEADER_BYTES_MAX, READ_DEADLINE, Socket};
 use crate::http::{State, body, no_route};
 use crate::sync::request::{BODY_BYTES_MAX, SyncRequest, bson_to_json, parse_object};
 use crate::sync::{Format, Hub};
@@ -56,7 +56,7 @@ async fn set_up(
     outbox: &mut Outbox,
     socket: &TcpStream,
     may_compress: bool,
-) -> Result<Session, ApiError> {
+) -> Result<Session, Refusal> {
     #[derive(Deserialize)]
     struct Metadata {
         token: Option<String>,
@@ -64,12 +64,12 @@ async fn set_up(
     let frame = loop {
         let flushed = outbox.flush(socket).await;
         match reader.next(socket).await? {
-            Message::Binary(frame) => break rsocket::decode(frame).map_err(ApiError::invalid)?,
+            Message::Binary(frame) => break rsocket::decode(frame).map_err(Refusal::invalid)?,
             Message::Ping(payload) if flushed.is_ok() => message::push_pong(outbox, payload),
             _ => break Frame::Ignored,
         }
     };
-    let Frame::Setup(setup) = frame else { return Err(ApiError::invalid("the first frame must be SETUP")) };
+    let Frame::Setup(setup) = frame else { return Err(Refusal::invalid("the first frame must be SETUP")) };
     let (metadata_type, data_type) = (MimeType::parse(&setup.metadata_type)?, MimeType::parse(&setup.data_type)?);
     let metadata: Metadata = parse_object(&metadata_type.to_json(&setup.metadata)?)?;
     let token = state.verify(metadata.token.as_deref()).await?;
@@ -97,15 +97,15 @@ enum MimeType {
 }
 
 impl MimeType {
-    fn parse(name: &[u8]) -> Result<Self, ApiError> {
+    fn parse(name: &[u8]) -> Result<Self, Refusal> {
         match name {
             b"application/json" => Ok(Self::Json),
             b"application/bson" => Ok(Self::Bson),
-            _ => Err(ApiError::invalid("the MIME types must be application/json or application/bson")),
+            _ => Err(Refusal::invalid("the MIME types must be application/json or application/bson")),
         }
     }
 
-    fn to_json(self, bytes: &[u8]) -> Result<Vec<u8>, ApiError> {
+    fn to_json(self, bytes: &[u8]) -> Result<Vec<u8>, Refusal> {
         match self {
             _ if bytes.is_empty() => Ok(b"{}".into()),
             Self::Json => Ok(bytes.into()),
@@ -142,19 +142,19 @@ struct Request {
 struct Stream {
     id: u32,
     credit: u32,
-    feed: Feed,
+    feed: Lines,
     /// Waiting for credit, or for room in the outbox.
     lines: VecDeque<Bytes>,
 }
 
 enum End {
-    Failed(ApiError),
+    Failed(Refusal),
     /// The client takes nothing, so it cannot be told why it is closed.
     Stalled,
 }
 
-impl From<ApiError> for End {
-    fn from(error: ApiError) -> Self {
+impl From<Refusal> for End {
+    fn from(error: Refusal) -> Self {
         Self::Failed(error)
     }
 }
@@ -178,7 +178,7 @@ impl Session {
             tokio::select! {
                 flushed = outbox.flush(socket), if !has_room => flushed.map_err(|_| End::Stalled)?,
                 message = reader.next(socket), if self.reply_bytes < REPLY_BYTES_MAX => match message? {
-                    Message::Binary(frame) => self.receive(rsocket::decode(frame).map_err(ApiError::invalid)?, outbox)?,
+                    Message::Binary(frame) => self.receive(rsocket::decode(frame).map_err(Refusal::invalid)?, outbox)?,
                     Message::Ping(payload) => {
                         self.reply_bytes += payload.len() + 2;
                         message::push_pong(outbox, payload);
@@ -238,13 +238,13 @@ impl Session {
         self.stream = None;
     }
 
-    fn receive(&mut self, frame: Frame, outbox: &mut Outbox) -> Result<(), ApiError> {
+    fn receive(&mut self, frame: Frame, outbox: &mut Outbox) -> Result<(), Refusal> {
         self.heard_at = Instant::now();
-        let refusal = |id, error: ApiError| rsocket::error(id, ErrorCode::Application, &error.to_string());
+        let refusal = |id, error: Refusal| rsocket::error(id, ErrorCode::Application, &error.to_string());
         let reply = match frame {
             Frame::Keepalive(data) => Some(rsocket::keepalive_reply(&data)),
             Frame::RequestStream { stream: id, .. } if self.stream.is_some() || self.request.is_some() => {
-                Some(refusal(id, ApiError::invalid("a socket carries one stream at a time")))
+                Some(refusal(id, Refusal::invalid("a socket carries one stream at a time")))
             }
             Frame::RequestStream { stream: id, credit, payload } => {
                 self.request = Some(Request { id, credit, metadata: Vec::new(), data: Vec::new() });
@@ -257,7 +257,7 @@ impl Session {
                 }
                 None
             }
-            Frame::Cancel { stream: 0 } => return Err(ApiError::invalid("the client ended the connection")),
+            Frame::Cancel { stream: 0 } => return Err(Refusal::invalid("the client ended the connection")),
             Frame::Cancel { stream: id } => {
                 self.request.take_if(|request| request.id == id);
                 if self.stream.take_if(|stream| stream.id == id).is_some() {
@@ -266,7 +266,7 @@ impl Session {
                 None
             }
             Frame::Unsupported { stream: id } => {
-                Some(refusal(id, ApiError::invalid("only REQUEST_STREAM is supported")))
+                Some(refusal(id, Refusal::invalid("only REQUEST_STREAM is supported")))
             }
             Frame::Setup(_) | Frame::Ignored => None,
         };
@@ -278,7 +278,7 @@ impl Session {
     }
 
     /// Adds a fragment to the request, and opens the stream after the last one.
-    fn assemble(&mut self, id: u32, payload: Payload) -> Result<(), ApiError> {
+    fn assemble(&mut self, id: u32, payload: Payload) -> Result<(), Refusal> {
         #[derive(Deserialize)]
         struct Metadata {
             path: String,
@@ -298,7 +298,7 @@ impl Session {
             return Err(no_route(&path));
         }
         let body = SyncRequest::from_json(&self.data_type.to_json(&request.data)?)?;
-        let feed = Feed::new(self.hub.clone(), self.token.clone(), body, Format::Bson, false);
+        let feed = Lines::new(self.hub.clone(), self.token.clone(), body, Format::Bson, false);
         self.stream = Some(Stream { id, credit: request.credit, feed, lines: VecDeque::new() });
         Ok(())
     }
@@ -316,6 +316,6 @@ async fn next_lines(stream: &mut Option<Stream>, has_room: bool) -> Next {
     }
 }
 
-fn late(description: &str) -> ApiError {
-    ApiError::new(408, "PSYNC_S2001", description)
+fn late(description: &str) -> Refusal {
+    Refusal::new(Kind::Late, description)
 }

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use super::holdings::{self, Bucket, Device, Row};
 use super::unavailable;
-use crate::base::refusal::{ApiError, excerpt};
+use crate::base::refusal::{Kind, Refusal, excerpt};
 use crate::deploy::deployed::Deployed;
 use crate::http::{State, body, data};
 use crate::sync::request::parse_object;
@@ -28,7 +28,7 @@ struct Asked {
     device: Option<Device>,
 }
 
-pub async fn show(extract::State(state): extract::State<State>, request: Request) -> Result<Response, ApiError> {
+pub async fn show(extract::State(state): extract::State<State>, request: Request) -> Result<Response, Refusal> {
     let asked: Asked = parse_object(&body::bytes(request).await?)?;
     let source =
         state.source.as_ref().ok_or_else(|| unavailable("This process's config names no MongoDB connection"))?;
@@ -100,12 +100,12 @@ fn verdict(
         .then(|| json!({ "name": stream.name, "placements": placements, "lookups": lookups, "obstacles": obstacles }))
 }
 
-fn not_found(description: String) -> ApiError {
-    ApiError::new(404, "PSYNC_S2002", description)
+fn not_found(description: String) -> Refusal {
+    Refusal::new(Kind::NotFound, description)
 }
 
 /// Tries each value that `id` could stand for: people copy it from a device, where all ids are text.
-async fn fetch(source: &Source, collection: &Collection<'_>, id: &str) -> Result<Bytes, ApiError> {
+async fn fetch(source: &Source, collection: &Collection<'_>, id: &str) -> Result<Bytes, Refusal> {
     let namespace = Namespace { database: collection.database.into(), name: collection.name.into() };
     let readings = [
         Some(Bson::from(id)),

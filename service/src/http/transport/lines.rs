@@ -8,11 +8,10 @@ use std::time::{Duration, SystemTime};
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, timeout_at};
 
 use crate::auth::Token;
-use crate::base::refusal::ApiError;
+use crate::base::refusal::Refusal;
 use crate::observe::metrics::METRICS;
 use crate::sync::request::SyncRequest;
 use crate::sync::{Format, Hub, wire};
@@ -21,10 +20,10 @@ use crate::sync::{Format, Hub, wire};
 const WARNING: Duration = Duration::from_secs(20);
 
 /// `None` is the orderly end of the stream.
-pub type Next = Option<Result<Vec<Bytes>, ApiError>>;
+pub type Next = Option<Result<Vec<Bytes>, Refusal>>;
 
-pub struct Feed {
-    bursts: BoxStream<'static, Result<Vec<Bytes>, ApiError>>,
+pub struct Lines {
+    bursts: BoxStream<'static, Result<Vec<Bytes>, Refusal>>,
     /// Whether `bursts` was left in the middle of a step.
     is_reading: bool,
     ready: Option<Next>,
@@ -35,7 +34,7 @@ pub struct Feed {
     notice_at: Option<Instant>,
 }
 
-impl Feed {
+impl Lines {
     /// Connects at the first call of `next`.
     pub fn new(hub: Arc<Hub>, token: Token, request: SyncRequest, format: Format, has_keepalives: bool) -> Self {
         let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
@@ -66,7 +65,7 @@ impl Feed {
         match &next {
             Some(Ok(lines)) => _ = METRICS.data_synced_bytes.inc_by(size(lines) as u64),
             // SDKs retry in silence, so this may be the only sign that a user cannot sync.
-            Some(Err(error)) if error.status == 500 => tracing::warn!("a sync stream failed: {error}"),
+            Some(Err(error)) if error.kind.status() == 500 => tracing::warn!("a sync stream failed: {error}"),
             _ => {}
         }
         next
@@ -113,7 +112,7 @@ impl Feed {
     }
 }
 
-impl Drop for Feed {
+impl Drop for Lines {
     fn drop(&mut self) {
         METRICS.concurrent_connections.dec();
     }
@@ -121,24 +120,4 @@ impl Drop for Feed {
 
 pub fn size(lines: &[Bytes]) -> usize {
     lines.iter().map(Bytes::len).sum()
-}
-
-/// The limit on one transport's connections.
-#[derive(Clone)]
-pub struct Slots {
-    free: Arc<Semaphore>,
-    limit: usize,
-}
-
-impl Slots {
-    pub fn new(limit: usize) -> Self {
-        Self { free: Arc::new(Semaphore::new(limit)), limit }
-    }
-
-    pub fn take(&self) -> Result<OwnedSemaphorePermit, ApiError> {
-        self.free.clone().try_acquire_owned().map_err(|_| {
-            ApiError::new(429, "PSYNC_S2304", format!("Too many connections (limit of {})", self.limit))
-                .with_details("Raise `api.parameters.max_concurrent_connections`, or add API processes")
-        })
-    }
 }

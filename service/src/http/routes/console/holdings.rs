@@ -13,7 +13,7 @@ use tokio::time::timeout;
 
 use super::unavailable;
 use crate::auth::{Token, user_of};
-use crate::base::refusal::{ApiError, excerpt};
+use crate::base::refusal::{Refusal, excerpt};
 use crate::http::{State, body, data};
 use crate::sync::Format;
 use crate::sync::request::{SyncRequest, parse_object};
@@ -88,7 +88,7 @@ struct Op {
     data: Option<String>,
 }
 
-pub async fn show(extract::State(state): extract::State<State>, request: Request) -> Result<Response, ApiError> {
+pub async fn show(extract::State(state): extract::State<State>, request: Request) -> Result<Response, Refusal> {
     let asked: Asked = parse_object(&body::bytes(request).await?)?;
     let (token, mut request) = asked.device.parse()?;
     let checkpoint = checkpoint(&state, &token, request.clone()).await?;
@@ -109,7 +109,7 @@ pub async fn show(extract::State(state): extract::State<State>, request: Request
     let (mut rows, mut has_more) = (Vec::new(), false);
     if let Some(chosen) = chosen {
         // Claiming to hold the other buckets already spares reading them.
-        let position = checkpoint.last_op_id.parse().map_err(ApiError::internal)?;
+        let position = checkpoint.last_op_id.parse().map_err(Refusal::internal)?;
         let others = checkpoint.buckets.iter().filter(|bucket| bucket.bucket != chosen);
         request.positions = others.map(|bucket| (bucket.bucket.clone(), position)).collect();
         (rows, has_more) = read_rows(&state, &token, request, chosen, &asked.search).await?;
@@ -118,10 +118,10 @@ pub async fn show(extract::State(state): extract::State<State>, request: Request
 }
 
 impl Device {
-    pub fn parse(&self) -> Result<(Token, SyncRequest), ApiError> {
-        fn field<T: DeserializeOwned + Default>(name: &str, json: &str) -> Result<T, ApiError> {
+    pub fn parse(&self) -> Result<(Token, SyncRequest), Refusal> {
+        fn field<T: DeserializeOwned + Default>(name: &str, json: &str) -> Result<T, Refusal> {
             let parsed = if json.trim().is_empty() { Ok(T::default()) } else { serde_json::from_str(json) };
-            parsed.map_err(|error| ApiError::invalid(format!("{name}: {error}")))
+            parsed.map_err(|error| Refusal::invalid(format!("{name}: {error}")))
         }
         let mut claims: Map<String, Value> = field("the claims must be a JSON object", &self.claims)?;
         let user = user_of(claims.entry("sub").or_insert(self.user.as_str().into()));
@@ -148,7 +148,7 @@ fn warnings(checkpoint: &Checkpoint, request: &SyncRequest) -> Vec<String> {
     errors.chain(unknown.map(|name| format!("The active rules have no stream {name:?}"))).collect()
 }
 
-pub async fn checkpoint(state: &State, token: &Token, request: SyncRequest) -> Result<Checkpoint, ApiError> {
+pub async fn checkpoint(state: &State, token: &Token, request: SyncRequest) -> Result<Checkpoint, Refusal> {
     read_until(state, token, request, |line| line.checkpoint).await
 }
 
@@ -159,7 +159,7 @@ async fn read_rows(
     request: SyncRequest,
     bucket: &str,
     search: &str,
-) -> Result<(Vec<Row>, bool), ApiError> {
+) -> Result<(Vec<Row>, bool), Refusal> {
     let (mut rows, mut has_more) = (BTreeMap::new(), false);
     read_until(state, token, request, |line| {
         for op in line.data.filter(|data| data.bucket == bucket).into_iter().flat_map(|data| data.data) {
@@ -187,12 +187,12 @@ async fn read_until<T>(
     token: &Token,
     request: SyncRequest,
     mut visit: impl FnMut(Line) -> Option<T>,
-) -> Result<T, ApiError> {
+) -> Result<T, Refusal> {
     let read = async {
         let mut connection = state.hub()?.connect(token, request, Format::Json).await?;
         while let Some(burst) = connection.next().await {
             for line in burst?.lines {
-                if let Some(found) = visit(serde_json::from_slice(&line).map_err(ApiError::internal)?) {
+                if let Some(found) = visit(serde_json::from_slice(&line).map_err(Refusal::internal)?) {
                     return Ok(found);
                 }
             }

@@ -12,10 +12,10 @@ use tokio::task::yield_now;
 use tokio_tungstenite::tungstenite::protocol::frame::FrameHeader;
 use tokio_tungstenite::tungstenite::protocol::frame::coding::{Control, Data, OpCode};
 
-use crate::base::refusal::ApiError;
-use crate::http::compress::{self, COMPRESS_BYTES_MIN, DEFLATE_END};
-use crate::http::outbox::Outbox;
-use crate::http::{body, feed};
+use crate::base::refusal::Refusal;
+use crate::http::transport::compress::{self, COMPRESS_BYTES_MIN, DEFLATE_END};
+use crate::http::transport::outbox::Outbox;
+use crate::http::transport::{body, lines};
 
 /// A compressed message is deflate blocks, then an empty stored block without these last bytes.
 const DEFLATE_TAIL: [u8; 4] = [0, 0, 0xff, 0xff];
@@ -42,7 +42,7 @@ impl Reader {
     }
 
     /// Cancelling it loses nothing.
-    pub async fn next(&mut self, stream: &TcpStream) -> Result<Message, ApiError> {
+    pub async fn next(&mut self, stream: &TcpStream) -> Result<Message, Refusal> {
         loop {
             // A client that floods us never makes us wait.
             tokio::task::coop::consume_budget().await;
@@ -64,14 +64,14 @@ impl Reader {
         }
     }
 
-    fn parse(&mut self) -> Result<Option<Message>, ApiError> {
+    fn parse(&mut self) -> Result<Option<Message>, Refusal> {
         loop {
             let mut cursor = Cursor::new(&self.unread);
-            let parsed = FrameHeader::parse(&mut cursor).map_err(|error| ApiError::invalid(error.to_string()))?;
+            let parsed = FrameHeader::parse(&mut cursor).map_err(|error| Refusal::invalid(error.to_string()))?;
             let (Some((header, length)), header_bytes) = (parsed, cursor.position() as usize) else { return Ok(None) };
-            let mask = header.mask.ok_or_else(|| ApiError::invalid("a WebSocket frame is not masked"))?;
+            let mask = header.mask.ok_or_else(|| Refusal::invalid("a WebSocket frame is not masked"))?;
             if matches!(header.opcode, OpCode::Control(_)) && length > CONTROL_BYTES_MAX {
-                return Err(ApiError::invalid("a WebSocket control frame is too long"));
+                return Err(Refusal::invalid("a WebSocket control frame is too long"));
             }
             let held = self.partial.as_ref().map_or(0, |(bytes, _)| bytes.len());
             if length.saturating_add(held as u64) > self.message_bytes_max as u64 {
@@ -87,7 +87,7 @@ impl Reader {
                 (OpCode::Control(_), _) => continue,
                 (OpCode::Data(Data::Binary), None) => self.partial = Some((payload, header.rsv1)),
                 (OpCode::Data(Data::Continue), Some((bytes, _))) => bytes.extend(payload),
-                _ => return Err(ApiError::invalid("expected a binary WebSocket message that holds an RSocket frame")),
+                _ => return Err(Refusal::invalid("expected a binary WebSocket message that holds an RSocket frame")),
             }
             if let Some((bytes, is_compressed)) = self.partial.take_if(|_| header.is_final) {
                 return Ok(Some(Message::Binary(if is_compressed { self.inflate(&bytes)? } else { bytes }.into())));
@@ -95,13 +95,13 @@ impl Reader {
         }
     }
 
-    fn inflate(&self, compressed: &[u8]) -> Result<Vec<u8>, ApiError> {
+    fn inflate(&self, compressed: &[u8]) -> Result<Vec<u8>, Refusal> {
         let whole = Read::chain(Read::chain(compressed, &DEFLATE_TAIL[..]), &DEFLATE_END[..]);
         let mut bytes = Vec::new();
         match DeflateDecoder::new(whole).take(self.message_bytes_max as u64 + 1).read_to_end(&mut bytes) {
             Ok(length) if length > self.message_bytes_max => Err(body::too_large(self.message_bytes_max)),
             Ok(_) => Ok(bytes),
-            Err(error) => Err(ApiError::invalid(format!("a WebSocket message does not inflate: {error}"))),
+            Err(error) => Err(Refusal::invalid(format!("a WebSocket message does not inflate: {error}"))),
         }
     }
 }
@@ -112,7 +112,7 @@ pub fn push_binary(outbox: &mut Outbox, frame: Bytes) {
 
 /// Queues one binary message made of `parts`, compressed if that is allowed and worth it.
 pub async fn push_parts(outbox: &mut Outbox, parts: &[Bytes], may_compress: bool) {
-    if !may_compress || feed::size(parts) < COMPRESS_BYTES_MIN {
+    if !may_compress || lines::size(parts) < COMPRESS_BYTES_MIN {
         return push(outbox, OpCode::Data(Data::Binary), false, parts);
     }
     let mut compressed = Vec::new();
@@ -154,7 +154,7 @@ pub fn push_close(outbox: &mut Outbox) {
 fn push(outbox: &mut Outbox, opcode: OpCode, is_compressed: bool, parts: &[Bytes]) {
     let mut header = Vec::new();
     let frame = FrameHeader { opcode, rsv1: is_compressed, ..FrameHeader::default() };
-    frame.format(feed::size(parts) as u64, &mut header).expect("writing to a vector cannot fail");
+    frame.format(lines::size(parts) as u64, &mut header).expect("writing to a vector cannot fail");
     outbox.push(header);
     parts.iter().for_each(|part| outbox.push(part.clone()));
 }
@@ -168,7 +168,7 @@ mod tests {
         [first_byte, 0x80 | payload.len() as u8, 7, 7, 7, 7].into_iter().chain(masked).collect()
     }
 
-    fn parse(bytes: &[u8]) -> Result<Option<Message>, ApiError> {
+    fn parse(bytes: &[u8]) -> Result<Option<Message>, Refusal> {
         Reader::new(bytes.into(), 1000).parse()
     }
 
@@ -194,7 +194,7 @@ mod tests {
         let declared = [&[0x82, 0xff][..], &[0xff; 12]].concat();
         let fragments = [frame(0x02, b""), frame(0x00, &[0; 100]).repeat(11)].concat();
         for bytes in [declared, fragments, frame(0xc2, &compressed)] {
-            assert_eq!(parse(&bytes).unwrap_err().status, 413);
+            assert_eq!(parse(&bytes).unwrap_err().kind.status(), 413);
         }
     }
 }

@@ -9,41 +9,41 @@ use futures_util::StreamExt;
 use serde_json::Value;
 use tokio::time::{Instant, timeout_at};
 
-use super::State;
 use super::server::READ_DEADLINE;
 use crate::auth::Token;
-use crate::base::refusal::{ApiError, excerpt};
+use crate::base::refusal::{Kind, Refusal, excerpt};
+use crate::http::State;
 use crate::sync::request::{BODY_BYTES_MAX, parse_object};
 
 const WHOLE_BODY_DEADLINE: Duration = Duration::from_secs(120);
 /// What a caller without a good token can make us hold.
 const STRANGER_BYTES_MAX: usize = 64 << 10;
 
-pub async fn bytes(request: Request) -> Result<Vec<u8>, ApiError> {
+pub async fn bytes(request: Request) -> Result<Vec<u8>, Refusal> {
     read(request, BODY_BYTES_MAX).await
 }
 
 /// A JSON object. No body at all counts as an empty one.
-pub async fn json(request: Request) -> Result<Value, ApiError> {
+pub async fn json(request: Request) -> Result<Value, Refusal> {
     parse_object(&read_json(request, BODY_BYTES_MAX).await?)
 }
 
 /// A client's token and parsed body. A fault in the body is reported first, unless it is too large to read unasked.
-pub(super) async fn with_token<T>(
+pub async fn with_token<T>(
     state: &State,
     request: Request,
-    parse: fn(&[u8]) -> Result<T, ApiError>,
-) -> Result<(Token, T), ApiError> {
+    parse: fn(&[u8]) -> Result<T, Refusal>,
+) -> Result<(Token, T), Refusal> {
     let token = state.token(request.headers()).await;
     let json = read_json(request, if token.is_ok() { BODY_BYTES_MAX } else { STRANGER_BYTES_MAX }).await;
     match (token, json.and_then(|json| parse(&json))) {
         (Ok(token), Ok(body)) => Ok((token, body)),
-        (Err(refusal), Err(error)) if error.status == 413 => Err(refusal),
+        (Err(refusal), Err(error)) if error.kind.status() == 413 => Err(refusal),
         (_, Err(error)) | (Err(error), _) => Err(error),
     }
 }
 
-async fn read_json(request: Request, bytes_max: usize) -> Result<Vec<u8>, ApiError> {
+async fn read_json(request: Request, bytes_max: usize) -> Result<Vec<u8>, Refusal> {
     let content_type =
         request.headers().get(header::CONTENT_TYPE).map(|value| String::from_utf8_lossy(value.as_bytes()));
     let media_type = content_type.map(|value| value.split(';').next().unwrap_or_default().trim().to_ascii_lowercase());
@@ -51,18 +51,18 @@ async fn read_json(request: Request, bytes_max: usize) -> Result<Vec<u8>, ApiErr
     match (media_type.as_deref(), body.is_empty()) {
         (Some("application/json"), false) => Ok(body),
         (Some("application/json"), true) => {
-            Err(ApiError::new(400, "FST_ERR_CTP_EMPTY_JSON_BODY", "The body is empty: send `{}`, or no content type"))
+            Err(Refusal::new(Kind::EmptyJson, "The body is empty: send `{}`, or no content type"))
         }
         (None, true) => Ok(b"{}".into()),
         (other, _) => {
             let description =
                 format!("The content type is {}: send application/json", excerpt(other.unwrap_or("missing")));
-            Err(ApiError::new(415, "FST_ERR_CTP_INVALID_MEDIA_TYPE", description))
+            Err(Refusal::new(Kind::WrongMediaType, description))
         }
     }
 }
 
-async fn read(request: Request, bytes_max: usize) -> Result<Vec<u8>, ApiError> {
+async fn read(request: Request, bytes_max: usize) -> Result<Vec<u8>, Refusal> {
     if request.body().size_hint().lower() > bytes_max as u64 {
         return Err(too_large(bytes_max));
     }
@@ -73,12 +73,12 @@ async fn read(request: Request, bytes_max: usize) -> Result<Vec<u8>, ApiError> {
             Ok(None) => return Ok(body),
             Ok(Some(Ok(chunk))) if body.len() + chunk.len() > bytes_max => return Err(too_large(bytes_max)),
             Ok(Some(Ok(chunk))) => body.extend_from_slice(&chunk),
-            Ok(Some(Err(error))) => return Err(ApiError::invalid(format!("the body cannot be read: {error}"))),
-            Err(_) => return Err(ApiError::new(408, "PSYNC_S2001", "The body did not arrive in time")),
+            Ok(Some(Err(error))) => return Err(Refusal::invalid(format!("the body cannot be read: {error}"))),
+            Err(_) => return Err(Refusal::new(Kind::Late, "The body did not arrive in time")),
         }
     }
 }
 
-pub(super) fn too_large(bytes_max: usize) -> ApiError {
-    ApiError::new(413, "FST_ERR_CTP_BODY_TOO_LARGE", format!("The request is too large (limit of {bytes_max} bytes)"))
+pub(super) fn too_large(bytes_max: usize) -> Refusal {
+    Refusal::new(Kind::TooLarge, format!("The request is too large (limit of {bytes_max} bytes)"))
 }

@@ -8,8 +8,9 @@ use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{AppendHeaders, Response};
 use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
 
-use super::{State, negotiate, server};
-use crate::base::refusal::ApiError;
+use crate::base::refusal::Refusal;
+use crate::http::State;
+use crate::http::transport::{negotiate, server};
 
 /// Each message is compressed on its own, so neither side keeps a window for an idle socket.
 const DEFLATE: &str = "permessage-deflate; server_no_context_takeover; client_no_context_takeover";
@@ -18,11 +19,11 @@ pub fn is_upgrade(headers: &HeaderMap) -> bool {
     negotiate::list(headers, &header::UPGRADE).any(|protocol| protocol.eq_ignore_ascii_case("websocket"))
 }
 
-pub fn open(state: State, headers: &HeaderMap) -> Result<Response, ApiError> {
+pub fn open(state: State, headers: &HeaderMap) -> Result<Response, Refusal> {
     state.hub()?;
     let is_current = headers.get(header::SEC_WEBSOCKET_VERSION).is_some_and(|version| version == "13");
     let Some(key) = headers.get(header::SEC_WEBSOCKET_KEY).filter(|_| is_current) else {
-        return Err(ApiError::invalid("a WebSocket needs `Sec-WebSocket-Key` and `Sec-WebSocket-Version: 13`"));
+        return Err(Refusal::invalid("a WebSocket needs `Sec-WebSocket-Key` and `Sec-WebSocket-Version: 13`"));
     };
     // The compressors are shared, so an offer that asks for a smaller window is declined.
     let may_compress = negotiate::list(headers, &header::SEC_WEBSOCKET_EXTENSIONS)

@@ -11,8 +11,8 @@ use axum::routing::get;
 use axum::{Json, Router, extract};
 use serde_json::json;
 
-use super::State;
 use crate::base::trouble::now_ms;
+use crate::http::State;
 use crate::observe::health::{iso_time, lag_seconds, stall};
 
 const BEAT: Duration = Duration::from_secs(5);

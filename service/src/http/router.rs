@@ -1,0 +1,56 @@
+//! Which route answers a request.
+
+use axum::Router;
+use axum::extract::{self, Request};
+use axum::http::{HeaderValue, Method, StatusCode, header};
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Response};
+use axum::routing::post;
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+
+use super::answer::no_route;
+use super::routes::{admin, console, probes, stream, write_checkpoint};
+use super::state::State;
+use super::transport::server::serve_router;
+use super::transport::websocket;
+use crate::base::refusal::Refusal;
+
+pub async fn serve(listener: TcpListener, state: State, shutdown: CancellationToken) {
+    let router = Router::new()
+        .route("/sync/stream", post(stream::open))
+        .merge(write_checkpoint::router())
+        .merge(admin::router(&state))
+        .merge(probes::router())
+        .merge(console::router(&state))
+        .fallback(other)
+        .method_not_allowed_fallback(other)
+        .layer(middleware::from_fn(allow_any_origin))
+        .with_state(state);
+    serve_router(listener, router, shutdown).await;
+}
+
+/// A WebSocket may open on any path, since a proxy may leave its prefix on. The request inside names the route.
+async fn other(extract::State(state): extract::State<State>, request: Request) -> Result<Response, Refusal> {
+    if websocket::is_upgrade(request.headers()) {
+        return websocket::open(state, request.headers());
+    }
+    Err(no_route(&format!("{} {}", request.method(), request.uri().path())))
+}
+
+/// Credentials travel in a header and never in a cookie, so no origin gains anything that it did not hold.
+async fn allow_any_origin(request: Request, next: Next) -> Response {
+    let mut response = if request.method() == Method::OPTIONS {
+        let allowed = [
+            (header::ACCESS_CONTROL_ALLOW_METHODS, "GET,HEAD,POST"),
+            (header::ACCESS_CONTROL_ALLOW_HEADERS, "Content-Type, Authorization, User-Agent, X-User-Agent"),
+            (header::ACCESS_CONTROL_MAX_AGE, "3600"),
+        ];
+        (StatusCode::NO_CONTENT, allowed).into_response()
+    } else {
+        next.run(request).await
+    };
+    response.headers_mut().insert(header::ACCESS_CONTROL_ALLOW_ORIGIN, HeaderValue::from_static("*"));
+    response.headers_mut().insert(header::ACCESS_CONTROL_EXPOSE_HEADERS, HeaderValue::from_static("Content-Type"));
+    response
+}

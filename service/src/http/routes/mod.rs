@@ -1,0 +1,7 @@
+//! What each path answers.
+
+pub mod admin;
+pub mod console;
+pub mod probes;
+pub mod stream;
+pub mod write_checkpoint;

@@ -1,0 +1,47 @@
+//! The three routes by which a client learns when its uploads have come back.
+
+use axum::Router;
+use axum::extract::{self, Request};
+use axum::http::{HeaderMap, Uri};
+use axum::response::Response;
+use axum::routing::{get, post};
+use serde_json::json;
+
+use crate::base::refusal::Refusal;
+use crate::http::{State, body, data};
+use crate::sync::request::{CheckpointRequest, check_client_id};
+
+pub fn router() -> Router<State> {
+    Router::new()
+        .route("/write-checkpoint2.json", get(allocate))
+        .route("/sync/checkpoint-request", post(record))
+        .route("/write-checkpoint.json", get(await_head))
+}
+
+async fn allocate(
+    extract::State(state): extract::State<State>,
+    uri: Uri,
+    headers: HeaderMap,
+) -> Result<Response, Refusal> {
+    let mut query = url::form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes());
+    let client_id = query.find(|(name, _)| name == "client_id").map(|(_, id)| id.into_owned());
+    client_id.as_deref().map_or(Ok(()), check_client_id)?;
+    let token = state.token(&headers).await?;
+    state.write_checkpoint_rates.check(&token, client_id.as_deref())?;
+    let number = state.hub()?.write_checkpoint(&token, client_id.as_deref()).await?;
+    Ok(data(json!({ "write_checkpoint": number.to_string() })))
+}
+
+async fn record(extract::State(state): extract::State<State>, request: Request) -> Result<Response, Refusal> {
+    let (token, request) = body::with_token(&state, request, CheckpointRequest::from_json).await?;
+    state.write_checkpoint_rates.check(&token, Some(&request.client_id))?;
+    let number = state.hub()?.checkpoint_request(&token, &request.client_id, request.id).await?;
+    Ok(data(json!({ "checkpoint_request_id": number.to_string() })))
+}
+
+async fn await_head(extract::State(state): extract::State<State>, headers: HeaderMap) -> Result<Response, Refusal> {
+    let token = state.token(&headers).await?;
+    state.write_checkpoint_rates.check(&token, None)?;
+    let op_id = state.hub()?.await_head(&token).await?;
+    Ok(data(json!({ "checkpoint": op_id.to_string() })))
+}

@@ -1,0 +1,59 @@
+//! What every route has at hand.
+
+use std::sync::Arc;
+
+use axum::http::HeaderMap;
+use sakia_source::Source;
+use sakia_storage::Storage;
+
+use super::limits::{Rates, Slots};
+use crate::auth::{self, Token, Verifier};
+use crate::base::refusal::{Kind, Refusal};
+use crate::config::Config;
+use crate::sync::Hub;
+
+#[derive(Clone)]
+pub struct State {
+    pub config: Arc<Config>,
+    pub storage: Storage,
+    /// Absent in a process that only replicates.
+    pub hub: Option<Arc<Hub>>,
+    pub source: Option<Source>,
+    verifier: Arc<Verifier>,
+    pub(super) http_slots: Slots,
+    pub(super) websocket_slots: Slots,
+    pub(super) write_checkpoint_rates: Arc<Rates>,
+}
+
+impl State {
+    pub fn new(
+        config: Arc<Config>,
+        storage: Storage,
+        hub: Option<Arc<Hub>>,
+        source: Option<Source>,
+    ) -> Result<Self, String> {
+        Ok(Self {
+            verifier: Arc::new(Verifier::new(&config.client_auth)?),
+            http_slots: Slots::new(config.limits.connections),
+            websocket_slots: Slots::new(config.limits.connections),
+            write_checkpoint_rates: Arc::default(),
+            config,
+            storage,
+            hub,
+            source,
+        })
+    }
+
+    pub(super) fn hub(&self) -> Result<&Arc<Hub>, Refusal> {
+        let description = "This process only replicates: connect to one started with `-r api` or `-r unified`";
+        self.hub.as_ref().ok_or_else(|| Refusal::new(Kind::NotFound, description))
+    }
+
+    pub(super) async fn token(&self, headers: &HeaderMap) -> Result<Token, Refusal> {
+        self.verify(auth::authorization(headers)).await
+    }
+
+    pub(super) async fn verify(&self, authorization: Option<&str>) -> Result<Token, Refusal> {
+        self.verifier.verify(authorization).await.inspect_err(|error| tracing::debug!("refused a token: {error}"))
+    }
+}
