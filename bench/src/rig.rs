@@ -175,7 +175,6 @@ impl<'a> Rig<'a> {
             "type": "mongodb",
             "uri": self.databases.mongo_url,
             "database": self.source.name(),
-            "post_images": "auto_configure",
         });
         Ok(json!({
             "telemetry": { "disable_telemetry_sharing": true },
@@ -197,8 +196,7 @@ impl<'a> Rig<'a> {
     }
 }
 
-/// Creates a collection with post-images on.
 pub async fn create_collection(database: &Database, name: &str) -> Result<Documents> {
-    database.run_command(doc! { "create": name, "changeStreamPreAndPostImages": { "enabled": true } }).await?;
+    database.create_collection(name).await?;
     Ok(database.collection(name))
 }

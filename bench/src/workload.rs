@@ -117,7 +117,7 @@ pub async fn scan_floor(collection: &Documents, count: usize) -> Result<f64> {
 pub async fn stream_floor(collection: &Documents, start: Timestamp, count: usize) -> Result<f64> {
     let from = Instant::now();
     let pipeline = [
-        doc! { "$changeStream": { "fullDocument": "required", "startAtOperationTime": start } },
+        doc! { "$changeStream": { "startAtOperationTime": start } },
         doc! { "$match": { "ns.coll": collection.name() } },
     ];
     let database = collection.client().database(&collection.namespace().db);

@@ -153,7 +153,8 @@ async fn a_change_is_planned_deployed_and_rolled_back() {
 
 #[tokio::test]
 async fn a_slow_build_holds_nothing_back_and_can_be_cancelled_or_superseded() {
-    let app = prepare(App::on(private_mongo(mongo_options()), shared_postgres()).await).await;
+    let mut app = prepare(App::on(private_mongo(mongo_options()), shared_postgres()).await).await;
+    app.configure_source(json!({ "post_images": "auto_configure" }));
     app.insert("labels", todos("ann", 0..5)).await;
     app.start().await;
     let client = app.client("ann");

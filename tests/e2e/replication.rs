@@ -64,6 +64,7 @@ async fn no_checkpoint_holds_part_of_a_transaction() {
 #[tokio::test]
 async fn collections_are_created_dropped_renamed_and_replaced() {
     let mut app = App::new().await;
+    app.configure_source(json!({ "post_images": "auto_configure" }));
     app.rules += "  logs:\n    auto_subscribe: true\n    query: SELECT _id AS id, n FROM \"log_%\" AS logs\n";
     app.start().await;
     let ann = app.client("ann");
@@ -138,7 +139,8 @@ async fn without_post_images_clients_converge_and_the_source_is_left_alone() {
 
 #[tokio::test]
 async fn auto_configure_turns_post_images_on_for_synced_collections_only() {
-    let app = App::new().await;
+    let mut app = App::new().await;
+    app.configure_source(json!({ "post_images": "auto_configure" }));
     app.insert("todos", todos("ann", 0..1)).await;
     app.insert("unsynced", [doc! {}]).await;
     app.start().await;
@@ -165,7 +167,8 @@ async fn read_only_reports_missing_post_images_and_goes_on_once_they_are_on() {
 
 #[tokio::test]
 async fn a_missing_post_image_is_never_taken_for_a_delete() {
-    let app = App::new().await;
+    let mut app = App::new().await;
+    app.configure_source(json!({ "post_images": "auto_configure" }));
     app.insert("todos", todos("ann", 0..3)).await;
     app.start().await;
     let ann = app.client("ann");

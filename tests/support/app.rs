@@ -40,7 +40,7 @@ fn unique_name() -> String {
 }
 
 impl App {
-    /// New databases on the shared servers, with [`RULES`] and post-images.
+    /// New databases on the shared servers, with [`RULES`] and default settings.
     pub async fn new() -> Self {
         Self::on(shared_mongo(), shared_postgres()).await
     }
@@ -50,9 +50,7 @@ impl App {
         let (mongo, postgres) = tokio::join!(mongo, postgres);
         let (name, port) = (unique_name(), Port::reserve().unwrap());
         let config = json!({
-            "replication": { "connections": [
-                { "type": "mongodb", "uri": mongo.url(&name), "post_images": "auto_configure" }
-            ] },
+            "replication": { "connections": [{ "type": "mongodb", "uri": mongo.url(&name) }] },
             "storage": { "type": "postgresql", "uri": postgres.url(&name), "sslmode": "disable" },
             "host": "127.0.0.1",
             "port": port.number(),

@@ -9,8 +9,8 @@ use tokio::sync::OnceCell;
 pub fn mongo_options() -> MongoOptions {
     let arguments = [
         "--setParameter=enableTestCommands=1",
-        // Dropped collections hold their files for this long.
-        "--setParameter=minSnapshotHistoryWindowInSeconds=1",
+        // Long enough that the service can mostly read the past. Dropped collections hold their files for as long.
+        "--setParameter=minSnapshotHistoryWindowInSeconds=10",
         // By default a transaction fails after waiting 5 ms for the service's `collMod`.
         "--setParameter=maxTransactionLockRequestTimeoutMillis=60000",
         "--setParameter=transactionLifetimeLimitSeconds=600",

@@ -29,7 +29,7 @@ export class App {
   clients = [];
   #sources = [];
 
-  async open({ rules = SIMPLE_RULES, postImages = 'auto_configure', config = {} }) {
+  async open({ rules = SIMPLE_RULES, postImages, config = {} }) {
     this.port = await freePort();
     this.url = `http://127.0.0.1:${this.port}`;
     this.rules = rules;
