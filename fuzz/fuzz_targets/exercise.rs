@@ -18,7 +18,7 @@ pub fn rules(text: &str) {
     let collection = Collection { database: "app", name: "t", is_default_database: true };
     let mut output = Output::default();
     for view in rules.views().iter().filter(|view| view.reads(&collection)) {
-        view.evaluate(&collection, &Document::new(document.as_bytes()), &mut output);
+        view.evaluate(&collection, &Document::new(document.as_bytes(), 0), &mut output);
     }
     for row in output.rows() {
         let is_json = |text| serde_json::from_str::<&serde_json::value::RawValue>(text).is_ok();

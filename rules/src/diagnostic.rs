@@ -77,6 +77,10 @@ impl Notes {
         }
     }
 
+    pub fn absorb(&mut self, other: &mut Self) {
+        other.0.drain().for_each(|note| self.add(note));
+    }
+
     pub fn is_full(&self) -> bool {
         self.0.len() >= DIAGNOSTICS_MAX
     }
@@ -89,13 +93,18 @@ impl Notes {
     pub fn locate(self, text: &str) -> Vec<Diagnostic> {
         let mut notes: Vec<_> = self.0.into_iter().collect();
         notes.sort_by(|a, b| (a.span.start, &a.message, a.span.end).cmp(&(b.span.start, &b.message, b.span.end)));
-        let (mut position, mut line, mut column) = (0, 1, 1);
+        let mut position = 0;
+        let mut line = 1;
+        let mut column = 1;
         let locate = |Note { span, message, hint }| {
             let start = text.floor_char_boundary(span.start);
             for (offset, character) in text[position..start].char_indices() {
                 match character {
                     '\r' if text[position + offset + 1..].starts_with('\n') => {}
-                    '\n' | '\r' => (line, column) = (line + 1, 1),
+                    '\n' | '\r' => {
+                        line += 1;
+                        column = 1;
+                    }
                     '\u{feff}' => {}
                     _ => column += 1,
                 }
@@ -110,5 +119,7 @@ impl Notes {
 #[derive(Default)]
 pub(crate) struct Report {
     pub errors: Notes,
+    /// Errors in new rules, and warnings in stored ones.
+    pub refusals: Notes,
     pub warnings: Notes,
 }

@@ -1,12 +1,20 @@
 //! Why a document is, or is not, in a stream's buckets.
 
+use std::collections::BTreeSet;
+
 use serde::Serialize;
 
 use crate::{
-    Collection, Document, Output, Stream,
-    eval::{Context, Fault},
-    plan::Branch,
+    collection::Collection,
+    eval::{Context, Output},
+    ir::Branch,
+    stream::SyncStream,
+    value::{Document, Fault},
+    view::View,
 };
+
+/// How many times at which a window turns are tried for one that changes the rows.
+const TURNS_MAX: usize = 64;
 
 /// What one `OR` branch of one query makes of a document.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -21,18 +29,52 @@ pub struct Verdict {
     pub obstacle: Option<String>,
 }
 
-impl Stream {
+/// What time alone will do to a document's rows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct Change {
+    /// In seconds since 1970.
+    pub at: i64,
+    /// How many rows, each counted once for each of its buckets, come and go then.
+    pub entering: usize,
+    pub leaving: usize,
+}
+
+impl View {
+    /// The first time after the document's `now` at which it enters or leaves the view with no write.
+    pub fn forecast(&self, collection: &Collection, document: &Document) -> Option<Change> {
+        let rows_at = |now| {
+            let mut output = Output::default();
+            self.evaluate(collection, &document.at(now), &mut output);
+            let rows = output.rows().map(|row| (row.parameters.to_owned(), row.table.to_owned(), row.digest));
+            (rows.collect::<BTreeSet<_>>(), output.next_change())
+        };
+        let (present, mut next) = rows_at(document.now());
+        for _ in 0..TURNS_MAX {
+            let at = next?;
+            let (rows, after) = rows_at(at);
+            if rows != present {
+                let entering = rows.difference(&present).count();
+                return Some(Change { at, entering, leaving: present.difference(&rows).count() });
+            }
+            next = after;
+        }
+        None
+    }
+}
+
+impl SyncStream {
     /// Empty if no query of the stream outputs this collection.
     pub fn explain(&self, collection: &Collection, document: &Document) -> Vec<Verdict> {
-        let (mut verdicts, mut output) = (Vec::new(), Output::default());
+        let mut verdicts = Vec::new();
+        let mut output = Output::default();
         for (index, view) in &self.worded {
             // A document that yields too much loses its rows from all branches.
             output.clear();
             view.evaluate(collection, document, &mut output);
             let excess = output.problems().last().filter(|_| output.rows().len() == 0).cloned();
-            for query in view.queries.iter().filter(|query| query.pattern.matches(collection)) {
+            for query in view.queries().iter().filter(|query| query.pattern.matches(collection)) {
                 for branch in &query.branches {
-                    let context = || Context::of_document(collection, document, view.format);
+                    let context = || Context::of_document(collection, document, view.format());
                     output.clear();
                     output.add_branch(&mut context(), query, branch);
                     let mut buckets: Vec<_> = output.rows().map(|row| row.parameters.to_owned()).collect();

@@ -4,8 +4,8 @@ use std::collections::HashSet;
 
 use crate::{
     diagnostic::{Note, Report, Span},
-    eval::Format,
     sql::{self, Sql},
+    value::Format,
     yaml::{self, Content, Yaml},
 };
 
@@ -69,7 +69,7 @@ pub(crate) fn read(text: &str, report: &mut Report) -> File {
         report.warnings.add(note.hint("it often comes with text copied from a web page; type a plain space"));
     }
     match yaml::parse(text) {
-        Ok(root) => Reader { text, report }.file(&root),
+        Ok(root) => FileReader { text, report }.file(&root),
         Err(note) => {
             report.errors.add(note);
             File::default()
@@ -77,12 +77,12 @@ pub(crate) fn read(text: &str, report: &mut Report) -> File {
     }
 }
 
-struct Reader<'a> {
+struct FileReader<'a> {
     text: &'a str,
     report: &'a mut Report,
 }
 
-impl Reader<'_> {
+impl FileReader<'_> {
     fn file(&mut self, root: &Yaml) -> File {
         let top = Entry { key: "", span: &root.span, value: root };
         let keys = ["config", "streams", "with", "bucket_definitions", "event_definitions"];
@@ -145,8 +145,8 @@ impl Reader<'_> {
             edition,
             format: Format {
                 iso_dates: flag("timestamps_iso8601", edition >= 2),
-                whole_seconds: false,
                 json_booleans: flag("fixed_booleans_in_json", false),
+                ..Format::default()
             },
             fixed_json_extract: flag("fixed_json_extract", edition >= 2),
             legacy_star: flag("legacy_star", edition < 3),

@@ -8,7 +8,13 @@ use std::{
     sync::Arc,
 };
 
-use crate::{Collection, CollectionPattern, Document, Limits, Output, Request, Resolution, ResolveError, Row, Rules};
+use crate::{
+    collection::{Collection, CollectionPattern},
+    eval::{Output, OutputRow},
+    resolve::{Limits, Request, Resolution, ResolveError},
+    rules::Rules,
+    value::Document,
+};
 
 pub struct Preview<'a> {
     rules: &'a Rules,
@@ -34,9 +40,17 @@ pub struct PreviewRow {
 
 impl<'a> Preview<'a> {
     pub fn new(rules: &'a Rules, request: &'a Request, limits: Limits) -> Self {
-        let (fetched, output) = Default::default();
         let wanted = vec![HashMap::new(); rules.views.len()];
-        Self { rules, request, limits, wanted, results: 0, fetched, resolution: None, output }
+        Self {
+            rules,
+            request,
+            limits,
+            wanted,
+            results: 0,
+            fetched: HashMap::new(),
+            resolution: None,
+            output: Output::default(),
+        }
     }
 
     /// The collections whose documents must all go through `feed` before the next call, or `None` when done.
@@ -77,7 +91,7 @@ impl<'a> Preview<'a> {
             self.output.clear();
             self.rules.views[view].evaluate(collection, document, &mut self.output);
             problems.extend_from_slice(self.output.problems());
-            for Row { parameters, table, id, data } in self.output.rows() {
+            for OutputRow { parameters, table, id, data, .. } in self.output.rows() {
                 let Some(results) = wanted.get_mut(parameters) else { continue };
                 if self.resolution.is_some() {
                     let [table, id, data, parameters] = [table, id, data, parameters].map(str::to_owned);

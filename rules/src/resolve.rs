@@ -6,9 +6,11 @@ use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
 use serde_json::{Map, Value as Json};
 
 use crate::{
-    Rules, Stream,
-    eval::{Context, Fault, RequestValues},
-    plan::{Branch, Grant, Input, Step},
+    eval::{Context, RequestValues},
+    ir::{Branch, Grant, Input, Step},
+    rules::Rules,
+    stream::SyncStream,
+    value::Fault,
 };
 
 /// A join may hold this many combinations on its way, even under lower limits, as later steps can narrow it.
@@ -117,8 +119,8 @@ impl Rules {
             }
             let mut errors = Vec::new();
             for (reason, subscription, priority) in default.into_iter().chain(explicit) {
-                let (claims, connection) = (&request.claims, &request.parameters);
-                join.context.request = Some(RequestValues { claims, connection, subscription });
+                join.context.request =
+                    Some(RequestValues { claims: &request.claims, connection: &request.parameters, subscription });
                 errors.extend(join.subscribe(stream, reason, priority)?.map(|fault| (reason, fault)));
             }
             streams.push(Subscribed { name: stream.name.clone(), is_default: stream.is_default, errors });
@@ -137,7 +139,8 @@ struct Interner {
 impl Interner {
     fn number(&mut self, text: &str) -> u32 {
         self.numbers.get(text).copied().unwrap_or_else(|| {
-            let (text, number) = (Rc::<str>::from(text), self.texts.len() as u32);
+            let text = Rc::<str>::from(text);
+            let number = self.texts.len() as u32;
             self.texts.push(text.clone());
             self.numbers.insert(text, number);
             number
@@ -147,7 +150,8 @@ impl Interner {
     /// Splits a JSON array of keys, which are numbers or strings.
     fn numbers(&mut self, array: &str) -> Values {
         let items = array.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or_default();
-        let (mut is_quoted, mut is_escaped) = (false, false);
+        let mut is_quoted = false;
+        let mut is_escaped = false;
         let is_separator = |character| {
             is_quoted ^= character == '"' && !is_escaped;
             is_escaped = character == '\\' && !is_escaped;
@@ -182,14 +186,22 @@ impl<'a, 'l> Join<'a, 'l> {
     fn new(limits: Limits, lookups: Lookups<'l>) -> Self {
         let mut context = Context::default();
         context.allow(limits.buckets.saturating_add(limits.lookup_results).saturating_mul(16 * COMBINATION_WORK));
-        let (interner, found, buckets, places) = Default::default();
-        Self { context, limits, lookups, interner, found, results: 0, buckets, places }
+        Self {
+            context,
+            limits,
+            lookups,
+            interner: Interner::default(),
+            found: HashMap::new(),
+            results: 0,
+            buckets: Vec::new(),
+            places: HashMap::new(),
+        }
     }
 
     /// Adds the buckets of one subscription. Returns the first fault that cost it a branch.
     fn subscribe(
         &mut self,
-        stream: &'a Stream,
+        stream: &'a SyncStream,
         reason: Reason,
         priority: Option<i32>,
     ) -> Result<Option<Fault>, ResolveError> {
@@ -262,7 +274,8 @@ impl<'a, 'l> Join<'a, 'l> {
             }
         }
         let bound_variables: Vec<_> = bound.iter().map(|at| step.binds[*at]).collect();
-        let (mut joined, mut seen) = (Vec::new(), HashSet::new());
+        let mut joined = Vec::new();
+        let mut seen = HashSet::new();
         for combination in combinations {
             let found;
             let matching = match &step.input {
@@ -288,7 +301,9 @@ impl<'a, 'l> Join<'a, 'l> {
     }
 
     fn request_values(&mut self, branch: &'a Branch) -> Result<Vec<Values>, Fault> {
-        let (mut all, mut seen, mut key) = (Vec::new(), HashSet::new(), Vec::new());
+        let mut all = Vec::new();
+        let mut seen = HashSet::new();
+        let mut key = Vec::new();
         self.context.run(branch, &mut |context| {
             context.spend(COMBINATION_WORK)?;
             let mut values = Values::with_capacity(branch.keys.len());

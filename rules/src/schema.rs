@@ -3,11 +3,14 @@
 use std::collections::BTreeSet;
 
 use crate::{
-    Collection, CollectionPattern, Diagnostic, Document, Output, Rules, View,
-    diagnostic::{Note, Notes, closest},
-    eval::Context,
-    plan::{Mention, Query, Yields},
+    collection::{Collection, CollectionPattern},
+    diagnostic::{Diagnostic, Note, Notes, closest},
+    eval::{Context, Output},
+    ir::{Mention, Query},
+    rules::Rules,
     sql::quote,
+    value::Document,
+    view::View,
 };
 
 /// One collection. For those that the rules do not read, the names are enough, and feed suggestions.
@@ -20,23 +23,21 @@ pub struct Sample {
     pub fields: BTreeSet<String>,
     /// Raw BSON.
     pub documents: Vec<Vec<u8>>,
-    /// Whether the service needs post-images here and will not get them.
-    pub lacks_post_images: bool,
+    /// When they were read, in seconds since 1970.
+    pub now: i64,
 }
 
 impl Sample {
     pub fn collection(&self) -> Collection<'_> {
         Collection { database: &self.database, name: &self.name, is_default_database: self.is_default_database }
     }
+
+    pub fn documents(&self) -> impl Iterator<Item = Document<'_>> {
+        self.documents.iter().map(|bytes| Document::new(bytes, self.now))
+    }
 }
 
 impl Rules {
-    /// All the collections that the views read.
-    pub fn patterns(&self) -> Vec<CollectionPattern> {
-        let patterns: BTreeSet<_> = self.views.iter().flat_map(|view| view.patterns()).collect();
-        patterns.into_iter().cloned().collect()
-    }
-
     /// Warnings about collections and fields that the database lacks, and about rows that come out wrong.
     pub fn check_samples(&self, samples: &[Sample]) -> Vec<Diagnostic> {
         let mut notes = Notes::default();
@@ -47,12 +48,7 @@ impl Rules {
             let span = mention.start..mention.end;
             match &mention.field {
                 None if read.is_empty() => notes.add(missing_collection(mention, samples)),
-                None => {
-                    for Sample { name, .. } in read.iter().map(|at| &samples[*at]).filter(|s| s.lacks_post_images) {
-                        let note = Note::new(&span, format!("post-images are off for the collection `{name}`"));
-                        notes.add(note.hint("set `post_images: auto_configure`, or enable `changeStreamPreAndPostImages` with `collMod`"));
-                    }
-                }
+                None => {}
                 Some(field) => {
                     let mut known = read.iter().flat_map(|at| &fields[*at]).copied().peekable();
                     if known.peek().is_some() && !read.iter().any(|at| fields[*at].contains(field.as_str())) {
@@ -63,7 +59,7 @@ impl Rules {
             }
         }
         for (_, view) in self.streams.iter().flat_map(|stream| &stream.worded) {
-            for query in &view.queries {
+            for query in view.queries() {
                 for sample in samples.iter().filter(|sample| query.pattern.matches(&sample.collection())) {
                     check_rows(view, query, sample, &mut notes);
                 }
@@ -74,7 +70,7 @@ impl Rules {
 }
 
 fn fields(sample: &Sample) -> BTreeSet<&str> {
-    let seen = sample.documents.iter().flat_map(|bytes| Document::new(bytes).names().collect::<Vec<_>>());
+    let seen = sample.documents().flat_map(|document| document.names().collect::<Vec<_>>());
     sample.fields.iter().map(String::as_str).chain(seen).collect()
 }
 
@@ -96,29 +92,17 @@ fn missing_collection(Mention { start, end, pattern, .. }: &Mention, samples: &[
 }
 
 fn check_rows(view: &View, query: &Query, sample: &Sample, notes: &mut Notes) {
-    let Yields::Rows(projection) = &query.yields else { return };
-    let (collection, mut output) = (sample.collection(), Output::default());
-    let (mut without_id, mut problem) = (None, None);
-    for document in sample.documents.iter().map(|bytes| Document::new(bytes)) {
+    let Some(projection) = query.projection() else { return };
+    let collection = sample.collection();
+    let mut output = Output::default();
+    for document in sample.documents() {
         output.clear();
         for branch in &query.branches {
-            output.add_branch(&mut Context::of_document(&collection, &document, view.format), query, branch);
-        }
-        if output.rows().any(|row| row.id.is_empty()) {
-            without_id.get_or_insert_with(|| document.describe_id());
+            output.add_branch(&mut Context::of_document(&collection, &document, view.format()), query, branch);
         }
         if let Some(fault) = output.problems().first() {
-            problem.get_or_insert_with(|| {
-                format!("document {} of `{}` is withheld: {fault}", document.describe_id(), sample.name)
-            });
+            let message = format!("document {} of `{}` is withheld: {fault}", document.describe_id(), sample.name);
+            return notes.add(Note::new(&projection.span, message));
         }
-    }
-    if let Some(id) = without_id {
-        let note =
-            Note::new(&projection.span, format!("document {id} of `{}` gives a row without an `id`", sample.name));
-        notes.add(note.hint("a device keeps one row for each id; select `_id AS id`"));
-    }
-    if let Some(message) = problem {
-        notes.add(Note::new(&projection.span, message));
     }
 }

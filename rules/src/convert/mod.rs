@@ -9,8 +9,8 @@ use std::fmt::Write;
 
 use self::rewrite::{Needs, Parameter, Rewriter};
 use crate::{
-    Diagnostic,
-    diagnostic::{Note, Notes, Report},
+    compile::compile,
+    diagnostic::{Diagnostic, Note, Notes, Report},
     file::{self, Config, Definition},
     sql::{Column, Kind, Select, Sql, quote},
 };
@@ -27,7 +27,7 @@ pub struct Converted {
 }
 
 pub fn convert(text: &str) -> Converted {
-    let errors = crate::compile(text).errors;
+    let errors = compile(text).errors;
     if !errors.is_empty() {
         return Converted { text: None, errors, warnings: Vec::new() };
     }
@@ -48,8 +48,8 @@ pub fn convert(text: &str) -> Converted {
         converter.config.fixed_json_extract |= !converter.needs.json_extract;
         converted = Some(converter.file(&file.definitions));
     }
-    let Report { mut errors, warnings } = converter.report;
-    if let Some(error) = converted.as_ref().and_then(|text| crate::compile(text).errors.into_iter().next()) {
+    let Report { mut errors, warnings, .. } = converter.report;
+    if let Some(error) = converted.as_ref().and_then(|text| compile(text).errors.into_iter().next()) {
         errors.add(Note::new(&(0..0), format!("the rules have no form in edition 3: {}", error.message)));
     }
     let converted = converted.filter(|_| errors.is_empty());
@@ -155,7 +155,8 @@ impl Converter {
         {
             name.push('_');
         }
-        let (mut grant, mut columns) = (Grant::default(), Vec::new());
+        let mut grant = Grant::default();
+        let mut columns = Vec::new();
         let mut rewriter = self.rewriter(sql, select);
         for column in &select.columns {
             let Column::Value { node, alias } = column else { continue };

@@ -2,8 +2,8 @@
 
 use crate::{
     diagnostic::{Note, Notes, Span},
-    eval::Value,
     sql::{Column, Kind, Name, Node, Operator, Select, Source, Sql, quote},
+    value::Value,
 };
 
 /// The old behaviours that the file relies on, and that only a config flag can keep.
@@ -53,14 +53,15 @@ impl<'a> Rewriter<'a> {
     /// Gives the bucket parameters their meaning. Returns whether the CTE must be joined, as `bucket`.
     pub fn bind(&mut self, parameters: &'a [(String, Parameter)], cte: Option<&'a str>) -> bool {
         self.parameters = parameters;
-        let (mut uses, mut comparisons) = (0, 0);
+        let mut uses = 0;
+        let mut comparisons = 0;
         for condition in &self.select.conditions {
             walk(condition, &mut |node| {
                 uses += usize::from(self.is_column(node));
                 comparisons += usize::from(self.compared_with_column(node).is_some());
             });
         }
-        self.is_joined = cte.is_some() && (uses, comparisons) != (1, 1);
+        self.is_joined = cte.is_some() && (uses != 1 || comparisons != 1);
         self.set = cte.filter(|_| !self.is_joined);
         self.is_joined
     }
@@ -119,13 +120,14 @@ impl<'a> Rewriter<'a> {
     pub fn columns(&mut self) -> String {
         let select = self.select;
         let column = |column: &Column| match column {
-            Column::Star { table, span } => {
+            Column::Star { table, except, span } => {
                 self.needs.star = true;
-                if table.is_none() && self.is_joined {
-                    format!("{}.*", self.qualifier())
-                } else {
-                    self.text(span).into()
-                }
+                let star = match table {
+                    None if self.is_joined => format!("{}.*", self.qualifier()),
+                    _ => self.text(span).into(),
+                };
+                let except: Vec<_> = except.iter().map(|name| quote(&name.text)).collect();
+                if except.is_empty() { star } else { format!("{star} EXCEPT ({})", except.join(", ")) }
             }
             Column::Value { node, alias } => match (self.node(node, Place::Value), alias, &*node.kind) {
                 (value, Some(alias), _) => format!("{value} AS {}", self.text(&alias.span)),
@@ -192,7 +194,8 @@ impl<'a> Rewriter<'a> {
         children: &[Node],
         mut respell: impl FnMut(&mut Self, &Node) -> String,
     ) -> String {
-        let (mut text, mut at) = (String::new(), span.start);
+        let mut text = String::new();
+        let mut at = span.start;
         // Literals never change, and those that the parser implies have no text of their own.
         for child in children.iter().filter(|child| !matches!(*child.kind, Kind::Literal(_))) {
             text += self.text(&(at..child.span.start));
@@ -221,7 +224,8 @@ impl<'a> Rewriter<'a> {
             Kind::Operation(operator, operands) => self.operation(node, *operator, operands, place),
             Kind::Subquery(select) | Kind::Exists(select) => {
                 let mut inner = Rewriter::new(self.sql, select, self.is_fixed, self.needs, self.errors);
-                let (before, after) = (node.span.start..select.span.start, select.span.end..node.span.end);
+                let before = node.span.start..select.span.start;
+                let after = select.span.end..node.span.end;
                 let query = format!("SELECT {} {}", inner.columns(), inner.tail());
                 format!("{}{query}{}", self.text(&before), self.text(&after))
             }
@@ -246,7 +250,8 @@ impl<'a> Rewriter<'a> {
         };
         match operator {
             Operator::Arrow { .. } => {
-                (self.needs.json_extract, self.needs.errors) = (true, self.needs.errors || was_under_or)
+                self.needs.json_extract = true;
+                self.needs.errors |= was_under_or;
             }
             Operator::In => self.needs.errors |= !is_plain_array(&operands[1]),
             Operator::NotIn | Operator::Overlap => self.needs.errors = true,
@@ -267,7 +272,8 @@ impl<'a> Rewriter<'a> {
     /// The old `!=` is NULL if a side is, and the new one is then true.
     fn not_equal(&mut self, left: &Node, right: &Node, place: Place) -> String {
         let is_constant = matches!(&*right.kind, Kind::Literal(value) if !value.is_null());
-        let (left, right) = (self.operand(left), self.operand(right));
+        let left = self.operand(left);
+        let right = self.operand(right);
         match place == Place::Condition && is_constant {
             true => format!("({left} != {right} AND {left} IS NOT NULL)"),
             false => format!("(({left} = {right}) = false)"),

@@ -2,14 +2,12 @@
 
 use std::ops::Range;
 
-use super::{
-    Context, Document, Fault, Value,
-    bson::{Raw, damaged},
-    json::{separate, write_member_name},
-};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::{columns::Columns, context::Context};
 use crate::{
-    Collection, View,
-    plan::{Branch, Column, Condition, Projection, Query, Star, Yields},
+    ir::{Branch, Condition, Projection, Query, Yields},
+    value::{Fault, bson::damaged, escape::separate},
 };
 
 /// What one document may yield in one view.
@@ -20,7 +18,7 @@ const ROW_BYTES_MAX: usize = 15 << 20;
 
 /// One row in one bucket, or one entry of a lookup.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Row<'a> {
+pub struct OutputRow<'a> {
     /// A JSON array: the values that name the bucket, or that are looked up. Values that match give equal text.
     pub parameters: &'a str,
     /// Empty in a lookup.
@@ -29,6 +27,8 @@ pub struct Row<'a> {
     pub id: &'a str,
     /// A JSON object of the columns. In a lookup, a JSON array of the results.
     pub data: &'a str,
+    /// A hash of `data` in which the order of columns does not count.
+    pub digest: u64,
 }
 
 #[derive(Clone, Default)]
@@ -36,6 +36,7 @@ struct Content {
     table: Range<usize>,
     id: Range<usize>,
     data: Range<usize>,
+    digest: u64,
 }
 
 /// An arena for rows. Reused from one document to the next, it stops allocating.
@@ -44,9 +45,10 @@ pub struct Output {
     text: String,
     rows: Vec<(Range<usize>, Content)>,
     problems: Vec<String>,
-    /// Text being written, which is not yet known to be UTF-8.
+    next_change: Option<i64>,
+    /// Keys being written, which are not yet known to be UTF-8.
     draft: Vec<u8>,
-    nested: Vec<u8>,
+    columns: Columns,
 }
 
 /// What the document has yielded in the view so far.
@@ -57,40 +59,48 @@ struct Yielded {
     is_too_much: bool,
 }
 
-impl View {
-    /// Appends the document's rows in rule order. A row may repeat.
-    pub fn evaluate(&self, collection: &Collection, document: &Document, output: &mut Output) {
-        let mut context = Context::of_document(collection, document, self.format);
-        let (first, mut yielded) = (output.rows.len(), Yielded::default());
-        for query in self.queries.iter().filter(|query| query.pattern.matches(collection)) {
-            output.add_query(&mut context, query, &query.branches, &mut yielded);
-            if yielded.is_too_much {
-                return output.rows.truncate(first);
-            }
-        }
-    }
-}
-
 impl Output {
     pub fn clear(&mut self) {
         self.text.clear();
         self.rows.clear();
         self.problems.clear();
+        self.next_change = None;
     }
 
-    pub fn rows(&self) -> impl ExactSizeIterator<Item = Row<'_>> {
+    pub fn rows(&self) -> impl ExactSizeIterator<Item = OutputRow<'_>> {
         let text = |range: &Range<usize>| &self.text[range.clone()];
-        self.rows.iter().map(move |(parameters, Content { table, id, data })| Row {
+        self.rows.iter().map(move |(parameters, Content { table, id, data, digest })| OutputRow {
             parameters: text(parameters),
             table: text(table),
             id: text(id),
             data: text(data),
+            digest: *digest,
         })
     }
 
     /// Why rows were withheld.
     pub fn problems(&self) -> &[String] {
         &self.problems
+    }
+
+    /// The first second after the document's `now` at which what has been evaluated since [`Self::clear`] may give
+    /// other rows or problems, or `None` if it never will. It is never late, and seldom early.
+    pub fn next_change(&self) -> Option<i64> {
+        self.next_change
+    }
+
+    /// A document that yields too much in one of the queries loses its rows in all.
+    pub(crate) fn add_document<'a>(&mut self, context: &mut Context<'a>, queries: impl Iterator<Item = &'a Query>) {
+        let first = self.rows.len();
+        let mut yielded = Yielded::default();
+        for query in queries {
+            self.add_query(context, query, &query.branches, &mut yielded);
+            if yielded.is_too_much {
+                self.rows.truncate(first);
+                break;
+            }
+        }
+        self.next_change = self.next_change.into_iter().chain(context.next_turn()).min();
     }
 
     pub(crate) fn add_branch<'a>(&mut self, context: &mut Context<'a>, query: &'a Query, branch: &'a Branch) {
@@ -104,12 +114,13 @@ impl Output {
         branches: &'a [Branch],
         yielded: &mut Yielded,
     ) {
-        if context.document.is_some_and(|(_, document)| document.is_damaged) {
+        if context.document.is_some_and(|(_, document)| document.is_damaged()) {
             return self.report(damaged());
         }
         let mut shared = None;
         for branch in branches {
-            let (first, before) = (self.rows.len(), *yielded);
+            let first = self.rows.len();
+            let before = *yielded;
             let outcome =
                 context.run(branch, &mut |context| self.add_row(context, query, branch, &mut shared, yielded));
             if let Some(fault) = context.passed_fault.take() {
@@ -145,7 +156,9 @@ impl Output {
         let content = match (&query.yields, &*shared) {
             (_, Some(content)) => content.clone(),
             (Yields::Results(results), _) => match self.add_keys(context, results)? {
-                Some(data) => Content { data, ..Content::default() },
+                Some(data) => {
+                    Content { digest: xxh3_64(self.text[data.clone()].as_bytes()), data, ..Content::default() }
+                }
                 None => {
                     self.text.truncate(parameters.start);
                     return Ok(());
@@ -185,108 +198,28 @@ impl Output {
             }
         }
         self.draft.push(b']');
-        Ok(Some(self.add_draft()))
-    }
-
-    /// Bytes that are not UTF-8 become U+FFFD.
-    fn add_draft(&mut self) -> Range<usize> {
-        let start = self.text.len();
-        match str::from_utf8(&self.draft) {
-            Ok(text) => self.text.push_str(text),
-            Err(_) => self.text.push_str(&String::from_utf8_lossy(&self.draft)),
-        }
-        start..self.text.len()
-    }
-
-    fn add_text(&mut self, text: &str) -> Range<usize> {
-        self.text.push_str(text);
-        self.text.len() - text.len()..self.text.len()
+        Ok(Some(append(&mut self.text, &self.draft)))
     }
 
     fn add_content<'a>(&mut self, context: &Context<'a>, projection: &'a Projection) -> Result<Content, Fault> {
         let Some((collection, document)) = context.document else { return Ok(Content::default()) };
-        let (format, mut id) = (context.format, Cell::Value(Value::Null));
-        self.draft.clear();
-        self.draft.push(b'{');
-        for column in &projection.columns {
-            let cell = cell(context, column, projection.star).map_err(|fault| column.value.blame(fault))?;
-            if cell.is_left_out() {
-                continue;
-            }
-            write_member_name(column.name.as_bytes(), &mut self.draft);
-            match &cell {
-                Cell::Raw(raw) => raw.write_field(format, &mut self.nested, &mut self.draft)?,
-                Cell::Value(value) => value.write_json(&mut self.draft),
-            }
-            if column.name == "id" {
-                id = cell;
-            }
-        }
-        if let Some(star) = projection.star {
-            for (name, raw) in &document.fields {
-                let is_column = projection.columns.iter().any(|column| column.name.as_bytes() == *name);
-                if !is_column && star.covers(name) && !raw.is_blob() {
-                    write_member_name(name, &mut self.draft);
-                    raw.write_field(format, &mut self.nested, &mut self.draft)?;
-                    if *name == b"id" {
-                        id = Cell::Raw(*raw);
-                    }
-                }
-            }
-        }
-        self.draft.push(b'}');
-        let data = self.add_draft();
-        let id = match id {
-            Cell::Raw(raw) if raw.is_spelled() => {
-                self.draft.clear();
-                raw.spell(format, &mut self.draft);
-                self.add_draft()
-            }
-            other => match other.into_value(context)? {
-                Value::Integer(integer) => self.add_text(itoa::Buffer::new().format(integer)),
-                value => self.add_text(&value.to_text()),
-            },
-        };
-        Ok(Content { table: self.add_text(projection.table.as_deref().unwrap_or(collection.name)), id, data })
+        self.columns.write(context, document, projection)?;
+        Ok(Content {
+            data: append(&mut self.text, &self.columns.data),
+            id: append(&mut self.text, &self.columns.id),
+            table: append(&mut self.text, projection.table.as_deref().unwrap_or(collection.name).as_bytes()),
+            digest: self.columns.digest,
+        })
     }
 }
 
-/// The content of a column. A bare field goes from BSON to JSON without becoming a value.
-enum Cell<'a> {
-    Raw(Raw<'a>),
-    Value(Value<'a>),
-}
-
-impl<'a> Cell<'a> {
-    fn is_left_out(&self) -> bool {
-        match self {
-            Self::Raw(raw) => raw.is_blob(),
-            Self::Value(value) => matches!(value, Value::Missing | Value::Blob(_)),
-        }
+/// Bytes that are not UTF-8 become U+FFFD.
+fn append(text: &mut String, bytes: &[u8]) -> Range<usize> {
+    let start = text.len();
+    // The strict check is the faster one.
+    match str::from_utf8(bytes) {
+        Ok(valid) => text.push_str(valid),
+        Err(_) => text.push_str(&String::from_utf8_lossy(bytes)),
     }
-
-    fn is_null(&self) -> bool {
-        match self {
-            Self::Raw(raw) => raw.is_null(),
-            Self::Value(value) => value.is_null(),
-        }
-    }
-
-    fn into_value(self, context: &Context) -> Result<Value<'a>, Fault> {
-        match self {
-            Self::Raw(raw) => raw.to_value(context.format),
-            Self::Value(value) => Ok(value),
-        }
-    }
-}
-
-fn cell<'a>(context: &Context<'a>, column: &'a Column, star: Option<Star>) -> Result<Cell<'a>, Fault> {
-    let own = match context.raw(&column.value.expr) {
-        Some(raw) => Cell::Raw(raw),
-        None => Cell::Value(context.evaluate(&column.value.expr)?),
-    };
-    let gives_way = column.is_before_star
-        && star.is_some_and(|star| star.covers(column.name.as_bytes()) && (star == Star::All || own.is_null()));
-    let field = gives_way.then(|| context.field(&column.name)).flatten().filter(|raw| !raw.is_blob());
-    Ok(field.map_or(own, Cell::Raw))
+    start..text.len()
 }

@@ -3,24 +3,25 @@
 use std::{collections::BTreeSet, rc::Rc};
 
 use super::{
-    Branch, Condition, Expr, Grant, Query, Resolver, Yields,
     formula::{Atom, Formula},
-    scope::{Owner, Planner, QueryState, Reads, Role, column_name},
+    planner::{Owner, Planner, QueryState, Reads, Role},
+    scope::column_name,
     split::Slots,
     streams::sort_queries,
 };
 use crate::{
-    Stream,
     diagnostic::Note,
-    eval::Value,
     file::{DEFAULT_PRIORITY, Definition},
+    ir::{Branch, Condition, Expr, Grant, Query, Resolver, Yields},
     sql::{Column, Kind, Select, Sql},
+    stream::SyncStream,
+    value::Value,
 };
 
 type Names = BTreeSet<String>;
 
 impl Planner<'_> {
-    pub fn bucket_definition(&mut self, definition: &Definition, stream: &mut Stream) {
+    pub fn bucket_definition(&mut self, definition: &Definition, stream: &mut SyncStream) {
         let mut resolvers = Vec::new();
         // `None` while no parameter query has been understood.
         let mut names = definition.parameters.as_ref().is_none_or(Vec::is_empty).then(Names::new);
@@ -59,7 +60,9 @@ impl Planner<'_> {
     ) {
         self.query = QueryState::new(Role::Parameters);
         let Some(select) = &sql.select else { return };
-        let (mut parts, mut own, mut priority) = (Vec::new(), Names::new(), None);
+        let mut parts = Vec::new();
+        let mut own = Names::new();
+        let mut priority = None;
         let scope = self.open(sql, select, None, &mut parts);
         for column in &select.columns {
             let (node, alias) = match column {
@@ -69,7 +72,8 @@ impl Planner<'_> {
                     return;
                 }
             };
-            let (name, value) = (column_name(sql, node, alias), self.worded(&scope, node));
+            let name = column_name(sql, node, alias);
+            let value = self.worded(&scope, node);
             let fault = if alias.is_none() && !matches!(*node.kind, Kind::Field { .. }) {
                 "this column has no name; add `AS name`"
             } else if name == "_priority" {
@@ -107,10 +111,12 @@ impl Planner<'_> {
 
     fn data_query(&mut self, sql: &Sql, names: Option<&Names>) -> Option<Query> {
         self.query = QueryState::new(Role::Data);
-        let (select, mut parts) = (sql.select.as_ref()?, Vec::new());
+        let select = sql.select.as_ref()?;
+        let mut parts = Vec::new();
         let scope = self.open(sql, select, None, &mut parts);
         let (root, projection, _) = self.projection(&scope, select)?;
-        let (branches, names) = (self.branches(sql, &select.span, parts), names?);
+        let branches = self.branches(sql, &select.span, parts);
+        let names = names?;
         let branches =
             branches.iter().map(|atoms| self.data_branch(sql, select, atoms, names)).collect::<Option<_>>()?;
         Some(Query { pattern: self.query.tables[root].pattern.clone(), yields: Yields::Rows(projection), branches })

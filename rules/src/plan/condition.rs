@@ -1,14 +1,15 @@
 //! Conditions to formulas. Logic is two-valued, so `NOT` can be pushed down to the tests.
 
 use super::{
-    Condition, Elements, Expr, Form, Origin,
     formula::{Atom, Formula},
-    scope::{Columns, Owner, Planner, Reads, Role, Scope},
+    planner::{Owner, Planner, Reads, Role},
+    scope::{Columns, Scope},
 };
 use crate::{
     diagnostic::{Note, Span},
-    eval::Value,
+    ir::{Condition, Elements, Expr, Form, Origin},
     sql::{Column, Kind, Node, Operator, SUBQUERY_DEPTH},
+    value::Value,
 };
 
 impl Planner<'_> {

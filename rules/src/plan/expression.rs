@@ -3,13 +3,14 @@
 use std::ops::RangeInclusive;
 
 use super::{
-    Condition, Elements, Expr, Extract, Form, Mention, Origin, Part,
-    scope::{Columns, Planner, Relation, Role, Scope},
+    planner::{Planner, Role},
+    scope::{Columns, Relation, Scope},
 };
 use crate::{
     diagnostic::{Note, Span, closest},
-    eval::{FUNCTIONS, Value},
+    ir::{Condition, Elements, Expr, Extract, Form, Mention, Origin, Part},
     sql::{Kind, Name, Node, Operator},
+    value::{FUNCTIONS, Value},
 };
 
 const STREAM_REQUEST: [&str; 7] = [
@@ -137,6 +138,7 @@ impl Planner<'_> {
             ("ifnull", Form::Coalesce, 2..=2),
             ("coalesce", Form::Coalesce, 2..=usize::MAX),
             ("iif", Form::Case, 3..=3),
+            ("json_object", Form::JsonObject, 2..=usize::MAX),
             ("json_extract", self.extract(false, true), 2..=2),
         ];
         let callable = FUNCTIONS.iter().filter(|function| function.name.starts_with(char::is_lowercase));

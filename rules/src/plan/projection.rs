@@ -1,12 +1,13 @@
 //! The columns of a stream or data query, which also decide the table that its rows come from.
 
 use super::{
-    Column, Projection, Star,
-    scope::{Columns, Owner, Planner, Reads, Scope, column_name},
+    planner::{Owner, Planner, Reads},
+    scope::{Columns, Scope, column_name},
     split::Slots,
 };
 use crate::{
     diagnostic::Note,
+    ir::{Column, Projection, Star},
     sql::{self, Kind, Select},
 };
 
@@ -28,7 +29,10 @@ impl Planner<'_> {
                     added.push((column_name(sql, node, alias.as_ref()), self.worded(scope, node)));
                     &node.span
                 }
-                sql::Column::Star { table, span } => {
+                sql::Column::Star { table, except, span } => {
+                    if let Some(name) = except.first() {
+                        self.error(sql, Note::new(&name.span, "`EXCEPT` is not supported in sync rules"));
+                    }
                     let relation = match table {
                         Some(table) => self.relation(scope, table),
                         None => self.only_relation(scope, span),
@@ -92,6 +96,17 @@ impl Planner<'_> {
         columns.iter_mut().for_each(|column| column.value = slots.renumber(&column.value));
         let name = table.alias.clone().or_else(|| (!table.pattern.is_prefix).then(|| table.pattern.name.clone()));
         let reads_elements = columns.iter().any(|column| column.value.expr.reads_elements());
-        Some((root, Projection { table: name, columns, star, reads_elements, span: sql.in_file(&select.span) }, slots))
+        Some((
+            root,
+            Projection {
+                table: name,
+                columns,
+                star,
+                except: Vec::new(),
+                reads_elements,
+                span: sql.in_file(&select.span),
+            },
+            slots,
+        ))
     }
 }

@@ -7,11 +7,13 @@
 use std::rc::Rc;
 
 use super::{
-    Branch, Condition, Expr, Input, Query, Resolver, Step, Yields,
     formula::Atom,
-    scope::{Owner, Planner},
+    planner::{Owner, Planner, Reads},
 };
-use crate::{View, ViewKind};
+use crate::{
+    ir::{Branch, Condition, Expr, Input, Loop, Query, Resolver, Step, ViewKind, Yields},
+    view::View,
+};
 
 /// One side of a match.
 struct Term {
@@ -72,7 +74,8 @@ impl Planner<'_> {
     /// The root's `keys` go with the resolver's `parameters`. `slots` holds the loops that the root's columns read.
     pub fn split(&mut self, label: &str, atoms: &[Rc<Atom>], root: Owner, mut slots: Slots) -> (Branch, Resolver) {
         let terms = self.terms(atoms);
-        let (mut variables, mut steps) = (Variables::default(), Vec::new());
+        let mut variables = Variables::default();
+        let mut steps = Vec::new();
         self.request_steps(atoms, &terms, root, &mut variables, &mut steps);
 
         let mut tables = by_distance(atoms, &terms, root);
@@ -80,7 +83,8 @@ impl Planner<'_> {
             // A table with no bound value is read whole, so it waits as long as it can.
             let is_keyed = |table: &usize| owned_by(&terms, Owner::Table(*table)).any(|term| variables.is_bound(term));
             let table = tables.remove(tables.iter().position(is_keyed).unwrap_or(0));
-            let (owner, mut slots) = (Owner::Table(table), Slots::default());
+            let owner = Owner::Table(table);
+            let mut slots = Slots::default();
             let mut branch = self.side(atoms, owner, root, &mut slots);
             let (keys, results): (Vec<_>, Vec<_>) =
                 sorted(owned_by(&terms, owner), &mut slots).into_iter().partition(|(_, term)| variables.is_bound(term));
@@ -135,13 +139,13 @@ impl Planner<'_> {
                 && let (each, its_owner) = &self.query.loops[slot]
                 && *its_owner == owner
             {
-                branch.loops.push(super::Loop { slot: slots.of(slot), source: slots.renumber(&each.source), ..*each });
+                branch.loops.push(Loop { slot: slots.of(slot), source: slots.renumber(&each.source), ..*each });
             }
         }
         for atom in atoms {
             let Atom::Test(test) = &**atom else { continue };
             // A constant test is cheapest where it keeps documents out.
-            let is_constant = self.reads(&test.expr) == super::scope::Reads::Nothing;
+            let is_constant = self.reads(&test.expr) == Reads::Nothing;
             if owner == if is_constant && root != Owner::Bucket { root } else { self.owner(&test.expr) } {
                 let filters =
                     if test.expr.reads_elements() { &mut branch.element_filters } else { &mut branch.filters };
@@ -170,7 +174,8 @@ impl Planner<'_> {
         for (mut first, condition) in sources.chain(others.map(|condition| (None, condition))) {
             condition.expr.walk(&mut |expr| {
                 if let Expr::Element { slot, .. } = expr {
-                    let (kept, merged) = (groups[*first.get_or_insert(*slot)], groups[*slot]);
+                    let kept = groups[*first.get_or_insert(*slot)];
+                    let merged = groups[*slot];
                     groups.iter_mut().filter(|group| **group == merged).for_each(|group| *group = kept);
                 }
             });
@@ -189,7 +194,7 @@ impl Planner<'_> {
             let mut slots = Slots::default();
             let loops = whole.loops.iter().filter(|each| Some(groups[each.slot]) == group);
             let loops = loops
-                .map(|each| super::Loop { slot: slots.of(each.slot), source: slots.renumber(&each.source), ..*each })
+                .map(|each| Loop { slot: slots.of(each.slot), source: slots.renumber(&each.source), ..*each })
                 .collect();
             let own: Vec<_> = terms.iter().filter(|(value, _)| group_of(value) == group).cloned().collect();
             let filters = whole.element_filters.iter().filter(|filter| group_of(filter) == group);
@@ -225,7 +230,8 @@ fn values(terms: &[(Condition, &Term)]) -> Vec<Condition> {
 fn by_distance(atoms: &[Rc<Atom>], terms: &[Term], root: Owner) -> Vec<usize> {
     let table = |atom: &Rc<Atom>| if let Atom::Table(table) = **atom { Some(table) } else { None };
     let mut far: Vec<_> = atoms.iter().filter_map(table).filter(|table| Owner::Table(*table) != root).collect();
-    let (mut near, mut classes) = (Vec::new(), owned_by(terms, root).map(|term| term.class).collect::<Vec<_>>());
+    let mut near = Vec::new();
+    let mut classes: Vec<_> = owned_by(terms, root).map(|term| term.class).collect();
     loop {
         let is_next =
             |table: &mut usize| owned_by(terms, Owner::Table(*table)).any(|term| classes.contains(&term.class));

@@ -6,15 +6,17 @@
 use std::mem;
 
 use super::{
-    Branch, Expr, Grant, Input, Origin, Query, Resolver, Yields,
     formula::Atom,
-    scope::{Owner, Planner, QueryState, Role},
+    planner::{Owner, Planner, QueryState, Role},
 };
 use crate::{
-    Rules, Stream, View, ViewKind,
     diagnostic::{Note, Report},
     file::{DEFAULT_PRIORITY, Definition, File},
+    ir::{Branch, Expr, Grant, Input, Origin, Query, Resolver, ViewKind, Yields},
+    rules::Rules,
     sql::Sql,
+    stream::SyncStream,
+    view::View,
 };
 
 const STREAM_VIEWS_MAX: usize = 1000;
@@ -23,7 +25,7 @@ pub(crate) fn rules(text: &str, file: &File, report: &mut Report) -> Rules {
     let mut planner = Planner::new(file.config, &file.ctes, report);
     let mut streams = Vec::new();
     for definition in &file.definitions {
-        let mut stream = Stream {
+        let mut stream = SyncStream {
             name: definition.name.clone(),
             is_default: definition.is_default,
             priority: definition.priority.unwrap_or(DEFAULT_PRIORITY),
@@ -65,7 +67,7 @@ impl Planner<'_> {
         self.ctes.truncate(first);
     }
 
-    fn stream(&mut self, definition: &Definition, stream: &mut Stream) {
+    fn stream(&mut self, definition: &Definition, stream: &mut SyncStream) {
         let mut planned: Vec<_> =
             definition.queries.iter().filter_map(|sql| self.stream_query(definition, sql)).collect();
         sort_queries(&mut planned, |(query, _)| query);
@@ -96,10 +98,12 @@ impl Planner<'_> {
     /// The query, and a resolver for each of its branches.
     fn stream_query(&mut self, definition: &Definition, sql: &Sql) -> Option<(Query, Vec<Resolver>)> {
         self.query = QueryState::new(Role::Stream);
-        let (select, mut parts) = (sql.select.as_ref()?, Vec::new());
+        let select = sql.select.as_ref()?;
+        let mut parts = Vec::new();
         let scope = self.open(sql, select, None, &mut parts);
         let (root, projection, slots) = self.projection(&scope, select)?;
-        let (mut branches, mut resolvers) = (Vec::new(), Vec::new());
+        let mut branches = Vec::new();
+        let mut resolvers = Vec::new();
         let weight = projection.columns.iter().map(|column| column.value.expr.weight() + column.name.len() / 64).sum();
         for atoms in self.branches(sql, &select.span, parts) {
             if !atoms.iter().any(|atom| matches!(**atom, Atom::Table(table) if table == root)) {
@@ -116,7 +120,7 @@ impl Planner<'_> {
         Some((Query { pattern, yields: Yields::Rows(projection), branches }, resolvers))
     }
 
-    pub fn add_bucket_view(&mut self, stream: &mut Stream, queries: Vec<Query>) -> usize {
+    pub fn add_bucket_view(&mut self, stream: &mut SyncStream, queries: Vec<Query>) -> usize {
         let view = View::new(ViewKind::Bucket, &stream.name, self.config.format, queries);
         let index = self.add_view(&view);
         if stream.worded.iter().all(|(known, _)| *known != index) {

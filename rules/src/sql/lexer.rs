@@ -2,7 +2,7 @@
 
 use crate::{
     diagnostic::{Note, Span},
-    eval::Value,
+    value::Value,
 };
 
 /// Longer ones first.
@@ -24,7 +24,8 @@ pub(super) enum Token {
 
 /// The last token is `End`, placed just after the one before it.
 pub(super) fn tokens(text: &str) -> Result<Vec<(Token, Span)>, Box<Note>> {
-    let (mut tokens, mut at) = (Vec::<(Token, Span)>::new(), 0);
+    let mut tokens: Vec<(Token, Span)> = Vec::new();
+    let mut at = 0;
     while let Some(first) = text[at..].chars().next() {
         let rest = &text[at..];
         let error = |message: &str| Note::new(&(at..at + first.len_utf8()), message);
@@ -72,7 +73,8 @@ fn is_word_character(character: char) -> bool {
 
 /// The content, where a doubled quote stands for one, and the length with quotes.
 fn quoted(text: &str, quote: char) -> Option<(String, usize)> {
-    let (mut content, mut at) = (String::new(), 1);
+    let mut content = String::new();
+    let mut at = 1;
     loop {
         let length = text[at..].find(quote)?;
         content.push_str(&text[at..at + length]);

@@ -1,129 +1,14 @@
-//! SQL text to a syntax tree. Spans in the tree count bytes of the SQL text, not of the file.
+//! SQL text to a syntax tree, by recursive descent for clauses and precedence climbing for expressions.
 
+mod expression;
 mod lexer;
 mod parser;
+mod select;
+mod syntax;
+mod text;
 
-pub(crate) use parser::is_reserved;
-
-use crate::{
-    diagnostic::{Note, Notes, Span},
-    eval::Value,
+pub(crate) use parser::quote;
+pub(crate) use syntax::{
+    Column, DEPTH_MAX, Kind, Name, Node, Operator, SUBQUERY_DEPTH, Select, Source, Table, too_deep,
 };
-
-/// Every walk of a tree recurses, and must fit in a 2 MiB stack in a debug build.
-pub(crate) const DEPTH_MAX: usize = 200;
-/// How many levels of `DEPTH_MAX` a subquery uses up.
-pub(crate) const SUBQUERY_DEPTH: usize = 3;
-
-pub(crate) fn too_deep(span: &Span) -> Note {
-    Note::new(span, format!("the query nests deeper than the limit of {DEPTH_MAX} levels"))
-}
-
-pub(crate) struct Sql {
-    pub text: String,
-    /// `None` after a syntax error.
-    pub select: Option<Select>,
-    offsets: Vec<usize>,
-}
-
-impl Sql {
-    /// The bytes of the file that a span of this text came from.
-    pub fn in_file(&self, span: &Span) -> Span {
-        let start = self.offsets[span.start];
-        start..if span.is_empty() { start } else { self.offsets[span.end - 1] + 1 }
-    }
-
-    pub fn place(&self, mut note: Note) -> Note {
-        note.span = self.in_file(&note.span);
-        note
-    }
-}
-
-pub(crate) fn parse(text: &str, offsets: Vec<usize>, errors: &mut Notes) -> Sql {
-    let mut sql = Sql { text: text.to_owned(), select: None, offsets };
-    match lexer::tokens(text).and_then(|tokens| parser::statement(text, &tokens)) {
-        Ok(select) => sql.select = Some(select),
-        Err(note) => errors.add(sql.place(*note)),
-    }
-    sql
-}
-
-/// A name as a query must write it.
-pub(crate) fn quote(name: &str) -> String {
-    let is_bare = name.starts_with(|first: char| !first.is_ascii_digit())
-        && name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_'))
-        && !is_reserved(name);
-    if is_bare { name.to_owned() } else { format!("\"{}\"", name.replace('"', "\"\"")) }
-}
-
-pub(crate) struct Select {
-    pub span: Span,
-    pub columns: Vec<Column>,
-    pub from: Vec<Table>,
-    /// Those of `ON`, then that of `WHERE`.
-    pub conditions: Vec<Node>,
-}
-
-pub(crate) enum Column {
-    Star { table: Option<Name>, span: Span },
-    Value { node: Node, alias: Option<Name> },
-}
-
-pub(crate) struct Table {
-    pub span: Span,
-    pub source: Source,
-    pub alias: Option<Name>,
-}
-
-pub(crate) enum Source {
-    Named { database: Option<Name>, name: Name },
-    Function { name: Name, arguments: Vec<Node> },
-    Subquery(Box<Select>),
-}
-
-pub(crate) struct Name {
-    /// Folded to lower case unless quoted.
-    pub text: String,
-    pub is_quoted: bool,
-    pub span: Span,
-}
-
-pub(crate) struct Node {
-    pub kind: Box<Kind>,
-    pub span: Span,
-    depth: usize,
-}
-
-pub(crate) enum Kind {
-    Literal(Value<'static>),
-    Field { table: Option<Name>, name: Name },
-    Call { namespace: Option<Name>, name: Name, arguments: Vec<Node> },
-    Operation(Operator, Vec<Node>),
-    Subquery(Select),
-    Exists(Select),
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Operator {
-    And,
-    Or,
-    Not,
-    Equal,
-    NotEqual,
-    /// The value, then a JSON array, a subquery or a CTE.
-    In,
-    NotIn,
-    /// The value, then the items of the list.
-    InList,
-    Overlap,
-    Arrow {
-        as_json: bool,
-    },
-    Plus,
-    /// Pairs of condition and result, then the result of `ELSE`.
-    Case,
-    /// The operand, then as `Case`.
-    CaseOf,
-    /// An operator that the function of this name computes.
-    Function(&'static str),
-}
+pub(crate) use text::{Sql, parse};

@@ -100,15 +100,10 @@ streams:
         ..Sample::default()
     };
     let documents = vec![raw(&json!({"_id": 7, "ownerId": "ann", "title": "x"})).into_bytes()];
-    let samples = [
-        Sample { documents, ..sample("cards") },
-        sample("boards"),
-        Sample { lacks_post_images: true, ..sample("empty") },
-    ];
+    let samples = [Sample { documents, ..sample("cards") }, sample("boards"), sample("empty")];
     let warnings = rules(text).check_samples(&samples);
-    assert_eq!(marked(text, &warnings)[1..], ["ownerId", "titel", "bords", "empty"]);
-    assert_eq!(warnings[0].message, "document 7 of `cards` gives a row without an `id`");
-    let hints: Vec<_> = warnings[1..4].iter().map(|warning| warning.hint.as_deref().unwrap()).collect();
+    assert_eq!(marked(text, &warnings), ["ownerId", "titel", "bords"]);
+    let hints: Vec<_> = warnings.iter().map(|warning| warning.hint.as_deref().unwrap()).collect();
     assert_eq!(
         hints,
         [
@@ -117,7 +112,6 @@ streams:
             "did you mean `boards`?"
         ]
     );
-    assert!(warnings[4].message.contains("post-images"));
 }
 
 #[test]
@@ -125,7 +119,7 @@ fn a_verdict_names_the_buckets_or_the_condition_in_the_way() {
     let rules =
         rules(&stream("SELECT * FROM t WHERE NOT done AND (owner = auth.user_id() OR auth.user_id() IN readers)"));
     let explain = |document| {
-        let verdicts = rules.streams()[0].explain(&collection("t"), &Document::new(raw(&document).as_bytes()));
+        let verdicts = rules.streams()[0].explain(&collection("t"), &Document::new(raw(&document).as_bytes(), 0));
         verdicts.into_iter().map(|verdict| verdict.obstacle.unwrap_or(verdict.buckets.join(" "))).collect::<Vec<_>>()
     };
     assert_eq!(explain(json!({"owner": "ann", "readers": ["bo", "cy"]})), ["[\"ann\"]", "[\"bo\"] [\"cy\"]"]);
@@ -135,5 +129,5 @@ fn a_verdict_names_the_buckets_or_the_condition_in_the_way() {
     assert_eq!(absent[1], "`auth.user_id() IN readers` finds no element");
     let faulty = explain(json!({"readers": "word"}));
     assert!(faulty[0].contains("matches nobody") && faulty[1].contains("not JSON"), "{faulty:?}");
-    assert!(rules.streams()[0].explain(&collection("u"), &Document::new(&[])).is_empty());
+    assert!(rules.streams()[0].explain(&collection("u"), &Document::new(&[], 0)).is_empty());
 }

@@ -52,7 +52,7 @@ pub fn try_rows(rules: &Rules, documents: &Value, client: &Value) -> Result<Rows
     while preview.next_pass()?.is_some() {
         for (name, documents) in documents.as_object().unwrap() {
             for document in documents.as_array().unwrap() {
-                preview.feed(&collection(name), &Document::new(raw(document).as_bytes()), |row| {
+                preview.feed(&collection(name), &Document::new(raw(document).as_bytes(), 0), |row| {
                     rows.insert((row.table, row.id, sorted(&row.data)));
                 });
             }
@@ -99,7 +99,7 @@ pub fn refusal(text: &str) -> String {
 /// What the last view makes of raw BSON in the collection `t`.
 pub fn evaluate(rules: &Rules, bytes: &[u8]) -> Output {
     let mut output = Output::default();
-    rules.views().last().unwrap().evaluate(&collection("t"), &Document::new(bytes), &mut output);
+    rules.views().last().unwrap().evaluate(&collection("t"), &Document::new(bytes, 0), &mut output);
     output
 }
 

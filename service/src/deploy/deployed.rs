@@ -35,7 +35,7 @@ impl Deployed {
 
 /// Rules are checked before they are stored, so this fails only if another version of sakia stored them.
 pub fn compile(deployment: &Deployment) -> Result<Rules, String> {
-    let compiled = sakia_rules::compile(&deployment.rules);
+    let compiled = sakia_rules::compile_stored(&deployment.rules);
     let is_adopted = deployment.state != sakia_storage::DeploymentState::Requested;
     compiled.rules.filter(|rules| !is_adopted || rules.views().len() == deployment.views.len()).ok_or_else(|| {
         let reason = compiled.errors.first().map_or_else(|| "its views differ".to_owned(), ToString::to_string);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use sakia_rules::{CollectionPattern, Rules, Sample, View, ViewKind};
-use sakia_source::{Collection, Error, Pattern, PostImages, Source};
+use sakia_source::{Collection, Error, Pattern, Source};
 
 /// How many documents of a collection the rules are tried on.
 const SAMPLE_DOCUMENTS: usize = 100;
@@ -87,8 +87,7 @@ pub async fn samples(source: &Source, rules: &Rules) -> Result<Vec<Sample>, Erro
             database: collection.database.to_owned(),
             name: collection.name.to_owned(),
             is_default_database: collection.is_default_database,
-            lacks_post_images: !found.has_post_images
-                && !matches!(source.settings().post_images, PostImages::AutoConfigure),
+            now: jiff::Timestamp::now().as_second(),
             ..Sample::default()
         };
         if patterns.iter().any(|pattern| pattern.matches(&collection)) {

@@ -122,7 +122,8 @@ impl Evaluated {
             id.write_key(&mut key);
             let (start, mut problems) = (all.rows.len(), Vec::new());
             if *exists {
-                let (collection, document) = (plan.describe(&target.namespace), sakia_rules::Document::new(bson));
+                let collection = plan.describe(&target.namespace);
+                let document = sakia_rules::Document::new(bson, jiff::Timestamp::now().as_second());
                 for view in &target.views {
                     output.clear();
                     view.rules.evaluate(&collection, &document, &mut output);

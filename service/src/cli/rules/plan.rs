@@ -8,7 +8,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use indicatif::HumanCount;
-use sakia_rules::{Rules, Stream, View, ViewKind};
+use sakia_rules::{Rules, SyncStream, View, ViewKind};
 use sakia_source::Source;
 use sakia_storage::{Deployment, Storage, Version, ViewState};
 use serde::Serialize;
@@ -78,7 +78,7 @@ impl Args {
             Err(error) if error.is_unmigrated() => Default::default(),
             stored => stored?,
         };
-        let old = active.as_ref().and_then(|active| sakia_rules::compile(&active.rules).rules);
+        let old = active.as_ref().and_then(|active| sakia_rules::compile_stored(&active.rules).rules);
         let source = Source::connect(config.require_source()?);
         let mut built =
             tables(views(&new).filter(|view| !live.contains(&view.identity())), &source.settings().database);
@@ -118,7 +118,7 @@ fn views(rules: &Rules) -> impl Iterator<Item = &View> {
 }
 
 /// The stream's views that are not among `others`.
-fn lacking<'a>(rules: &'a Rules, stream: &Stream, others: &Identities) -> Vec<&'a View> {
+fn lacking<'a>(rules: &'a Rules, stream: &SyncStream, others: &Identities) -> Vec<&'a View> {
     stream.views.iter().map(|&view| &*rules.views()[view]).filter(|view| !others.contains(&view.identity())).collect()
 }
 

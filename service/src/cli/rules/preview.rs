@@ -63,7 +63,7 @@ pub struct Previewed {
 
 impl Previewed {
     pub fn feed(&mut self, preview: &mut Preview, collection: &Collection, bytes: &[u8]) {
-        let document = Document::new(bytes);
+        let document = Document::new(bytes, jiff::Timestamp::now().as_second());
         for problem in preview.feed(collection, &document, |row| _ = self.rows.insert(row)) {
             if self.problems.len() < PROBLEMS_MAX {
                 self.problems.insert(format!("document {} of {}: {problem}", document.describe_id(), collection.name));

@@ -68,7 +68,7 @@ pub async fn deployment(
 ) -> Result<Value, sakia_storage::Error> {
     let (status, skipped) =
         (state.storage.inspect().status().await?, state.storage.inspect().problems(SKIPPED_LISTED_MAX).await?);
-    let mut report = status_of(state, source, &deployment.rules, &sakia_rules::compile(&deployment.rules)).await;
+    let mut report = status_of(state, source, &deployment.rules, &sakia_rules::compile_stored(&deployment.rules)).await;
     let is_active = deployment.state == DeploymentState::Active;
     if let Some(connection) = report["connections"].get_mut(0) {
         connection["slot_name"] = slot_name(deployment.version).into();

@@ -5,7 +5,7 @@ use axum::response::Response;
 use bson::oid::ObjectId;
 use bson::{Bson, Uuid, doc};
 use bytes::Bytes;
-use sakia_rules::{Collection, Document, Output, Stream, ViewKind};
+use sakia_rules::{Collection, Document, Output, SyncStream, ViewKind};
 use sakia_source::{Id, Namespace, Source};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -44,7 +44,7 @@ pub async fn show(extract::State(state): extract::State<State>, request: Request
         .find(|collection| deployed.rules.views().iter().any(|view| view.reads(collection)))
         .ok_or_else(|| not_found(format!("No stream of the active rules reads {:?}", excerpt(&asked.collection))))?;
     let bytes = fetch(source, &collection, &asked.id).await?;
-    let document = Document::new(&bytes);
+    let document = Document::new(&bytes, jiff::Timestamp::now().as_second());
     let held = match asked.device.as_ref().map(Device::parse).transpose()? {
         Some((token, request)) => Some(holdings::checkpoint(&state, &token, request).await?.buckets),
         None => None,
@@ -61,7 +61,7 @@ pub async fn show(extract::State(state): extract::State<State>, request: Request
 /// `None` if the stream does not read the collection. `held` is the buckets of the user, if one was named.
 fn verdict(
     deployed: &Deployed,
-    stream: &Stream,
+    stream: &SyncStream,
     collection: &Collection,
     document: &Document,
     held: Option<&[Bucket]>,

@@ -2,67 +2,52 @@
 
 use serde_json::{Map, Value as Json};
 
-use super::{Fault, Value};
-use crate::plan::{Elements, Extract};
+use super::{
+    escape::{separate, write_member_name, write_string},
+    fault::Fault,
+    scalar::Value,
+};
+
+/// How a value is taken apart.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Elements {
+    JsonEach {
+        is_fixed: bool,
+    },
+    /// Anything but an array or NULL is a fault.
+    Array,
+    ArrayOrNothing,
+}
+
+impl Elements {
+    /// Otherwise a JSON null reads as the text `null`.
+    pub fn keeps_null(self) -> bool {
+        self != Self::JsonEach { is_fixed: false }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Extract {
+    /// `->` rather than `->>`.
+    pub as_json: bool,
+    /// The flag `fixed_json_extract`.
+    pub is_fixed: bool,
+    pub needs_dollar: bool,
+}
+
+impl Extract {
+    /// A path that starts with `$`, to JSON text.
+    pub const PATH: Self = Self { as_json: true, is_fixed: true, needs_dollar: true };
+}
 
 /// How the numbers in a JSON value read.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Numbers {
+pub(crate) enum Numbers {
     AsWritten,
     Reals,
 }
 
-pub(super) fn write_string(text: &[u8], out: &mut Vec<u8>) {
-    out.reserve(text.len() + 2);
-    out.push(b'"');
-    let mut rest = text;
-    while let Some(at) = find_escape(rest) {
-        out.extend_from_slice(&rest[..at]);
-        match rest[at] {
-            byte @ (b'"' | b'\\') => out.extend_from_slice(&[b'\\', byte]),
-            0x08 => out.extend_from_slice(b"\\b"),
-            0x0c => out.extend_from_slice(b"\\f"),
-            b'\n' => out.extend_from_slice(b"\\n"),
-            b'\r' => out.extend_from_slice(b"\\r"),
-            b'\t' => out.extend_from_slice(b"\\t"),
-            byte => {
-                out.extend_from_slice(b"\\u00");
-                write_hex(&[byte], out);
-            }
-        }
-        rest = &rest[at + 1..];
-    }
-    out.extend_from_slice(rest);
-    out.push(b'"');
-}
-
-/// The first byte that a JSON string cannot hold, found eight bytes at a time.
-fn find_escape(text: &[u8]) -> Option<usize> {
-    const ONES: u64 = u64::MAX / 0xff;
-    let find = |word: &[u8; 8], start: usize| {
-        let word = u64::from_le_bytes(*word);
-        // Sets the top bit of the first byte below `limit`. Bits above that one may be wrong.
-        let below = |word: u64, limit: u64| word.wrapping_sub(ONES * limit) & !word & (ONES * 0x80);
-        let found = below(word, 0x20) | below(word ^ (ONES * 0x22), 1) | below(word ^ (ONES * 0x5c), 1);
-        (found != 0).then(|| start + found.trailing_zeros() as usize / 8)
-    };
-    let Some(last) = text.last_chunk() else {
-        return text.iter().position(|byte| matches!(byte, ..0x20 | b'"' | b'\\'));
-    };
-    let mut words = text.as_chunks().0.iter().enumerate();
-    words.find_map(|(index, word)| find(word, index * 8)).or_else(|| find(last, text.len() - 8))
-}
-
-pub(super) fn write_hex(bytes: &[u8], out: &mut Vec<u8>) {
-    const DIGITS: &[u8; 16] = b"0123456789abcdef";
-    let start = out.len();
-    out.resize(start + bytes.len() * 2, 0);
-    for (pair, byte) in out[start..].as_chunks_mut::<2>().0.iter_mut().zip(bytes) {
-        *pair = [DIGITS[usize::from(byte >> 4)], DIGITS[usize::from(byte & 15)]];
-    }
-}
-
-pub(super) fn parse(value: &Value) -> Result<Json, Fault> {
+pub(crate) fn parse(value: &Value) -> Result<Json, Fault> {
     serde_json::from_str(&value.to_text()).map_err(|error| format!("a value is not JSON ({error})"))
 }
 
@@ -70,7 +55,7 @@ fn write(json: &Json, numbers: Numbers, out: &mut Vec<u8>) {
     match json {
         Json::Null => out.extend_from_slice(b"null"),
         Json::Bool(value) => out.extend_from_slice(if *value { b"true" } else { b"false" }),
-        Json::Number(_) => to_value(json, numbers, true).write_json(out),
+        Json::Number(_) => to_value(json, numbers).write_json(out),
         Json::String(text) => write_string(text.as_bytes(), out),
         Json::Array(items) => {
             out.push(b'[');
@@ -93,29 +78,16 @@ fn write_object(members: &Map<String, Json>, numbers: Numbers, out: &mut Vec<u8>
     out.push(b'}');
 }
 
-/// Writes a comma, unless a container has only just been opened.
-pub(super) fn separate(out: &mut Vec<u8>) {
-    if !matches!(out.last(), Some(b'[' | b'{')) {
-        out.push(b',');
-    }
-}
-
-pub(super) fn write_member_name(name: &[u8], out: &mut Vec<u8>) {
-    separate(out);
-    write_string(name, out);
-    out.push(b':');
-}
-
 fn written(write: impl FnOnce(&mut Vec<u8>)) -> Value<'static> {
     let mut out = Vec::new();
     write(&mut out);
     String::from_utf8(out).map_or(Value::Null, Value::from)
 }
 
-/// What `->>` gives. `is_fixed` is the flag `fixed_json_extract`.
-pub(super) fn to_value(json: &Json, numbers: Numbers, is_fixed: bool) -> Value<'static> {
+/// What `->>` gives under `fixed_json_extract`.
+pub(crate) fn to_value(json: &Json, numbers: Numbers) -> Value<'static> {
     match json {
-        Json::Null if is_fixed => Value::Null,
+        Json::Null => Value::Null,
         Json::Bool(value) => Value::from(*value),
         Json::Number(number) => match number.as_i64() {
             Some(integer) if numbers == Numbers::Reals => Value::real_if_exact(integer),
@@ -127,17 +99,28 @@ pub(super) fn to_value(json: &Json, numbers: Numbers, is_fixed: bool) -> Value<'
     }
 }
 
-pub(super) fn request_text(members: &Map<String, Json>) -> Value<'static> {
+pub(crate) fn request_text(members: &Map<String, Json>) -> Value<'static> {
     written(|out| write_object(members, Numbers::Reals, out))
 }
 
-pub(super) enum Step<'a> {
+pub(crate) enum Step<'a> {
     /// An object's key, or an array's index.
     Key(&'a str),
     FromEnd(usize),
 }
 
-pub(super) fn steps(path: &str, how: Extract) -> Result<Vec<Step<'_>>, Fault> {
+impl Step<'_> {
+    /// The place that it names in an array of this length.
+    fn index(&self, length: usize) -> Option<usize> {
+        let index = match self {
+            Self::Key(key) => key.parse().ok()?,
+            Self::FromEnd(count) => length.checked_sub(*count)?,
+        };
+        (index < length).then_some(index)
+    }
+}
+
+pub(crate) fn steps(path: &str, how: Extract) -> Result<Vec<Step<'_>>, Fault> {
     let (first, rest) = match path.strip_prefix('$').filter(|rest| rest.is_empty() || rest.starts_with(['.', '['])) {
         Some(rest) => (None, rest),
         None if how.needs_dollar => return Err("a JSON path must start with `$`".into()),
@@ -161,8 +144,7 @@ fn split_key(path: &str) -> (&str, &str) {
 
 fn later_steps<'p>(mut rest: &'p str, mut steps: Vec<Step<'p>>) -> Option<Vec<Step<'p>>> {
     while !rest.is_empty() {
-        let step;
-        (step, rest) = if let Some(quoted) = rest.strip_prefix(".\"") {
+        let (step, after) = if let Some(quoted) = rest.strip_prefix(".\"") {
             quoted.split_once('"').map(|(key, rest)| (Step::Key(key), rest))?
         } else if let Some((key, rest)) = rest.strip_prefix('.').map(split_key) {
             (Step::Key(key), rest)
@@ -172,36 +154,40 @@ fn later_steps<'p>(mut rest: &'p str, mut steps: Vec<Step<'p>>) -> Option<Vec<St
             (if index.starts_with('#') { Step::FromEnd(count) } else { Step::Key(index) }, rest)
         };
         steps.push(step);
+        rest = after;
     }
     Some(steps)
 }
 
-pub(super) fn find<'j>(json: &'j Json, steps: &[Step]) -> Option<&'j Json> {
+pub(crate) fn find<'j>(json: &'j Json, steps: &[Step]) -> Option<&'j Json> {
     steps.iter().try_fold(json, |json, step| match (json, step) {
         (Json::Object(members), Step::Key(key)) => members.get(*key),
-        (Json::Array(items), Step::Key(key)) => items.get(key.parse::<usize>().ok()?),
-        (Json::Array(items), Step::FromEnd(count)) => items.get(items.len().checked_sub(*count)?),
+        (Json::Array(items), step) => items.get(step.index(items.len())?),
         _ => None,
     })
 }
 
-pub(super) fn extracted(found: Option<&Json>, numbers: Numbers, how: Extract) -> Value<'static> {
+pub(crate) fn extracted(found: Option<&Json>, numbers: Numbers, how: Extract) -> Value<'static> {
     match found {
         None => Value::Null,
         Some(Json::Null) if how.as_json && !how.is_fixed => Value::Null,
         Some(json) if how.as_json => written(|out| write(json, numbers, out)),
-        Some(json) => to_value(json, numbers, how.is_fixed),
+        Some(Json::Null) if !how.is_fixed => Value::Text("null".into()),
+        Some(json) => to_value(json, numbers),
     }
 }
 
 /// The `key` and `value` of each element.
-pub(super) fn elements(source: &Value, how: Elements) -> Result<Vec<[Value<'static>; 2]>, Fault> {
+pub(crate) fn elements(source: &Value, how: Elements) -> Result<Vec<[Value<'static>; 2]>, Fault> {
     let json = match source {
         Value::Missing | Value::Null => return Ok(Vec::new()),
         Value::Text(_) => parse(source),
         _ => Err("a number or blob stands where a JSON array is expected".into()),
     };
-    let value = |json| to_value(json, Numbers::Reals, how.keeps_null());
+    let value = |json: &Json| match json {
+        Json::Null if !how.keeps_null() => Value::Text("null".into()),
+        _ => to_value(json, Numbers::Reals),
+    };
     Ok(match (&json, how) {
         (Ok(Json::Array(items)), _) => (0..).zip(items).map(|(at, item)| [Value::Integer(at), value(item)]).collect(),
         (_, Elements::ArrayOrNothing) => Vec::new(),
@@ -210,4 +196,28 @@ pub(super) fn elements(source: &Value, how: Elements) -> Result<Vec<[Value<'stat
         (Ok(Json::Object(members)), _) => members.iter().map(|(key, item)| [key.clone().into(), value(item)]).collect(),
         (Ok(scalar), _) => vec![[Value::Null, value(scalar)]],
     })
+}
+
+/// `json_remove`: the JSON without what each path finds, in turn.
+pub(crate) fn remove(source: &Value, paths: &[Value]) -> Result<Value<'static>, Fault> {
+    let mut json = parse(source)?;
+    for path in paths {
+        let path = path.to_text();
+        let steps = steps(&path, Extract::PATH)?;
+        let Some((last, before)) = steps.split_last() else { return Ok(Value::Null) };
+        match (before.iter().try_fold(&mut json, enter), last) {
+            (Some(Json::Object(members)), Step::Key(key)) => _ = members.shift_remove(*key),
+            (Some(Json::Array(items)), step) if let Some(at) = step.index(items.len()) => _ = items.remove(at),
+            _ => {}
+        }
+    }
+    Ok(written(|out| write(&json, Numbers::AsWritten, out)))
+}
+
+fn enter<'j>(json: &'j mut Json, step: &Step) -> Option<&'j mut Json> {
+    match (json, step) {
+        (Json::Object(members), Step::Key(key)) => members.get_mut(*key),
+        (Json::Array(items), step) => step.index(items.len()).map(|at| &mut items[at]),
+        _ => None,
+    }
 }

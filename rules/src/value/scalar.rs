@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, cmp::Ordering};
 
-use super::json::write_string;
+use super::escape::write_string;
 
 /// 2⁶³, the first real past the integers.
 const INTEGER_END: f64 = 9_223_372_036_854_775_808.0;

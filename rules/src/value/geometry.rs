@@ -1,13 +1,13 @@
 //! The `ST_` functions, over well-known binary (WKB, with ISO or PostGIS extensions).
 
-use super::{Fault, Value};
+use super::{fault::Fault, scalar::Value};
 
 const KINDS: [&str; 7] =
     ["Point", "LineString", "Polygon", "MultiPoint", "MultiLineString", "MultiPolygon", "GeometryCollection"];
 const COLLECTION: &str = KINDS[6];
 const DEPTH_MAX: usize = 16;
 
-pub(super) struct Geometry {
+pub(crate) struct Geometry {
     kind: &'static str,
     has_z: bool,
     has_m: bool,

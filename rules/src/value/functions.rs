@@ -5,7 +5,7 @@ use std::{cmp::Ordering, ops::RangeInclusive};
 use base64::Engine;
 use serde_json::Value as Json;
 
-use super::{Fault, Value, geometry::Geometry, json, time};
+use super::{fault::Fault, geometry::Geometry, json, scalar::Value, time};
 
 /// Bounds what one call may build.
 const TEXT_BYTES_MAX: usize = 64 << 20;
@@ -39,7 +39,7 @@ impl Function {
 
     /// Whether an ordinary value can be of the wrong form for it.
     pub fn may_fail(&self) -> bool {
-        ["json_a", "json_k", "st_", "uuid_"].iter().any(|prefix| self.name.starts_with(prefix))
+        ["json_a", "json_k", "json_r", "st_", "uuid_"].iter().any(|prefix| self.name.starts_with(prefix))
     }
 }
 
@@ -117,8 +117,9 @@ pub(crate) static FUNCTIONS: &[Function] = &[
         Json::Object(members) => Ok(members.into_iter().map(|(key, _)| key).collect::<Json>().to_string().into()),
         _ => Err("`json_keys` needs a JSON object".into()),
     }),
-    strict("unixepoch", 1..=3, |a| Ok(time::unixepoch(a))),
-    strict("datetime", 1..=3, |a| Ok(time::datetime(a))),
+    strict("json_remove", 2..=usize::MAX, |a| json::remove(&a[0], &a[1..])),
+    strict("unixepoch", 1..=10, |a| Ok(time::unixepoch(a))),
+    strict("datetime", 1..=10, |a| Ok(time::datetime(a))),
     strict("st_x", 1..=1, |a| Ok(Geometry::read(&a[0])?.coordinate(0))),
     strict("st_y", 1..=1, |a| Ok(Geometry::read(&a[0])?.coordinate(1))),
     strict("st_astext", 1..=1, |a| Ok(Geometry::read(&a[0])?.to_text().into())),

@@ -1,20 +1,18 @@
 //! Raw BSON to SQL values and to JSON. The bytes are read here, not by the `bson` crate, whose reader checks every
 //! name and string for UTF-8 on the way: a row is checked once, when it is whole.
 
-use std::collections::HashMap;
-
-use bson::RawBsonRef;
+use std::borrow::Cow;
 
 use super::{
-    Fault, Format, Value,
-    json::{self, Numbers, separate, write_hex, write_member_name, write_string},
+    escape::{separate, write_hex, write_member_name, write_string},
+    fault::Fault,
+    json::{self, Elements, Numbers},
+    scalar::Value,
     time::write_date,
 };
 
 /// MongoDB stores at most 180 levels.
 const DEPTH_MAX: usize = 200;
-/// Up to this many fields, a scan finds repeated names sooner than a hash map.
-const FIELDS_SCANNED_MAX: usize = 64;
 
 const DOUBLE: u8 = 0x01;
 const STRING: u8 = 0x02;
@@ -38,70 +36,18 @@ const DECIMAL: u8 = 0x13;
 const MAX_KEY: u8 = 0x7f;
 const MIN_KEY: u8 = 0xff;
 
-pub(super) fn damaged() -> Fault {
+/// How BSON values read.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) struct Format {
+    pub iso_dates: bool,
+    pub whole_seconds: bool,
+    pub json_booleans: bool,
+    /// Whether a blob inside a document is hex text, and not left out. Only ids are written so.
+    pub hex_blobs: bool,
+}
+
+pub(crate) fn damaged() -> Fault {
     "the document is not valid BSON".into()
-}
-
-/// A source document with its top-level fields indexed. Of fields that share a name, the last counts.
-pub struct Document<'a> {
-    pub(super) fields: Vec<(&'a [u8], Raw<'a>)>,
-    pub(super) is_damaged: bool,
-}
-
-impl<'a> Document<'a> {
-    pub fn new(bytes: &'a [u8]) -> Self {
-        let mut fields: Vec<(&[u8], Raw)> = Vec::with_capacity(24);
-        // One bit for each name seen, so that most names need no search.
-        let mut seen = 0u128;
-        let mut places: Option<HashMap<&[u8], usize>> = None;
-        let outcome = for_each_member(bytes, |name, raw| {
-            let earlier = if fields.len() < FIELDS_SCANNED_MAX {
-                let ends = name.first().zip(name.last()).map_or(0, |(a, z)| usize::from(*a) * 7 + usize::from(*z));
-                let bit = 1 << ((ends + name.len() * 29) % 128);
-                let may_repeat = seen & bit != 0;
-                seen |= bit;
-                may_repeat.then(|| fields.iter().position(|(other, _)| *other == name)).flatten()
-            } else {
-                let places = places.get_or_insert_with(|| fields.iter().map(|(name, _)| *name).zip(0..).collect());
-                Some(*places.entry(name).or_insert(fields.len())).filter(|place| *place < fields.len())
-            };
-            match earlier {
-                Some(place) => fields[place].1 = raw,
-                None => fields.push((name, raw)),
-            }
-            Ok(())
-        });
-        Self { fields, is_damaged: outcome.is_err() }
-    }
-
-    pub(super) fn get(&self, name: &str) -> Option<Raw<'a>> {
-        self.fields.iter().find(|(other, _)| *other == name.as_bytes()).map(|(_, raw)| *raw)
-    }
-
-    pub(crate) fn names(&self) -> impl Iterator<Item = &'a str> {
-        self.fields.iter().filter_map(|(name, _)| str::from_utf8(name).ok())
-    }
-
-    /// The document's `_id` as short text for reports.
-    pub fn describe_id(&self) -> String {
-        let text = match self.get("_id").map(|raw| raw.to_value(Format { iso_dates: true, ..Format::default() })) {
-            Some(Ok(Value::Blob(bytes))) => hex::encode(bytes),
-            Some(Ok(value)) if !value.is_null() => value.to_text().into_owned(),
-            Some(Err(_)) => "(unreadable)".into(),
-            _ => "null".into(),
-        };
-        match text.char_indices().nth(100) {
-            Some((end, _)) => format!("{}…", &text[..end]),
-            None => text,
-        }
-    }
-}
-
-/// An `_id` as short text for reports.
-pub fn describe_id(id: RawBsonRef) -> String {
-    let mut document = bson::RawDocumentBuf::new();
-    document.append(bson::raw::cstr!("_id"), id);
-    Document::new(document.as_bytes()).describe_id()
 }
 
 fn length_at(bytes: &[u8]) -> Option<usize> {
@@ -136,7 +82,7 @@ fn split_value(kind: u8, bytes: &[u8]) -> Option<(&[u8], &[u8])> {
     })
 }
 
-fn for_each_member<'a>(
+pub(crate) fn for_each_member<'a>(
     document: &'a [u8],
     mut visit: impl FnMut(&'a [u8], Raw<'a>) -> Result<(), Fault>,
 ) -> Result<(), Fault> {
@@ -153,7 +99,7 @@ fn for_each_member<'a>(
 
 /// One BSON value, whose length suits its kind. A string comes without its length and terminator.
 #[derive(Clone, Copy)]
-pub(super) struct Raw<'a> {
+pub(crate) struct Raw<'a> {
     kind: u8,
     pub bytes: &'a [u8],
 }
@@ -180,7 +126,7 @@ impl<'a> Raw<'a> {
         matches!(self.kind, OBJECT_ID | DATE | DECIMAL) || (self.kind == BINARY && self.is_uuid())
     }
 
-    fn is_container(self) -> bool {
+    pub fn is_container(self) -> bool {
         matches!(self.kind, DOCUMENT | ARRAY | REGEX | CODE | CODE_WITH_SCOPE | DB_POINTER)
     }
 
@@ -233,6 +179,18 @@ impl<'a> Raw<'a> {
         })
     }
 
+    /// The value as a row's id. Unlike a cast to text it drops nothing, or distinct documents would be one row.
+    pub fn to_id(self, format: Format) -> Result<Cow<'a, str>, Fault> {
+        Ok(match (self.kind, self.to_value(Format { hex_blobs: true, ..format })?) {
+            (MIN_KEY, _) => "MinKey".into(),
+            (MAX_KEY, _) => "MaxKey".into(),
+            (_, Value::Null) => "null".into(),
+            (_, Value::Text(text)) => text,
+            (_, Value::Blob(bytes)) => hex::encode(bytes).into(),
+            (_, number) => number.to_text().into_owned().into(),
+        })
+    }
+
     /// Writes a field as a row holds it. `nested` is scratch space.
     pub fn write_field(self, format: Format, nested: &mut Vec<u8>, out: &mut Vec<u8>) -> Result<(), Fault> {
         if matches!(self.kind, STRING | SYMBOL) {
@@ -256,7 +214,7 @@ impl<'a> Raw<'a> {
     }
 
     /// Writes the value as it stands inside JSON text.
-    fn write_nested(self, format: Format, depth: usize, out: &mut Vec<u8>) -> Result<(), Fault> {
+    pub fn write_nested(self, format: Format, depth: usize, out: &mut Vec<u8>) -> Result<(), Fault> {
         if depth > DEPTH_MAX {
             return Err(format!("a field nests deeper than the limit of {DEPTH_MAX} levels"));
         }
@@ -267,7 +225,7 @@ impl<'a> Raw<'a> {
                 for_each_member(self.bytes, |name, raw| {
                     if is_array {
                         separate(out);
-                    } else if raw.kind == UNDEFINED || raw.is_blob() {
+                    } else if raw.kind == UNDEFINED || (raw.is_blob() && !format.hex_blobs) {
                         return Ok(());
                     } else {
                         write_member_name(name, out);
@@ -330,26 +288,27 @@ impl<'a> Raw<'a> {
                 out.extend_from_slice(b",\"fields\":{}}");
             }
             _ if self.is_spelled() => self.write_quoted(format, out),
+            _ if self.is_blob() && format.hex_blobs => write_string(self.to_id(format)?.as_bytes(), out),
             _ => self.to_value(format)?.write_json(out),
         }
         Ok(())
     }
 
     /// For an array, what `json::elements` gives for its JSON text, without going through that text.
-    pub fn elements(self, format: Format, keeps_null: bool) -> Result<Option<Vec<[Value<'a>; 2]>>, Fault> {
+    pub fn elements(self, format: Format, how: Elements) -> Result<Option<Vec<[Value<'a>; 2]>>, Fault> {
         if self.kind != ARRAY {
             return Ok(None);
         }
         let mut elements = Vec::new();
         for_each_member(self.bytes, |_, raw| {
             let value = match raw.to_value(format)? {
-                text if raw.is_container() => json::to_value(&json::parse(&text)?, Numbers::Reals, true),
+                text if raw.is_container() => json::to_value(&json::parse(&text)?, Numbers::Reals),
                 Value::Integer(integer) if raw.kind != BOOLEAN || !format.json_booleans => {
                     Value::real_if_exact(integer)
                 }
                 Value::Real(real) if real.is_finite() => Value::Real(real),
                 value @ (Value::Integer(_) | Value::Text(_)) => value,
-                _ if keeps_null => Value::Null,
+                _ if how.keeps_null() => Value::Null,
                 _ => Value::Text("null".into()),
             };
             elements.push([Value::Integer(elements.len() as i64), value]);

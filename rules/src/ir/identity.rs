@@ -1,37 +1,29 @@
 //! The canonical encoding of a plan. Its hash names stored views, so it is part of the storage format: a change here
 //! rebuilds every view of every deployment.
 
-use std::sync::Arc;
-
-use super::{Branch, Condition, Elements, Expr, Form, Origin, Part, Query, Star, Yields};
-use crate::{
-    View, ViewKind,
-    eval::{Format, Value},
+use super::{
+    expr::{Condition, Expr, Form, Origin, Part},
+    query::{Branch, Query, Star, ViewKind, Yields},
 };
+use crate::value::{Elements, Format, Value};
 
-/// Raise it when the evaluator starts to give other rows for the same plan.
-const EVALUATOR_VERSION: usize = 1;
+/// It stays as it is when the evaluator changes: `EVALUATOR` is raised for that, and rebuilds nothing.
+const ENCODING: usize = 1;
 
 #[derive(Default)]
 struct Encoder(Vec<u8>);
 
-impl View {
-    pub(super) fn new(kind: ViewKind, label: &str, format: Format, queries: Vec<Query>) -> Arc<Self> {
-        let mut encoder = Encoder::default();
-        encoder.number(EVALUATOR_VERSION);
-        encoder.flags(&[kind == ViewKind::Lookup, format.iso_dates, format.whole_seconds, format.json_booleans]);
-        encoder.list(&queries, Encoder::query);
-        let mut patterns: Vec<_> = queries.iter().map(|query| query.pattern.clone()).collect();
-        patterns.sort();
-        patterns.dedup();
-        let identity = blake3::hash(&encoder.0).into();
-        Arc::new(Self { kind, label: label.to_owned(), identity, patterns, format, queries })
-    }
+pub(crate) fn identity(kind: ViewKind, format: Format, queries: &[Query]) -> [u8; 32] {
+    let mut encoder = Encoder::default();
+    encoder.number(ENCODING);
+    encoder.flags(&[kind == ViewKind::Lookup, format.iso_dates, format.whole_seconds, format.json_booleans]);
+    encoder.list(queries, Encoder::query);
+    blake3::hash(&encoder.0).into()
 }
 
 impl Expr {
     /// Orders expressions regardless of how the query was written.
-    pub(super) fn sort_key(&self) -> Vec<u8> {
+    pub fn sort_key(&self) -> Vec<u8> {
         let mut encoder = Encoder::default();
         encoder.expr(self);
         encoder.0
@@ -68,6 +60,11 @@ impl Encoder {
 
     fn query(&mut self, Query { pattern, yields, branches }: &Query) -> &mut Self {
         self.optional(pattern.database.as_deref()).bytes(&pattern.name).flags(&[pattern.is_prefix]);
+        if let Yields::Rows(projection) = yields
+            && !projection.except.is_empty()
+        {
+            self.bytes("except").list(&projection.except, |encoder, name| encoder.bytes(name));
+        }
         match yields {
             Yields::Results(results) => self.bytes("results").conditions(results),
             Yields::Rows(projection) => self
@@ -104,6 +101,7 @@ impl Encoder {
             Expr::UserId => self.bytes("user"),
             Expr::Parameter(name) => self.bytes("parameter").bytes(name),
             Expr::Call(form, arguments) => self.form(*form).list(arguments, Self::expr),
+            Expr::Window(_) => unreachable!("a view is named before its clock is started"),
         }
     }
 
@@ -126,6 +124,7 @@ impl Encoder {
             Form::Case => self.bytes("case"),
             Form::CaseOf => self.bytes("case of"),
             Form::Coalesce => self.bytes("coalesce"),
+            Form::JsonObject => self.bytes("json object"),
             Form::InList => self.bytes("in list"),
             Form::In(elements) => self.bytes("in").elements(elements),
             Form::Overlap(elements) => self.bytes("overlap").elements(elements),

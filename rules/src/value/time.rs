@@ -1,6 +1,6 @@
 //! Dates as milliseconds since 1970, to and from text. BSON dates reach years that date libraries do not.
 
-use super::Value;
+use super::scalar::Value;
 
 const DAY: i64 = 86_400_000;
 const JULIAN_DAY_OF_1970: f64 = 2_440_587.5;
@@ -10,21 +10,22 @@ const MILLISECONDS_MAX: f64 = 8.64e15;
 const ERA_DAYS: i64 = 146_097;
 const DAYS_TO_1970: i64 = 719_468;
 
-fn civil_from_days(days: i64) -> (i64, i64, i64) {
-    let (era, day) = ((days + DAYS_TO_1970).div_euclid(ERA_DAYS), (days + DAYS_TO_1970).rem_euclid(ERA_DAYS));
+pub(crate) fn civil_from_days(days: i64) -> (i64, i64, i64) {
+    let era = (days + DAYS_TO_1970).div_euclid(ERA_DAYS);
+    let day = (days + DAYS_TO_1970).rem_euclid(ERA_DAYS);
     let year = (day - day / 1460 + day / 36_524 - day / 146_096) / 365;
     let day = day - (365 * year + year / 4 - year / 100);
     let month = (5 * day + 2) / 153;
     (era * 400 + year + i64::from(month >= 10), (month + 2) % 12 + 1, day - (153 * month + 2) / 5 + 1)
 }
 
-fn days_from_civil(year: i64, month: i64, day: i64) -> i64 {
+pub(crate) fn days_from_civil(year: i64, month: i64, day: i64) -> i64 {
     let year = year - i64::from(month <= 2);
     let (era, year) = (year.div_euclid(400), year.rem_euclid(400));
     era * ERA_DAYS + year * 365 + year / 4 - year / 100 + (153 * ((month + 9) % 12) + 2) / 5 + day - 1 - DAYS_TO_1970
 }
 
-pub(super) fn write_date(milliseconds: i64, separator: u8, has_fraction: bool, out: &mut Vec<u8>) {
+pub(crate) fn write_date(milliseconds: i64, separator: u8, has_fraction: bool, out: &mut Vec<u8>) {
     let (year, month, day) = civil_from_days(milliseconds.div_euclid(DAY));
     let time = milliseconds.rem_euclid(DAY);
     let pair = |number: i64| [b'0' + (number / 10) as u8, b'0' + (number % 10) as u8];
@@ -66,7 +67,7 @@ impl Cursor<'_> {
     }
 }
 
-fn parse_iso(text: &str) -> Option<i64> {
+pub(crate) fn parse_iso(text: &str) -> Option<i64> {
     let mut cursor = Cursor(text.trim_ascii_end().as_bytes());
     let year = match cursor.sign() {
         Some(sign) => sign * cursor.number(6, 999_999)?,
@@ -125,7 +126,7 @@ fn read(arguments: &[Value]) -> Option<(i64, bool)> {
     }
 }
 
-pub(super) fn unixepoch(arguments: &[Value]) -> Value<'static> {
+pub(crate) fn unixepoch(arguments: &[Value]) -> Value<'static> {
     match read(arguments) {
         Some((milliseconds, true)) => Value::Real(milliseconds as f64 / 1000.0),
         Some((milliseconds, false)) => Value::Integer(milliseconds.div_euclid(1000)),
@@ -133,7 +134,7 @@ pub(super) fn unixepoch(arguments: &[Value]) -> Value<'static> {
     }
 }
 
-pub(super) fn datetime(arguments: &[Value]) -> Value<'static> {
+pub(crate) fn datetime(arguments: &[Value]) -> Value<'static> {
     let Some((milliseconds, has_fraction)) = read(arguments) else { return Value::Null };
     let mut text = Vec::new();
     write_date(milliseconds, b' ', has_fraction, &mut text);

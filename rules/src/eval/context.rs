@@ -4,14 +4,15 @@ use std::{cell::Cell, collections::HashSet};
 
 use serde_json::{Map, Value as Json};
 
-use super::{
-    Document, Fault, Format, Value,
-    bson::Raw,
-    json::{self, Numbers, Step},
-};
+use super::window;
 use crate::{
-    Collection,
-    plan::{Branch, Condition, Elements, Expr, Extract, Form, Origin, Part},
+    collection::Collection,
+    ir::{Branch, Condition, Expr, Form, Origin, Part, Window},
+    value::{
+        Document, Elements, Extract, Fault, Format, Raw, Value,
+        escape::write_member_name,
+        json::{self, Numbers, Step},
+    },
 };
 
 /// Loops over arrays multiply, so work is counted: a byte for each byte read, and `ELEMENT_WORK` for each element.
@@ -35,6 +36,8 @@ pub(crate) struct Context<'a> {
     elements: Vec<[Value<'a>; 2]>,
     /// A fault that cost only one side of an `OR`.
     pub passed_fault: Cell<Option<Fault>>,
+    /// The first second at which a window that has been evaluated turns.
+    next_turn: Cell<Option<i64>>,
     work: Cell<usize>,
     extra_work: usize,
 }
@@ -53,6 +56,10 @@ impl<'a> Context<'a> {
 
     pub fn is_spent(&self) -> bool {
         self.work.get() > WORK_MAX.saturating_add(self.extra_work)
+    }
+
+    pub fn next_turn(&self) -> Option<i64> {
+        self.next_turn.get()
     }
 
     /// Raises the limit on work.
@@ -111,6 +118,7 @@ impl<'a> Context<'a> {
         let value = match expr {
             Expr::Literal(value) => return Ok(value.borrowed()),
             Expr::Call(form, arguments) => self.call(form, arguments)?,
+            Expr::Window(window) => self.window(window)?,
             Expr::Field { name, .. } => self.field(name).map_or(Ok(Value::Missing), |raw| raw.to_value(self.format))?,
             Expr::Element { slot, is_key } => self.elements[*slot][usize::from(!is_key)].clone(),
             _ => self.circumstance(expr).unwrap_or(Value::Null),
@@ -132,8 +140,8 @@ impl<'a> Context<'a> {
     fn circumstance(&self, expr: &Expr) -> Option<Value<'a>> {
         Some(match expr {
             Expr::Request(origin) => json::request_text(self.members(*origin)?),
-            Expr::UserId => json::to_value(self.request?.claims.get("sub")?, Numbers::Reals, true),
-            Expr::Member(origin, key) => match json::to_value(self.members(*origin)?.get(key)?, Numbers::Reals, true) {
+            Expr::UserId => json::to_value(self.request?.claims.get("sub")?, Numbers::Reals),
+            Expr::Member(origin, key) => match json::to_value(self.members(*origin)?.get(key)?, Numbers::Reals) {
                 Value::Real(real) => Value::whole(real),
                 other => other,
             },
@@ -145,6 +153,9 @@ impl<'a> Context<'a> {
 
     fn call(&self, form: &Form, arguments: &'a [Expr]) -> Result<Value<'a>, Fault> {
         match form {
+            Form::Function(function) if arguments.len() > 3 => {
+                function.call(&arguments.iter().map(|argument| self.evaluate(argument)).collect::<Result<Vec<_>, _>>()?)
+            }
             Form::Function(function) => {
                 let mut values = [Value::Null, Value::Null, Value::Null];
                 for (value, argument) in values.iter_mut().zip(arguments) {
@@ -160,7 +171,41 @@ impl<'a> Context<'a> {
             Form::In(how) => self.contains(&arguments[0], &arguments[1], *how),
             Form::Overlap(how) => self.overlaps(&arguments[0], &arguments[1], *how),
             Form::Extract(how) => self.extract(&arguments[0], &arguments[1], *how),
+            Form::JsonObject => self.json_object(arguments),
         }
+    }
+
+    fn window(&self, window: &'a Window) -> Result<Value<'a>, Fault> {
+        let now = self.document.map_or(0, |(_, document)| document.now());
+        let Some(outcome) = window::compare(window, now, |time| self.evaluate(time))? else { return Ok(Value::Null) };
+        self.next_turn.set(self.next_turn.get().into_iter().chain(outcome.next_turn).min());
+        Ok(outcome.holds.into())
+    }
+
+    /// A value that is known to be JSON is nested as such, and any other text becomes a string.
+    fn json_object(&self, arguments: &'a [Expr]) -> Result<Value<'a>, Fault> {
+        let mut out = vec![b'{'];
+        for [key, expr] in arguments.as_chunks::<2>().0 {
+            let Value::Text(key) = self.evaluate(key)? else { return Err("`json_object` needs text for keys".into()) };
+            write_member_name(key.as_bytes(), &mut out);
+            let value = match expr {
+                Expr::Call(Form::Extract(how), sides) if how.needs_dollar => {
+                    self.extract(&sides[0], &sides[1], Extract::PATH)?
+                }
+                _ => self.evaluate(expr)?,
+            };
+            let is_json = match expr {
+                Expr::Call(Form::Extract(how), _) => how.as_json || how.needs_dollar,
+                Expr::Call(Form::JsonObject, _) => true,
+                _ => expr.arguments_of("json_remove").is_some() || self.raw(expr).is_some_and(Raw::is_container),
+            };
+            match value {
+                Value::Text(json) if is_json => out.extend_from_slice(json.as_bytes()),
+                other => other.write_json(&mut out),
+            }
+        }
+        out.push(b'}');
+        Ok(String::from_utf8_lossy(&out).into_owned().into())
     }
 
     fn logic(&self, form: &Form, arguments: &'a [Expr]) -> Result<bool, Fault> {
@@ -199,7 +244,8 @@ impl<'a> Context<'a> {
     }
 
     fn in_list(&self, value: &'a Expr, items: &'a [Expr]) -> Result<Value<'a>, Fault> {
-        let (value, mut result) = (self.evaluate(value)?, Value::from(false));
+        let value = self.evaluate(value)?;
+        let mut result = Value::from(false);
         self.spend(items.len())?;
         for item in items {
             match value.compare(&self.evaluate(item)?) {
@@ -234,7 +280,7 @@ impl<'a> Context<'a> {
 
     pub fn elements_of(&self, source: &'a Expr, how: Elements) -> Result<Vec<[Value<'a>; 2]>, Fault> {
         let raw = self.raw(source);
-        let elements = match raw.map_or(Ok(None), |raw| raw.elements(self.format, how.keeps_null()))? {
+        let elements = match raw.map_or(Ok(None), |raw| raw.elements(self.format, how))? {
             Some(elements) => elements,
             None => json::elements(&self.evaluate(source)?, how)?,
         };

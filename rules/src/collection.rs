@@ -1,0 +1,50 @@
+//! Collections, and the names in `FROM` that stand for them.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Collection<'a> {
+    pub database: &'a str,
+    pub name: &'a str,
+    pub is_default_database: bool,
+}
+
+/// The collections that one table of a query stands for.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct CollectionPattern {
+    /// `None` is the default database.
+    pub database: Option<String>,
+    pub name: String,
+    pub is_prefix: bool,
+}
+
+impl CollectionPattern {
+    pub fn matches(&self, collection: &Collection) -> bool {
+        let Collection { database, name, is_default_database } = *collection;
+        self.names(name) && self.database.as_ref().map_or(is_default_database, |own| own == database)
+    }
+
+    pub(crate) fn names(&self, name: &str) -> bool {
+        match self.is_prefix {
+            true => name.starts_with(&self.name) && name != "_powersync_checkpoints" && !name.starts_with("system."),
+            false => name == self.name,
+        }
+    }
+
+    /// Whether one collection can match both. The rules do not know which database is the default.
+    pub(crate) fn overlaps(&self, other: &Self) -> bool {
+        (self.names(&other.name) || other.names(&self.name))
+            && self.database.as_ref().zip(other.database.as_ref()).is_none_or(|(own, theirs)| own == theirs)
+    }
+}
+
+impl fmt::Display for CollectionPattern {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(database) = &self.database {
+            write!(formatter, "{database}.")?;
+        }
+        write!(formatter, "{}{}", self.name, if self.is_prefix { "%" } else { "" })
+    }
+}
