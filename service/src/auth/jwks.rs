@@ -83,7 +83,8 @@ impl Provider {
 
     fn start_fetch(self: &Arc<Self>, cache: &mut Cache) -> Option<CancellationToken> {
         if cache.fetching.is_none() && FETCH_RATE.admits(&mut cache.rested_at, Instant::now()) {
-            let (provider, done) = (self.clone(), cache.fetching.insert(CancellationToken::new()).clone());
+            let provider = self.clone();
+            let done = cache.fetching.insert(CancellationToken::new()).clone();
             tokio::spawn(async move {
                 provider.store(provider.fetch().await);
                 done.cancel();
@@ -96,7 +97,11 @@ impl Provider {
         let mut cache = self.cache.lock();
         cache.fetching = None;
         match fetched {
-            Ok(keys) => (cache.keys, cache.fetched_at, cache.failure) = (keys, Instant::now(), None),
+            Ok(keys) => {
+                cache.keys = keys;
+                cache.fetched_at = Instant::now();
+                cache.failure = None;
+            }
             Err(cause) => {
                 if cache.failure.as_ref() != Some(&cause) {
                     tracing::warn!("cannot read the keys at {}: {cause}", self.address());

@@ -1,70 +1,123 @@
 //! Keys, as read from JWKs, and the signatures that they check.
 
-use aws_lc_rs::hmac;
 use aws_lc_rs::signature::{self, ParsedPublicKey, RsaPublicKeyComponents, VerificationAlgorithm};
 use base64::Engine;
 use base64::engine::{GeneralPurpose, general_purpose};
-use serde::{Deserialize, Serialize};
+use jsonwebtoken::Algorithm::{ES256, ES384, EdDSA, HS256, HS384, HS512, RS256, RS384, RS512};
+use jsonwebtoken::{AlgorithmFamily, DecodingKey, EncodingKey, Header};
 use serde_json::{Value, json};
 
-use super::Signer;
+use super::algorithm::Algorithm;
 use super::jwt::Jwt;
-
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
-pub enum Algorithm {
-    HS256,
-    HS384,
-    HS512,
-    RS256,
-    RS384,
-    RS512,
-    ES256,
-    ES384,
-    ES512,
-    #[serde(alias = "Ed25519")]
-    EdDSA,
-}
+use super::token::Terms;
+use crate::config::ClientAuth;
 
 pub struct Key {
-    pub id: Option<String>,
-    pub signer: Signer,
-    /// One for each algorithm that the key allows, so a public key can never pass for a shared secret.
-    checks: Vec<(Algorithm, Check)>,
+    id: Option<String>,
+    issuer: Issuer,
+    /// Never empty, and all of one family, so a public key can never pass for a shared secret.
+    algorithms: Vec<Algorithm>,
+    material: Material,
 }
 
-enum Check {
-    Shared(Box<hmac::Key>),
-    Public(ParsedPublicKey),
+#[derive(Clone, Copy)]
+enum Issuer {
+    Supabase,
+    Other,
+}
+
+enum Material {
+    Library(DecodingKey),
+    P521(ParsedPublicKey),
 }
 
 impl Key {
+    /// The keys that the config itself holds.
+    pub fn configured(settings: &ClientAuth) -> Result<Vec<Self>, String> {
+        let mut keys = Vec::new();
+        for (index, jwk) in settings.keys.iter().enumerate() {
+            keys.push(Self::from_jwk(Jwk(jwk)).map_err(|error| format!("client_auth.jwks.keys[{index}]: {error}"))?);
+        }
+        if let Some(secret) = settings.supabase_secret.as_deref().filter(|secret| !secret.is_empty()) {
+            keys.push(Self { issuer: Issuer::Supabase, ..Self::shared(secret.as_bytes(), &[HS256])? });
+        }
+        Ok(keys)
+    }
+
     /// Errors never repeat a member that could be secret.
     pub fn from_jwk(jwk: Jwk) -> Result<Self, String> {
-        let mut checks = match jwk.text("kty")? {
-            "oct" => shared(&jwk.bytes("k")?),
-            "RSA" => rsa(&jwk.bytes("n")?, &jwk.bytes("e")?)?,
-            "EC" | "OKP" => vec![curve(jwk)?],
+        let mut key = match jwk.text("kty")? {
+            "oct" => Self::shared(&jwk.bytes("k")?, &[HS256, HS384, HS512])?,
+            "RSA" => Self::rsa(&jwk.bytes("n")?, &jwk.bytes("e")?)?,
+            "EC" | "OKP" => Self::curve(jwk)?,
             other => return Err(format!("`kty` is {other:?}; use oct, RSA, EC or OKP")),
         };
         if let Some(name) = jwk.0.get("alg") {
-            let algorithm = Algorithm::deserialize(name).map_err(|error| format!("`alg`: {error}"))?;
-            checks.retain(|(allowed, _)| *allowed == algorithm);
-            if checks.is_empty() {
-                return Err(format!("`alg` is {algorithm:?}, which does not go with the key's `kty` or `crv`"));
-            }
+            let Some(algorithm) = name.as_str().and_then(Algorithm::named).filter(|named| key.accepts(*named)) else {
+                return Err(format!("`alg` is {name}, but a key of this `kty` and `crv` allows {}", key.allowed()));
+            };
+            key.algorithms = vec![algorithm];
         }
-        let id = jwk.text("kid").ok().filter(|id| !id.is_empty()).map(str::to_owned);
-        Ok(Self { id, signer: Signer::Other, checks })
+        key.id = jwk.text("kid").ok().filter(|id| !id.is_empty()).map(str::to_owned);
+        Ok(key)
     }
 
-    pub fn supabase(secret: &str) -> Self {
-        let mut checks = shared(secret.as_bytes());
-        checks.retain(|(algorithm, _)| *algorithm == Algorithm::HS256);
-        Self { id: None, signer: Signer::Supabase, checks }
+    fn new(key: DecodingKey, algorithms: &[jsonwebtoken::Algorithm]) -> Self {
+        let algorithms = algorithms.iter().copied().map(Algorithm::Library).collect();
+        Self { id: None, issuer: Issuer::Other, algorithms, material: Material::Library(key) }
     }
 
-    pub fn is_shared(&self) -> bool {
-        matches!(self.checks[..], [(_, Check::Shared(_)), ..])
+    fn shared(secret: &[u8], algorithms: &[jsonwebtoken::Algorithm]) -> Result<Self, String> {
+        Ok(Self::new(DecodingKey::from_secret(secret).map_err(|_| "the secret is empty")?, algorithms))
+    }
+
+    // The library takes any bytes for a public key, and would refuse every token of a mistyped one without a word.
+    // So `rsa` and `curve` parse theirs first.
+    fn rsa(modulus: &[u8], exponent: &[u8]) -> Result<Self, String> {
+        let parts = RsaPublicKeyComponents { n: without_leading_zeros(modulus), e: without_leading_zeros(exponent) };
+        if !(256..=1024).contains(&parts.n.len()) {
+            return Err(format!("the RSA key has {} bits; use 2048 to 8192", parts.n.len() * 8));
+        }
+        let parsed = parts.to_parsed_public_key(&signature::RSA_PKCS1_2048_8192_SHA256);
+        parsed.map_err(|_| "`n` and `e` are not an RSA key")?;
+        Ok(Self::new(DecodingKey::from_rsa_raw_components(parts.n, parts.e), &[RS256, RS384, RS512]))
+    }
+
+    fn curve(jwk: Jwk) -> Result<Self, String> {
+        let parse = |scheme: &'static dyn VerificationAlgorithm, point: Vec<u8>| {
+            ParsedPublicKey::new(scheme, point).map_err(|_| "the key is not a point on its curve")
+        };
+        match jwk.text("crv")? {
+            "P-256" => {
+                let point = parse(&signature::ECDSA_P256_SHA256_FIXED, jwk.point(32)?)?;
+                Ok(Self::new(DecodingKey::from_ec_der(point.as_ref()), &[ES256]))
+            }
+            "P-384" => {
+                let point = parse(&signature::ECDSA_P384_SHA384_FIXED, jwk.point(48)?)?;
+                Ok(Self::new(DecodingKey::from_ec_der(point.as_ref()), &[ES384]))
+            }
+            "P-521" => {
+                let material = Material::P521(parse(&signature::ECDSA_P521_SHA512_FIXED, jwk.point(66)?)?);
+                Ok(Self { id: None, issuer: Issuer::Other, algorithms: vec![Algorithm::Es512], material })
+            }
+            "Ed25519" => {
+                let point = parse(&signature::ED25519, jwk.bytes("x")?)?;
+                Ok(Self::new(DecodingKey::from_ed_der(point.as_ref()), &[EdDSA]))
+            }
+            other => Err(format!("the curve {other:?} is not supported; use P-256, P-384, P-521 or Ed25519")),
+        }
+    }
+
+    pub fn id(&self) -> Option<&str> {
+        self.id.as_deref()
+    }
+
+    /// `audience` is the config's.
+    pub fn terms(&self, audience: &[String]) -> Terms {
+        match self.issuer {
+            Issuer::Supabase => Terms::supabase(),
+            Issuer::Other => Terms::standard(audience),
+        }
     }
 
     pub fn is_named_by(&self, jwt: &Jwt) -> bool {
@@ -72,26 +125,46 @@ impl Key {
     }
 
     pub fn accepts(&self, algorithm: Algorithm) -> bool {
-        self.checks.iter().any(|(allowed, _)| *allowed == algorithm)
+        self.algorithms.contains(&algorithm)
+    }
+
+    /// Its algorithms, for messages.
+    pub fn allowed(&self) -> String {
+        self.algorithms.iter().map(Algorithm::to_string).collect::<Vec<_>>().join(", ")
     }
 
     pub fn signed(&self, jwt: &Jwt) -> bool {
-        self.checks.iter().filter(|(algorithm, _)| *algorithm == jwt.algorithm).any(|(_, check)| match check {
-            Check::Shared(key) => hmac::verify(key, jwt.message.as_bytes(), &jwt.signature).is_ok(),
-            Check::Public(key) => key.verify_sig(jwt.message.as_bytes(), &jwt.signature).is_ok(),
-        })
+        let message = jwt.message.as_bytes();
+        match (&self.material, jwt.algorithm) {
+            _ if !self.accepts(jwt.algorithm) => false,
+            (Material::Library(key), Algorithm::Library(algorithm)) => {
+                jsonwebtoken::crypto::verify(jwt.signature, message, key, algorithm).unwrap_or(false)
+            }
+            (Material::P521(key), Algorithm::Es512) => {
+                let signature = general_purpose::URL_SAFE_NO_PAD.decode(jwt.signature);
+                signature.is_ok_and(|signature| key.verify_sig(message, &signature).is_ok())
+            }
+            _ => false,
+        }
+    }
+
+    pub fn is_shared(&self) -> bool {
+        self.secret().is_some()
+    }
+
+    fn secret(&self) -> Option<&[u8]> {
+        match &self.material {
+            Material::Library(key) if key.family() == AlgorithmFamily::Hmac => key.try_get_as_bytes().ok(),
+            _ => None,
+        }
     }
 
     /// Only a shared key can sign.
     pub fn sign(&self, claims: &Value) -> Option<String> {
-        let (algorithm, Check::Shared(key)) = self.checks.first()? else { return None };
-        let mut header = json!({ "alg": algorithm, "typ": "JWT" });
-        if let Some(id) = &self.id {
-            header["kid"] = id.as_str().into();
-        }
-        let encode = |bytes: &[u8]| general_purpose::URL_SAFE_NO_PAD.encode(bytes);
-        let message = [&header, claims].map(|part| encode(part.to_string().as_bytes())).join(".");
-        Some(format!("{message}.{}", encode(hmac::sign(key, message.as_bytes()).as_ref())))
+        let Algorithm::Library(algorithm) = *self.algorithms.first()? else { return None };
+        let mut header = Header::new(algorithm);
+        header.kid.clone_from(&self.id);
+        jsonwebtoken::encode(&header, claims, &EncodingKey::from_secret(self.secret()?).ok()?).ok()
     }
 }
 
@@ -120,53 +193,19 @@ impl<'a> Jwk<'a> {
         let bytes = LENIENT.decode(text).ok().filter(|bytes| !bytes.is_empty());
         bytes.ok_or_else(|| format!("`{name}` is empty, or is not base64url"))
     }
-}
 
-fn shared(secret: &[u8]) -> Vec<(Algorithm, Check)> {
-    [
-        (Algorithm::HS256, hmac::HMAC_SHA256),
-        (Algorithm::HS384, hmac::HMAC_SHA384),
-        (Algorithm::HS512, hmac::HMAC_SHA512),
-    ]
-    .map(|(algorithm, hash)| (algorithm, Check::Shared(Box::new(hmac::Key::new(hash, secret)))))
-    .into()
-}
-
-fn rsa(modulus: &[u8], exponent: &[u8]) -> Result<Vec<(Algorithm, Check)>, String> {
-    let components = RsaPublicKeyComponents { n: without_leading_zeros(modulus), e: without_leading_zeros(exponent) };
-    if !(256..=1024).contains(&components.n.len()) {
-        return Err(format!("the RSA key has {} bits; use 2048 to 8192", components.n.len() * 8));
+    /// The uncompressed form of a point whose coordinates have `width` bytes.
+    fn point(self, width: usize) -> Result<Vec<u8>, String> {
+        let mut point = vec![4];
+        for name in ["x", "y"] {
+            // Some libraries drop a coordinate's leading zeros, and others add one as a sign.
+            let bytes = self.bytes(name)?;
+            let digits = without_leading_zeros(&bytes);
+            point.extend(std::iter::repeat_n(0, width.saturating_sub(digits.len())));
+            point.extend(digits);
+        }
+        Ok(point)
     }
-    [
-        (Algorithm::RS256, &signature::RSA_PKCS1_2048_8192_SHA256),
-        (Algorithm::RS384, &signature::RSA_PKCS1_2048_8192_SHA384),
-        (Algorithm::RS512, &signature::RSA_PKCS1_2048_8192_SHA512),
-    ]
-    .into_iter()
-    .map(|(algorithm, scheme)| {
-        let key = components.to_parsed_public_key(scheme).map_err(|_| "`n` and `e` are not an RSA key")?;
-        Ok((algorithm, Check::Public(key)))
-    })
-    .collect()
-}
-
-fn curve(jwk: Jwk) -> Result<(Algorithm, Check), String> {
-    // Some libraries drop a coordinate's leading zeros, and others add one as a sign.
-    let coordinate = |name: &str, width: usize| {
-        let bytes = jwk.bytes(name)?;
-        let digits = without_leading_zeros(&bytes);
-        Ok::<_, String>([&vec![0; width.saturating_sub(digits.len())], digits].concat())
-    };
-    let point = |width: usize| Ok::<_, String>([vec![4], coordinate("x", width)?, coordinate("y", width)?].concat());
-    let (algorithm, scheme, bytes): (_, &'static dyn VerificationAlgorithm, _) = match jwk.text("crv")? {
-        "P-256" => (Algorithm::ES256, &signature::ECDSA_P256_SHA256_FIXED, point(32)?),
-        "P-384" => (Algorithm::ES384, &signature::ECDSA_P384_SHA384_FIXED, point(48)?),
-        "P-521" => (Algorithm::ES512, &signature::ECDSA_P521_SHA512_FIXED, point(66)?),
-        "Ed25519" => (Algorithm::EdDSA, &signature::ED25519, jwk.bytes("x")?),
-        other => return Err(format!("the curve {other:?} is not supported; use P-256, P-384, P-521 or Ed25519")),
-    };
-    let key = ParsedPublicKey::new(scheme, bytes).map_err(|_| "the key is not a point on its curve")?;
-    Ok((algorithm, Check::Public(key)))
 }
 
 fn without_leading_zeros(number: &[u8]) -> &[u8] {

@@ -1,16 +1,22 @@
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
 
 use aws_lc_rs::rand::SystemRandom;
 use aws_lc_rs::signature::{self, EcdsaKeyPair, Ed25519KeyPair, KeyPair, RsaKeyPair};
 use aws_lc_rs::{hmac, rsa};
+use axum::http::{HeaderMap, header};
 use axum::response::Redirect;
 use axum::routing::get;
 use axum::{Json, Router};
 use base64::prelude::*;
 use parking_lot::Mutex;
+use serde_json::{Map, Value, json};
 
+use super::token::{Terms, now};
 use super::*;
-use crate::config::Config;
+use crate::base::refusal::Refusal;
+use crate::config::{ClientAuth, Config};
 
 type Sign = Box<dyn Fn(&[u8]) -> Vec<u8>>;
 
@@ -130,7 +136,7 @@ async fn a_refusal_names_the_claim() {
     for (changes, code, cause) in [
         (json!({ "exp": now() - 61 }), "PSYNC_S2103", "expired"),
         (json!({ "iat": now() - 86_000 }), "PSYNC_S2104", "lifetime"),
-        (json!({ "aud": ["other"] }), "PSYNC_S2105", "[\"other\"]"),
+        (json!({ "aud": ["other"] }), "PSYNC_S2105", "[\"other\"] is not one of [\"app\"]"),
         (json!({ "aud": null }), "PSYNC_S2105", "`aud`"),
         (json!({ "nbf": now() + 600 }), "PSYNC_S2101", "`nbf`"),
         (json!({ "exp": "soon" }), "PSYNC_S2101", "`exp`"),
@@ -143,6 +149,46 @@ async fn a_refusal_names_the_claim() {
     assert_refused(verifier.verify(Some("token a.b.c")).await, "PSYNC_S2106", "Bearer");
     let tolerated = issuer.token(json!({ "exp": now() - 30, "nbf": now() + 30, "sub": true, "aud": ["x", "app"] }));
     assert_eq!(verifier.verify(Some(&tolerated)).await.unwrap().user, "1");
+}
+
+#[test]
+fn no_token_is_good_for_longer_than_the_limit_from_now() {
+    const NOW: i64 = 1_800_000_000;
+    const DAY: i64 = 86_400;
+    let accept = |iat: i64, exp: i64| {
+        let claims = json!({ "sub": "ann", "aud": "app", "iat": iat, "exp": exp });
+        Token::accept(claims.as_object().unwrap().clone(), &Terms::standard(&["app".to_owned()]), NOW)
+    };
+    for (iat, exp, cause) in [
+        (NOW - 1, NOW + DAY, "86401 seconds (limit of 86400)"),
+        (NOW + 61, NOW + 61 + DAY, "61 seconds in the future"),
+        (NOW + 365 * DAY, NOW + 366 * DAY, "in the future"),
+        (NOW * 1000, NOW + 365 * DAY, "milliseconds"),
+        ((NOW - DAY) * 1000, (NOW - DAY + 60) * 1000, "milliseconds"),
+    ] {
+        assert_refused(accept(iat, exp), "PSYNC_S2104", cause);
+    }
+    for (iat, exp, issued_at) in [
+        (NOW, NOW + DAY, NOW),
+        (NOW + 60, NOW + 60 + DAY, NOW + 60),
+        (NOW + 600, NOW + 3600, NOW + 3600 - DAY),
+        (NOW * 1000, NOW + 3600, NOW + 3600 - DAY),
+    ] {
+        assert_eq!(accept(iat, exp).unwrap().issued_at, issued_at, "{iat} to {exp}");
+    }
+}
+
+#[tokio::test]
+async fn a_padded_signature_passes_and_a_public_key_is_no_shared_secret() {
+    let mut issuer = Issuer::new("ES256", "main");
+    issuer.jwk.as_object_mut().unwrap().remove("alg");
+    let verifier = verifier(json!({ "jwks": { "keys": [issuer.jwk] } }));
+    issuer.jwk["alg"] = json!("ES256");
+    assert!(verifier.verify(Some(&(issuer.token(json!({})) + "=="))).await.is_ok());
+    assert_refused(Issuer::new("HS256", "main").user_at(&verifier).await, "PSYNC_S2101", "it takes ES256");
+    assert_refused(Issuer::new("ES256", "other").user_at(&verifier).await, "PSYNC_S2101", "ids are [\"main\"]");
+    issuer.jwk["alg"] = json!("none");
+    assert_refused(issuer.user_at(&verifier).await, "PSYNC_S2101", "\"none\" is not supported: use HS256");
 }
 
 #[tokio::test]

@@ -133,7 +133,10 @@ impl Device {
             subscription.entry("override_priority").or_insert(Value::Null);
         }
         let body = json!({ "parameters": parameters, "streams": { "subscriptions": subscriptions } });
-        Ok((Token { claims, user, expires_at: i64::MAX }, SyncRequest::from_json(body.to_string().as_bytes())?))
+        Ok((
+            Token { claims, user, issued_at: 0, expires_at: i64::MAX },
+            SyncRequest::from_json(body.to_string().as_bytes())?,
+        ))
     }
 }
 
