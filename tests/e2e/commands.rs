@@ -108,7 +108,7 @@ async fn a_replicator_opens_its_port_for_probes_alone_and_ends_on_any_of_three_s
 async fn storage_is_kept_up_by_commands() {
     let app = App::new().await;
     app.insert("todos", todos("ann", 0..3)).await;
-    app.command(&["migrate", "down"]).await.success();
+    app.command(&["migrate", "down", "--yes"]).await.success();
     app.command(&["migrate", "up"]).await.success();
     app.start().await;
     let mut client = app.client("ann");
@@ -116,7 +116,7 @@ async fn storage_is_kept_up_by_commands() {
     app.set("todos", doc! {}, doc! { "title": "final" }).await;
     app.todos_mirrored(&client).await;
     client.disconnect().await;
-    assert!(app.command(&["migrate", "down"]).await.stderr.contains("stop it first"));
+    assert!(app.command(&["migrate", "down", "--yes"]).await.stderr.contains("stop it first"));
     app.stop().await;
 
     assert!(app.command(&["compact", "-b", "todos"]).await.stderr.contains("full names"));
@@ -132,7 +132,10 @@ async fn storage_is_kept_up_by_commands() {
     let unconfirmed = app.command(&["teardown", "yes"]).await;
     assert!(unconfirmed.code == Some(150) && unconfirmed.stderr.contains("PSYNC_S0102"), "{unconfirmed:?}");
     app.command(&["rules", "show"]).await.success();
-    app.command(&["migrate", "down"]).await.success();
+    let unconfirmed = app.command(&["migrate", "down"]).await;
+    assert!(unconfirmed.code == Some(1) && unconfirmed.stderr.contains("migrate down --yes"), "{unconfirmed:?}");
+    assert_eq!(app.number("SELECT count(*) FROM pg_namespace WHERE nspname = 'sakia'").await, 1);
+    app.command(&["migrate", "down", "--yes"]).await.success();
     app.command(&["migrate", "up"]).await.success();
     assert_eq!(json_of(&app, &["rules", "history", "--json"]).await, json!([]));
 }

@@ -13,19 +13,23 @@ use crate::replicator;
 #[derive(clap::Args)]
 pub struct Migrate {
     direction: Direction,
+    /// Confirm that `down` is to delete all synced data and stored rules
+    #[arg(long)]
+    yes: bool,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Direction {
     /// Create or update the tables
     Up,
-    /// Drop the tables, with all that they hold
+    /// Drop the tables, with all that they hold; needs --yes
     Down,
 }
 
 impl Migrate {
     pub async fn run(self, config: &ConfigArgs) -> Result<ExitCode> {
-        let storage = connect(&config.load()?).await?;
+        let config = config.load()?;
+        let storage = connect(&config).await?;
         match self.direction {
             Direction::Up => {
                 storage.migrate().await?;
@@ -35,6 +39,12 @@ impl Migrate {
                 if let Some(leader) = leader(&storage).await? {
                     bail!("the replicator {leader} is using this storage: stop it first");
                 }
+                ensure!(
+                    self.yes,
+                    "this deletes all synced data and stored rules in {}, so every device downloads everything again. \
+                     To confirm, run `sakia migrate down --yes`",
+                    config.storage.address()
+                );
                 storage.teardown().await?;
                 print("The storage is empty.");
             }
