@@ -22,7 +22,7 @@ mod sql;
 mod stream;
 mod value;
 mod view;
-mod yaml;
+pub mod yaml;
 
 pub use collection::{Collection, CollectionPattern};
 pub use compile::{Compiled, compile, compile_stored};

@@ -13,6 +13,7 @@ mod scan;
 mod server;
 mod settings;
 mod stream;
+mod uri;
 
 pub use catalog::{Collection, Namespace, Pattern};
 pub use error::{Break, Error};
@@ -24,3 +25,4 @@ pub use scan::Scan;
 pub use server::{Head, Source};
 pub use settings::{PostImages, Settings};
 pub use stream::{Change, Changes, Event, Hurry, Stream};
+pub use uri::Login;

@@ -7,13 +7,10 @@ use ipnet::IpNet;
 use mongodb::Client;
 use mongodb::options::{ClientOptions, ConnectionString, HostInfo, ServerAddress};
 
+use crate::uri::{Login, Uri};
+
 /// Short, so that a server that is down is reported and tried again soon. The URI can set another.
 const SERVER_SELECTION_TIMEOUT: Duration = Duration::from_secs(5);
-
-/// sakia reads the primary at majority, under deadlines of its own. URIs are often shared with an application
-/// that sets these.
-const OVERRULED_OPTIONS: [&str; 6] =
-    ["socketTimeoutMS", "timeoutMS", "readPreference", "readPreferenceTags", "maxStalenessSeconds", "readConcernLevel"];
 
 /// Where the document of an update event comes from.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -30,13 +27,10 @@ pub enum PostImages {
 /// It holds secrets, so it has no `Debug`: print [`Settings::address`].
 #[derive(Clone)]
 pub struct Settings {
+    uri: Uri,
     connection: ConnectionString,
     /// The database of collections that the rules name without one.
     pub database: String,
-    /// Overrides the URI's.
-    pub username: Option<String>,
-    /// Overrides the URI's.
-    pub password: Option<String>,
     pub post_images: PostImages,
     pub reject_ip_ranges: Vec<IpNet>,
     /// The name of this connection in the admin API.
@@ -46,38 +40,26 @@ pub struct Settings {
 
 impl Settings {
     /// Reads a `mongodb://` or `mongodb+srv://` URI. Also returns the names of its options that have no effect.
-    pub fn from_uri(uri: &str) -> Result<(Self, Vec<&'static str>), String> {
-        let (server, query) = uri.split_once('?').unwrap_or((uri, ""));
-        // An unescaped `?` in the password would otherwise make its first half a host name.
-        if query.contains('@') && !server.contains('@') && !query.to_ascii_lowercase().contains("authmechanism=") {
-            return Err("is not a MongoDB URI: percent-encode any of / ? # @ : in the user name and password".into());
-        }
-        let (mut kept, mut unread) = (Vec::new(), Vec::new());
-        for option in query.split('&').filter(|option| !option.is_empty()) {
-            let name = option.split('=').next().unwrap_or_default();
-            match OVERRULED_OPTIONS.iter().find(|overruled| overruled.eq_ignore_ascii_case(name)) {
-                Some(overruled) => unread.push(*overruled),
-                None => kept.push(option),
-            }
-        }
-        let uri = if kept.is_empty() { server.to_owned() } else { format!("{server}?{}", kept.join("&")) };
-        let connection = ConnectionString::parse(uri).map_err(|error| {
-            format!(
-                "is not a MongoDB URI that sakia can use ({}): write mongodb://USER:PASSWORD@HOST:PORT/DATABASE",
-                error.kind
-            )
-        })?;
+    pub fn from_uri(uri: &str, login: &Login) -> Result<(Self, Vec<&'static str>), String> {
+        let (uri, unread) = Uri::split(uri)?;
+        let uri = uri.with_login(login);
+        let connection = uri.parse()?;
         let settings = Self {
             database: connection.default_database.clone().unwrap_or_default(),
+            uri,
             connection,
-            username: None,
-            password: None,
             post_images: PostImages::default(),
             reject_ip_ranges: Vec::new(),
             id: "default".into(),
             tag: "default".into(),
         };
         Ok((settings, unread))
+    }
+
+    /// The same deployment, as another user.
+    pub fn with_login(&self, login: &Login) -> Result<Self, String> {
+        let uri = self.uri.with_login(login);
+        Ok(Self { connection: uri.parse()?, uri, ..self.clone() })
     }
 
     /// The servers and database, without secrets.
@@ -94,13 +76,8 @@ impl Settings {
 
     /// Uses the network only for `mongodb+srv://` and for `reject_ip_ranges`.
     pub async fn client_options(&self) -> Result<ClientOptions, String> {
-        let mut connection = self.connection.clone();
-        if self.username.is_some() || self.password.is_some() {
-            let credential = connection.credential.get_or_insert_default();
-            credential.username = self.username.clone().or(credential.username.take());
-            credential.password = self.password.clone().or(credential.password.take());
-        }
-        let mut options = ClientOptions::parse(connection).await.map_err(|error| error.kind.to_string())?;
+        let parsed = ClientOptions::parse(self.connection.clone()).await;
+        let mut options = parsed.map_err(|error| error.kind.to_string())?;
         options.app_name.get_or_insert_with(|| "sakia".into());
         options.server_selection_timeout.get_or_insert(SERVER_SELECTION_TIMEOUT);
         if !self.reject_ip_ranges.is_empty() {

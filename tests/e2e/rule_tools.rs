@@ -40,8 +40,7 @@ async fn a_file_is_checked_converted_and_previewed_with_no_config() {
     let app = App::new().await;
     let text = "bucket_definitions:\r\n  a=b:\r\n    parameters: SELECT request.user_id() AS me\r\n    data:\r\n      \
         - SELECT _id AS id, * FROM todos WHERE owner = bucket.me\r\n";
-    let utf16: Vec<u8> = format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect();
-    let old = file(&app, "old.yaml", utf16);
+    let old = file(&app, "old.yaml", format!("\u{feff}{text}"));
     let new = file(&app, "new.yaml", offline(&app, &["rules", "convert", &old]).await.success().stdout);
     let documents = json!({ "todos": [{ "_id": 1, "__v": 2, "owner": "ann" }, { "_id": 2, "owner": "bo" }] });
     let documents = file(&app, "documents.json", documents.to_string());

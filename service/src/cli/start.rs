@@ -58,6 +58,9 @@ async fn serve(config: Arc<Config>, role: Role, shutdown: CancellationToken) -> 
     raise_descriptor_limit();
     // All that can be refused without a database comes first, so that a bad start changes nothing.
     crate::auth::Verifier::new(&config.client_auth).map_err(Error::msg)?;
+    if let Some(fault) = config.client_auth.fault().filter(|_| serves) {
+        tracing::warn!("{fault}");
+    }
     let replicated = if replicates { Some(Source::connect(config.require_source()?)) } else { None };
     let rules = if replicates { configured_rules(&config)? } else { None };
     let listener = (serves || config.probes.http).then(|| listen(&config, "port", config.port)).transpose()?;

@@ -15,7 +15,7 @@ use crate::config::{Config, ConfigArgs};
 use crate::deploy::survey::{Table, post_image_command, survey, tables};
 use crate::observe::logging::escape;
 
-/// The first with post-images.
+/// The first whose change streams tell all that sakia needs.
 const MONGO_MAJOR_MIN: u32 = 6;
 const POSTGRES_MAJOR_MIN: i32 = 14;
 /// Enough to mend an outage that began overnight.
@@ -44,6 +44,16 @@ enum Verdict {
     Failed,
 }
 
+impl Verdict {
+    fn label(self) -> &'static str {
+        match self {
+            Self::Ok => "ok",
+            Self::Warning => "warning",
+            Self::Failed => "FAILED",
+        }
+    }
+}
+
 #[derive(Default)]
 struct Checks(Vec<Check>);
 
@@ -64,7 +74,8 @@ impl Checks {
 
 impl Args {
     pub async fn run(self, config: &ConfigArgs) -> Result<ExitCode> {
-        let (config, mut checks) = (config.load()?, Checks::default());
+        let config = config.load()?;
+        let mut checks = Checks::default();
         let stored_rules = check_storage(&config, &mut checks).await.unwrap_or_else(|error| {
             checks.add("Postgres", Verdict::Failed, format!("{}: {error}", config.storage.address()));
             None
@@ -73,12 +84,15 @@ impl Args {
         if let Err(error) = check_source(&config, rules, &mut checks).await {
             checks.add("MongoDB", Verdict::Failed, format!("{error:#}"));
         }
+        if let Some(fault) = config.client_auth.fault() {
+            checks.add("Clients", Verdict::Warning, fault);
+        }
         let passes = checks.0.iter().all(|check| check.result != Verdict::Failed);
         if self.json {
             print_json(&json!({ "ok": passes, "checks": checks.0 }));
         } else {
             for Check { name, result, message } in &checks.0 {
-                print(format!("{:<8} {name}: {}", ["ok", "warning", "FAILED"][*result as usize], escape(message)));
+                print(format!("{:<8} {name}: {}", result.label(), escape(message)));
             }
         }
         Ok(if passes { ExitCode::SUCCESS } else { ExitCode::FAILURE })
@@ -144,7 +158,8 @@ async fn check_source(config: &Config, rules: Option<sakia_rules::Rules>, checks
     let Ok(head) = head else { return Ok(()) };
 
     let views = rules.iter().flat_map(|rules| rules.views()).map(AsRef::as_ref);
-    let (mut tables, privileges) = (tables(views, &settings.database), source.privileges().await?);
+    let mut tables = tables(views, &settings.database);
+    let privileges = source.privileges().await?;
     let missing = missing_privileges(&privileges, &settings.database, &tables);
     if let Some(fault) = missing {
         checks.add("Privileges", Verdict::Failed, fault);
@@ -164,8 +179,8 @@ async fn check_source(config: &Config, rules: Option<sakia_rules::Rules>, checks
 fn missing_privileges(privileges: &Privileges, database: &str, tables: &[Table]) -> Option<String> {
     // Rules that name another database need one stream over the whole deployment.
     let is_wide = tables.iter().any(|table| table.pattern.database != database);
-    let (watched, role) =
-        if is_wide { ("", "readAnyDatabase".into()) } else { (database, format!("read on {database}")) };
+    let watched = if is_wide { "" } else { database };
+    let role = if is_wide { "readAnyDatabase".into() } else { format!("read on {database}") };
     let actions = ["find", "changeStream", "listCollections"].into_iter();
     let missing: Vec<_> = actions.filter(|action| !privileges.allows(action, watched, "")).collect();
     (!missing.is_empty()).then(|| format!("the user lacks {}. Grant it the role {role}", missing.join(", ")))
@@ -175,19 +190,17 @@ fn check_post_images(mode: PostImages, privileges: &Privileges, tables: &[Table]
     const NAME: &str = "Post-images";
     let lacking = tables.iter().flat_map(|table| &table.collections).filter(|one| !one.has_post_images);
     match mode {
-        PostImages::Off => checks.add(
-            NAME,
-            Verdict::Warning,
-            "they are off, so a checkpoint may hold a later version of an updated document. Set post_images: auto_configure",
-        ),
+        PostImages::Off => checks.add(NAME, Verdict::Ok, "none are needed"),
         PostImages::ReadOnly => {
             let faults = lacking.map(|one| format!("{} has none. Run {}", one.namespace, post_image_command(one)));
             checks.require(NAME, faults, "they are on");
         }
         PostImages::AutoConfigure => {
-            let refused = lacking.filter(|one| !privileges.allows("collMod", &one.namespace.database, &one.namespace.name));
+            let refused =
+                lacking.filter(|one| !privileges.allows("collMod", &one.namespace.database, &one.namespace.name));
             let faults = refused.map(|one| {
-                let (namespace, command) = (&one.namespace, post_image_command(one));
+                let namespace = &one.namespace;
+                let command = post_image_command(one);
                 format!("the user may not turn them on for {namespace}. Grant it the action collMod, or run {command}")
             });
             checks.require(NAME, faults, "they are on, or sakia may turn them on");

@@ -28,7 +28,8 @@ fn parse_object(text: &str) -> Result<Map<String, Value>, String> {
 
 impl Args {
     pub fn run(self, config: &ConfigArgs) -> Result<ExitCode> {
-        let (lifetime, claims) = (Duration::from_secs(self.expires_in), self.claims.unwrap_or_default());
+        let lifetime = Duration::from_secs(self.expires_in);
+        let claims = self.claims.unwrap_or_default();
         print(crate::auth::sign(&config.load()?.client_auth, &self.sub, lifetime, claims).map_err(Error::msg)?);
         Ok(ExitCode::SUCCESS)
     }

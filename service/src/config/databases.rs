@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use anyhow::Result;
 use ipnet::IpNet;
-use sakia_source::PostImages;
+use sakia_source::{Login, PostImages};
 use sakia_storage::SslMode;
 
 use super::section::Section;
@@ -18,7 +18,9 @@ const LOCAL_RANGES: &str = "0.0.0.0/8 10.0.0.0/8 100.64.0.0/10 127.0.0.0/8 169.2
 pub fn source(section: &Section) -> Result<sakia_source::Settings> {
     require_type(section, "mongodb", "sakia replicates only from MongoDB")?;
     let uri = section.word("uri")?.ok_or_else(|| section.error("uri", "is missing: add mongodb://HOST/DATABASE"))?;
-    let (mut settings, unread) = sakia_source::Settings::from_uri(&uri).map_err(|why| section.error("uri", why))?;
+    let login = Login { username: section.text("username")?, password: section.text("password")? };
+    let parsed = sakia_source::Settings::from_uri(&uri, &login);
+    let (mut settings, unread) = parsed.map_err(|why| section.error("uri", why))?;
     for option in unread {
         section.warn(
             "uri",
@@ -29,8 +31,6 @@ pub fn source(section: &Section) -> Result<sakia_source::Settings> {
         [("off", PostImages::Off), ("auto_configure", PostImages::AutoConfigure), ("read_only", PostImages::ReadOnly)];
     settings.post_images = section.choice("post_images", &modes)?.unwrap_or_default();
     settings.database = section.word("database")?.unwrap_or(settings.database);
-    settings.username = section.text("username")?;
-    settings.password = section.text("password")?;
     settings.id = section.word("id")?.unwrap_or(settings.id);
     settings.tag = section.word("tag")?.unwrap_or(settings.tag);
     settings.reject_ip_ranges = ip_ranges(section, "reject_ip_ranges")?;
@@ -114,9 +114,11 @@ fn tls(section: &Section, settings: &mut sakia_storage::Settings) -> Result<()> 
 
 /// An env file cannot hold a line break, so PEM text often comes with `\n` spelled out.
 fn pem(section: &Section, key: &'static str) -> Result<Option<String>> {
-    section.parse(key, "PEM text that starts with -----BEGIN, not a path", |text| {
-        text.contains("-----BEGIN").then(|| text.replace("\\n", "\n") + "\n")
-    })
+    match section.word(key)? {
+        Some(text) if text.contains("-----BEGIN") => Ok(Some(text.replace("\\n", "\n") + "\n")),
+        Some(_) => Err(section.error(key, "must be PEM text, and has no -----BEGIN: for a path, write `!file PATH`")),
+        None => Ok(None),
+    }
 }
 
 fn require_type(section: &Section, supported: &str, limit: &str) -> Result<()> {

@@ -110,6 +110,23 @@ impl Default for Limits {
     }
 }
 
+impl ClientAuth {
+    /// Why no token can pass, if that is so.
+    pub fn fault(&self) -> Option<&'static str> {
+        if self.supabase_secret.is_some() {
+            None
+        } else if self.keys.is_empty() && self.jwks_uris.is_empty() {
+            Some(
+                "client_auth has no key, so every client is refused: set client_auth.jwks_uri or client_auth.jwks.keys",
+            )
+        } else if self.audience.is_empty() {
+            Some("client_auth.audience is empty, so every client is refused: list the `aud` of your tokens there")
+        } else {
+            None
+        }
+    }
+}
+
 impl RulesSource {
     pub fn read(&self) -> Result<String> {
         match self {
@@ -135,7 +152,7 @@ impl Config {
     }
 
     fn parse_with(text: &str, folder: &Path, environment: Environment) -> Result<Self> {
-        let tree = tree::parse(text, environment)?;
+        let tree = tree::parse(text, folder, environment)?;
         let warnings = RefCell::default();
         let config = Self::read(&Section::root(&tree, &warnings)?, folder, environment)?;
         Ok(Self { warnings: warnings.into_inner(), ..config })
@@ -151,7 +168,9 @@ impl Config {
             bail!("storage is missing: add it, with `type: postgresql` and a `uri`");
         }
         root.accept(&["metadata", "parameters"]);
-        let (storage, api, telemetry) = (root.section("storage")?, root.section("api")?, root.section("telemetry")?);
+        let storage = root.section("storage")?;
+        let api = root.section("api")?;
+        let telemetry = root.section("telemetry")?;
         telemetry.accept(&["disable_telemetry_sharing", "internal_service_endpoint"]);
         let compaction = storage.section("compaction")?;
         let (rules, exit_on_invalid_rules) = rules(root, folder)?;
@@ -205,7 +224,8 @@ fn rules(root: &Section, folder: &Path) -> Result<(Option<RulesSource>, bool)> {
         (_, true) => root.section("sync_rules")?,
         _ => root.section("sync_config")?,
     };
-    let (path, content) = (section.word("path")?, section.text("content")?);
+    let path = section.word("path")?;
+    let content = section.text("content")?;
     if path.is_some() && content.is_some() {
         section.warn("content", "has no effect, since `path` is set");
     }
@@ -269,7 +289,7 @@ fn logging(section: &Section, environment: Environment) -> Result<Logging> {
         match environment(variable).filter(|word| !word.is_empty()) {
             Some(word) => choose(word.trim(), choices)
                 .map(Some)
-                .with_context(|| format!("{variable} must be {}", one_of(choices))),
+                .with_context(|| format!("{variable} must be {}, not {word:?}", one_of(choices))),
             None => Ok(value),
         }
     }

@@ -1,7 +1,7 @@
 //! Typed reads of one map of the config.
 //!
-//! The keys that are asked for are the known keys, so no second list can drift. A message names the key and its
-//! line, and never the value, which may be a secret.
+//! The keys that are asked for are the known keys, so no second list can drift. A message names the key, its line,
+//! what was expected and what came. It repeats a value only where the key takes no secret and the file spells it out.
 
 use std::cell::RefCell;
 use std::fmt::Display;
@@ -14,6 +14,8 @@ use super::tree::{Node, Value};
 
 /// A year, which keeps sums of times far from overflow.
 const SECONDS_MAX: f64 = 365.0 * 86_400.0;
+/// Longer than any number or choice. More than this is text that has strayed from another key.
+const SHOWN_BYTES_MAX: usize = 40;
 
 /// When dropped, it warns of each key that nobody asked for.
 pub struct Section<'a> {
@@ -28,7 +30,9 @@ impl<'a> Section<'a> {
     pub fn root(node: &'a Node, warnings: &'a RefCell<Vec<String>>) -> Result<Self> {
         match &node.value {
             Value::Map(entries) => Ok(Self { prefix: String::new(), entries, known: RefCell::default(), warnings }),
-            _ => Err(anyhow!("it must be a map of keys such as `storage:` and `replication:`")),
+            other => {
+                Err(anyhow!("it must be a map of keys such as `storage:` and `replication:`, not {}", other.shape()))
+            }
         }
     }
 
@@ -73,7 +77,9 @@ impl<'a> Section<'a> {
         match self.get(key).map(|node| &node.value) {
             None => Ok(self.child(key, &[])),
             Some(Value::Map(entries)) => Ok(self.child(key, entries)),
-            Some(_) => Err(self.error(key, "must be a map: indent its keys below it")),
+            Some(other) => {
+                Err(self.error(key, format!("must be a map, not {}: indent its keys below it", other.shape())))
+            }
         }
     }
 
@@ -81,7 +87,10 @@ impl<'a> Section<'a> {
         match self.get(key).map(|node| &node.value) {
             None => Ok(&[]),
             Some(Value::List(items)) if items.iter().all(|item| matches!(item.value, Value::Map(_))) => Ok(items),
-            Some(_) => Err(self.error(key, "must be a list of maps: start each with `- `")),
+            Some(Value::List(_)) => Err(self.error(key, "must be a list of maps, and has an entry that is no map")),
+            Some(other) => {
+                Err(self.error(key, format!("must be a list of maps, not {}: start each with `- `", other.shape())))
+            }
         }
     }
 
@@ -98,8 +107,8 @@ impl<'a> Section<'a> {
     pub fn text(&self, key: &'static str) -> Result<Option<String>> {
         match self.get(key).map(|node| &node.value) {
             None => Ok(None),
-            Some(Value::Scalar(text)) => Ok(Some(text.clone()).filter(|text| !text.is_empty())),
-            Some(_) => Err(self.error(key, "must be a single value, not a list or a map")),
+            Some(Value::Scalar { text, .. }) => Ok(Some(text.clone()).filter(|text| !text.is_empty())),
+            Some(other) => Err(self.error(key, format!("must be a single value, not {}", other.shape()))),
         }
     }
 
@@ -118,21 +127,38 @@ impl<'a> Section<'a> {
         let mut words = Vec::new();
         for item in items {
             match &item.value {
-                Value::Scalar(text) if !text.trim().is_empty() => words.push(text.trim().to_owned()),
-                Value::Scalar(_) | Value::Null => self.warn(key, "has an empty entry, which is left out"),
-                _ => return Err(self.error(key, "must be a list of texts: put an entry with `: ` in quotes")),
+                Value::Scalar { text, .. } if !text.trim().is_empty() => words.push(text.trim().to_owned()),
+                Value::Scalar { .. } | Value::Null => self.warn(key, "has an empty entry, which is left out"),
+                other => {
+                    let found = other.shape();
+                    let cure = "put an entry with `: ` in quotes";
+                    return Err(self.error(key, format!("must be a list of texts, and holds {found}: {cure}")));
+                }
             }
         }
         Ok(words)
     }
 
+    /// For keys whose value is no secret.
     pub fn parse<T>(
         &self,
         key: &'static str,
         what: impl Display,
         parse: impl Fn(&str) -> Option<T>,
     ) -> Result<Option<T>> {
-        self.word(key)?.map(|word| parse(&word).ok_or_else(|| self.error(key, format!("must be {what}")))).transpose()
+        let Some(word) = self.word(key)? else { return Ok(None) };
+        match parse(&word) {
+            Some(value) => Ok(Some(value)),
+            None => Err(self.error(key, format!("must be {what}, not {}", self.shown(key, &word)))),
+        }
+    }
+
+    fn shown(&self, key: &str, word: &str) -> String {
+        match self.find(key).map(|node| &node.value) {
+            Some(Value::Scalar { origin: Some(origin), .. }) => format!("what {origin} holds"),
+            _ if word.len() > SHOWN_BYTES_MAX || word.contains([' ', '@']) => "a longer text".to_owned(),
+            _ => format!("`{word}`"),
+        }
     }
 
     pub fn choice<T: Copy>(&self, key: &'static str, choices: &[(&str, T)]) -> Result<Option<T>> {

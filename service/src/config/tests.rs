@@ -114,7 +114,10 @@ fn a_mistake_is_named_and_no_secret_is_shown() {
         (source("type: mongodb, uri: 'mongodb://a:hunter2@b'"), "names no database"),
         (source("type: mongodb, uri: 'mongodb://a:hunter2/x@b/c'"), "is not a MongoDB URI"),
         (source("type: mongodb, uri: 'mongodb://a:hunter2?x@b/c'"), "percent-encode"),
-        (source("type: mongodb, uri: 'mongodb://a:hunter2@b/c?tlsAllowInvalidHostnames=true'"), "Unsupported option"),
+        (
+            source("type: mongodb, uri: 'mongodb://a:hunter2@b/c?tlsAllowInvalidHostnames=true'"),
+            "sets tlsAllowInvalidHostnames",
+        ),
         (source("type: mongodb, uri: 'mongodb://b/c', post_images: on"), "one of off, auto_configure, read_only"),
         (storage("uri: 'postgres://a:hunter2#@b/c'"), "percent-encode"),
         (storage("uri: 'postgres://a:1/hunter2@b/c'"), "percent-encode"),
@@ -124,14 +127,19 @@ fn a_mistake_is_named_and_no_secret_is_shown() {
         (storage("uri: 'postgres://a@b/c', client_private_key: hunter2"), "must be PEM text"),
         (storage("uri: 'postgres://a@b/c', reject_ip_ranges: [lan]"), "write a range as"),
         (storage("password: !hunter2 "), "put a value that starts with ! in quotes"),
-        (with("port: hunter2"), "line 2: port must be a whole number from 0 to 65535"),
+        (with("port: eighty"), "line 2: port must be a whole number from 0 to 65535, not `eighty`"),
+        (with("port: !env PS_SECRET"), "port must be a whole number from 0 to 65535, not what PS_SECRET holds"),
+        (with("port: 80\n  password hunter2"), "not a longer text"),
+        (with("port: !file nowhere"), "line 2: cannot read conf/nowhere"),
+        (with("port: 1\n'port': 2"), "line 3: `port` is given twice"),
+        (with("api: &a [*a]"), "contains itself"),
         (with("port: 65536"), "port must be a whole number"),
-        (with("api: hunter2"), "api must be a map"),
+        (with("api: hunter2"), "api must be a map, not a single value"),
         (with("api: { tokens: [{ a: hunter2 }] }"), "api.tokens must be a list of texts"),
         (with("port: !env PORT"), "start with PS_"),
         (with("port: !env PS_UNSET"), "line 2: the environment variable PS_UNSET is not set"),
         (with("port: !env PS_SECRET::number"), "PS_SECRET is not a number"),
-        (with("port: 1\nport: 2"), "line 3: `port` is set twice"),
+        (with("port: 1\nport: 2"), "line 3: `port` is given twice"),
         (with("---\nport: 2"), "a second YAML document"),
         (format!("```yaml\n{STORAGE}```"), "remove the Markdown fence"),
         ("port:\u{A0}1\nhost: localhost".into(), "no-break space"),
@@ -145,7 +153,7 @@ fn a_mistake_is_named_and_no_secret_is_shown() {
                 &(0..20)
                     .fold("a0: &a0 [x]\n".to_owned(), |text, n| format!("{text}a{0}: &a{0} [*a{n}, *a{n}]\n", n + 1)),
             ),
-            "more than",
+            "expand past the limit",
         ),
     ];
     for (text, expected) in cases {
@@ -191,22 +199,42 @@ fn local_is_everything_but_public_unicast() {
 }
 
 #[test]
-fn every_way_to_save_a_file_gives_the_same_text() {
+fn a_secret_can_come_from_a_file() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("password"), " hunter2\r\n").unwrap();
+    let text = "storage: { type: postgresql, uri: 'postgres://a@b/c', password: !file password }";
+    assert_eq!(Config::parse(text, folder.path()).unwrap().storage.password, " hunter2");
+}
+
+#[test]
+fn settings_that_refuse_every_client_are_named() {
+    let fault = |block: &str| parse(&format!("{STORAGE}client_auth: {{ {block} }}")).unwrap().client_auth.fault();
+    assert!(fault("audience: app").unwrap().contains("has no key"));
+    assert!(fault("supabase: true, audience: app").unwrap().contains("has no key"));
+    assert!(fault("jwks_uri: 'https://example.com/keys'").unwrap().contains("audience is empty"));
+    assert_eq!(fault("jwks_uri: 'https://example.com/keys', audience: app"), None);
+    assert_eq!(fault("supabase: true, supabase_jwt_secret: hunter2"), None);
+}
+
+#[test]
+fn every_way_to_save_utf8_gives_the_same_text() {
     let windows = FULL.replace('\n', "\r\n");
-    let marked = format!("\u{FEFF}{windows}");
-    let mut files = vec![marked.clone().into_bytes(), FULL.replace('\n', "\r").into_bytes()];
-    for text in [&windows, &marked] {
-        files.push(text.encode_utf16().flat_map(u16::to_le_bytes).collect());
-        files.push(text.encode_utf16().flat_map(u16::to_be_bytes).collect());
-    }
-    for bytes in files {
-        assert_eq!(decode_text(&bytes).unwrap(), FULL);
-        let mut wrapped = base64::engine::general_purpose::STANDARD.encode(bytes);
+    for file in [format!("\u{FEFF}{windows}"), windows, FULL.replace('\n', "\r")] {
+        assert_eq!(decode_text(file.as_bytes()).unwrap(), FULL);
+        let mut wrapped = base64::engine::general_purpose::STANDARD.encode(file);
         wrapped.insert(76, '\n');
         assert_eq!(text::decode_base64(&wrapped).unwrap(), FULL);
     }
+}
+
+#[test]
+fn another_encoding_is_named() {
     let refusal = |bytes: &[u8]| decode_text(bytes).unwrap_err().to_string();
     assert!(refusal(b"a: 1\nb: caf\xE9").starts_with("line 2 is not UTF-8"));
-    assert!(refusal(b"a: 1\n\0b: 2").contains("NUL"));
-    assert!(refusal(b"\xFF\xFEa\0b").contains("damaged UTF-16"));
+    for text in ["a: 1", "\u{FEFF}a: 1"] {
+        for to_bytes in [u16::to_le_bytes, u16::to_be_bytes] {
+            let message = refusal(&text.encode_utf16().flat_map(to_bytes).collect::<Vec<_>>());
+            assert!(message.contains("UTF-16") && message.contains("save it as UTF-8"), "{message}");
+        }
+    }
 }

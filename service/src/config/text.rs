@@ -1,10 +1,10 @@
-//! Text files as editors and shells really save them.
+//! Bytes to text. The one encoding is UTF-8.
 
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
 
@@ -22,29 +22,15 @@ pub fn read_text(path: &Path) -> Result<String> {
     read().with_context(|| format!("cannot read {}", path.display()))
 }
 
-/// Decodes UTF-8 or UTF-16, with or without a byte order mark, and ends every line with `\n`.
+/// Drops a byte order mark and ends every line with `\n`, so that the editor does not decide whether rules differ.
 pub fn decode_text(bytes: &[u8]) -> Result<String> {
-    let text = match bytes {
-        [0xFF, 0xFE, 0, 0, ..] | [0, 0, 0xFE, 0xFF, ..] => bail!("it is UTF-32: save it as UTF-8"),
-        [0xFF, 0xFE, ..] | [1..=127, 0, ..] => decode_utf16(bytes, u16::from_le_bytes)?,
-        [0xFE, 0xFF, ..] | [0, 1..=127, ..] => decode_utf16(bytes, u16::from_be_bytes)?,
-        _ => match str::from_utf8(bytes) {
-            Ok(text) => text.to_owned(),
-            Err(error) => {
-                let line = 1 + bytes[..error.valid_up_to()].iter().filter(|&&byte| byte == b'\n').count();
-                bail!("line {line} is not UTF-8 (it may be Windows-1252): save the file as UTF-8")
-            }
-        },
-    };
+    let text = str::from_utf8(bytes).map_err(|error| {
+        let line = 1 + bytes[..error.valid_up_to()].iter().filter(|&&byte| byte == b'\n').count();
+        anyhow!("line {line} is not UTF-8 (the file may be UTF-16 or Windows-1252): save it as UTF-8")
+    })?;
     // A YAML parser takes NUL for the end of the file, and would drop the rest without a word.
-    ensure!(!text.contains('\0'), "it holds NUL bytes, so it is not text: save it as UTF-8");
+    ensure!(!text.contains('\0'), "it holds NUL bytes, as UTF-16 does: save it as UTF-8");
     Ok(text.trim_start_matches('\u{FEFF}').replace("\r\n", "\n").replace('\r', "\n"))
-}
-
-fn decode_utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String> {
-    let (pairs, rest) = bytes.as_chunks::<2>();
-    let text = char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<String, _>>().ok();
-    text.filter(|_| rest.is_empty()).context("it is damaged UTF-16: save it as UTF-8")
 }
 
 /// Decodes base64 in either alphabet, wrapped or not, padded or not.
