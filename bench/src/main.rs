@@ -1,11 +1,9 @@
 //! A black-box benchmark: it knows a server only by its command line, its config file and the sync protocol.
 
 mod cases;
-mod client;
 mod figures;
 mod rig;
 mod server;
-mod transport;
 mod workload;
 
 use std::num::NonZeroUsize;
@@ -14,7 +12,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::{Parser, ValueEnum};
 use rustix::process::{Resource, getrlimit, setrlimit};
-use sakia_sandbox::{Mongo, MongoOptions, Postgres, PostgresOptions};
+use sakia_testkit::{Mongo, MongoOptions, Postgres, PostgresOptions};
 use tokio::sync::mpsc;
 
 use cases::{Case, Size};

@@ -1,21 +1,17 @@
 //! What one run of a case works with: a source database, a storage database, a config and the server.
 
-use std::net::TcpListener;
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use bson::doc;
 use mongodb::Database;
+use sakia_testkit::{ADMIN_TOKEN, AUDIENCE, Endpoint, Meter, Port, Service, Transport, shared_key};
 use serde_json::json;
 use sqlx::{AssertSqlSafe, Connection, PgConnection};
-use tempfile::TempDir;
 use tokio::sync::mpsc;
 
-use crate::client::Client;
 use crate::figures::{Figures, MB, ms};
 use crate::server::Server;
-use crate::transport::{Endpoint, Transport};
 use crate::workload::{Documents, OWN_TASKS, Task};
 
 /// Servers on which the benchmark may create and drop databases.
@@ -25,7 +21,7 @@ pub struct Databases {
 }
 
 pub struct Rig<'a> {
-    pub endpoint: Arc<Endpoint>,
+    pub endpoint: Endpoint,
     /// The database that the server replicates from its next start on.
     pub source: Database,
     pub tasks: Documents,
@@ -36,8 +32,8 @@ pub struct Rig<'a> {
     databases: &'a Databases,
     /// In another database than the storage, so that it is not counted as the server's load.
     postgres: PgConnection,
-    folder: TempDir,
-    server: Option<(Server, Duration)>,
+    port: Port,
+    server: Option<Server>,
     crashes: mpsc::Sender<String>,
 }
 
@@ -48,9 +44,9 @@ impl<'a> Rig<'a> {
         let source = mongodb::Client::with_uri_str(&databases.mongo_url).await?.database(&name);
         let tasks = create_collection(&source, "tasks").await.context("connecting to MongoDB")?;
         sqlx::raw_sql(AssertSqlSafe(format!("CREATE DATABASE {name}"))).execute(&mut postgres).await?;
-        let port = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
+        let port = Port::reserve()?;
         Ok(Self {
-            endpoint: Arc::new(Endpoint::new(port)?),
+            endpoint: Endpoint::at(&format!("http://127.0.0.1:{}", port.number())),
             source,
             tasks,
             streams: OWN_TASKS.into(),
@@ -58,7 +54,7 @@ impl<'a> Rig<'a> {
             command,
             databases,
             postgres,
-            folder: tempfile::tempdir()?,
+            port,
             server: None,
             crashes,
         })
@@ -81,11 +77,7 @@ impl<'a> Rig<'a> {
     /// Starts the server, or starts it again, and returns the moment of its first answer.
     pub async fn start(&mut self) -> Result<Instant> {
         self.stop().await;
-        let config = self.folder.path().join("config.json");
-        std::fs::write(&config, self.config()?.to_string())?;
-        let server = Server::launch(self.command, &config, self.crashes.clone())?;
-        let startup = server.answers(&self.endpoint).await?;
-        self.server = Some((server, startup));
+        self.server = Some(Server::start(self.command, &self.config()?, self.crashes.clone()).await?);
         Ok(Instant::now())
     }
 
@@ -97,31 +89,32 @@ impl<'a> Rig<'a> {
     }
 
     pub async fn stop(&mut self) {
-        if let Some((server, _)) = self.server.take() {
+        if let Some(server) = self.server.take() {
             server.stop().await;
         }
     }
 
-    pub fn server(&self) -> Result<&Server> {
-        Ok(&self.running()?.0)
+    pub fn server(&self) -> Result<&Service> {
+        Ok(&self.running()?.service)
     }
 
     /// Start-up time and peak memory of the server's current run.
     pub fn footprint(&self) -> Result<Figures> {
-        let (server, startup) = self.running()?;
-        Ok([("startup_ms", ms(*startup)), ("memory_mb", server.peak_memory_mb()?)].into())
+        let server = self.running()?;
+        let memory_mb = server.service.peak_resident_bytes() as f64 / MB;
+        Ok([("startup_ms", ms(server.startup)), ("memory_mb", memory_mb)].into())
     }
 
-    fn running(&self) -> Result<&(Server, Duration)> {
+    fn running(&self) -> Result<&Server> {
         self.server.as_ref().context("the server is not running")
     }
 
-    pub fn connect(&self, user: &str) -> Client {
-        Client::connect(&self.endpoint, Transport::Json, user, Vec::new())
+    pub fn connect(&self, user: &str) -> Meter {
+        Meter::connect(&self.endpoint, Transport::Json, user, Vec::new())
     }
 
     /// Inserts a task, and returns the milliseconds from sending the write until `client` has it in a checkpoint.
-    pub async fn round_trip(&self, client: &Client, owner: &str, mark: usize) -> Result<f64> {
+    pub async fn round_trip(&self, client: &Meter, owner: &str, mark: usize) -> Result<f64> {
         let task = Task::marked(owner, mark).document();
         let from = Instant::now();
         self.tasks.insert_one(task).await?;
@@ -129,7 +122,7 @@ impl<'a> Rig<'a> {
     }
 
     /// A rate means nothing if rows were left out.
-    pub async fn check_holds_own_tasks(&self, client: &Client) -> Result<()> {
+    pub async fn check_holds_own_tasks(&self, client: &Meter) -> Result<()> {
         let expected = self.tasks.count_documents(doc! { "owner": &client.user }).await? as usize;
         ensure!(client.puts() >= expected, "{} got {} of {expected} rows", client.user, client.puts());
         Ok(())
@@ -181,16 +174,17 @@ impl<'a> Rig<'a> {
             "replication": { "connections": [source] },
             "storage": { "type": "postgresql", "uri": self.storage_url()?, "sslmode": "disable" },
             "host": "127.0.0.1",
-            "port": self.endpoint.port,
+            "port": self.port.number(),
             "sync_config": { "content": format!("config:\n  edition: 3\nstreams:{}\n", self.streams) },
             "api": {
+                "tokens": [ADMIN_TOKEN],
                 "parameters": {
                     "max_concurrent_connections": 1_000_000,
                     "max_buckets_per_connection": 1_000_000,
                     "max_parameter_query_results": 1_000_000,
                 },
             },
-            "client_auth": self.endpoint.client_auth(),
+            "client_auth": { "audience": [AUDIENCE], "jwks": { "keys": [shared_key()] } },
             "system": { "logging": { "level": "warn" } },
         }))
     }

@@ -1,89 +1,54 @@
-//! One run of the server under test, and what Linux says about its process.
+//! One run of the server under test.
 
-use std::fs::{self, File};
-use std::path::Path;
-use std::process::Stdio;
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use rustix::process::{Pid, Signal, kill_process};
-use tokio::process::Command;
-use tokio::sync::{mpsc, oneshot};
+use sakia_testkit::{Endpoint, Folder, Service, Signal};
+use serde_json::Value;
+use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::transport::Endpoint;
-
-/// The unit of the times in `/proc`, on every Linux.
-const TICK: Duration = Duration::from_millis(10);
-
 pub struct Server {
-    pid: u32,
-    launched_at: Instant,
-    stop: oneshot::Sender<()>,
-    keeper: AbortOnDropHandle<()>,
+    pub service: Service,
+    /// From the launch to the first answer on the port.
+    pub startup: Duration,
+    crash_watch: AbortOnDropHandle<()>,
 }
 
 impl Server {
-    /// If the process ends before `stop`, the end of its log goes to `crashes`.
-    pub fn launch(command: &str, config: &Path, crashes: mpsc::Sender<String>) -> Result<Self> {
-        let log_path = config.with_file_name("server.log");
-        let log = File::create(&log_path)?;
+    /// Waits for the first answer. If the process ends before `stop`, the end of its log goes to `crashes`.
+    pub async fn start(command: &str, config: &Value, crashes: mpsc::Sender<String>) -> Result<Self> {
+        let folder = Folder::new()?;
+        let config_path = folder.path().join("config.json");
+        std::fs::write(&config_path, config.to_string())?;
+        let mut shell = Command::new("sh");
+        shell.args(["-c", &format!(r#"exec {command} start -r unified -c "$0""#)]).arg(config_path);
         let launched_at = Instant::now();
-        let mut child = Command::new("sh")
-            .args(["-c", &format!(r#"exec {command} start -r unified -c "$0""#)])
-            .arg(config)
-            .current_dir(config.parent().context("the config has no folder")?)
-            .stdin(Stdio::null())
-            .stdout(log.try_clone()?)
-            .stderr(log)
-            .kill_on_drop(true)
-            .spawn()?;
-        let pid = child.id().context("the server has no process id")?;
-        let (stop, stopping) = oneshot::channel();
-        let keeper = tokio::spawn(async move {
-            tokio::select! {
-                _ = child.wait() => {
-                    let log = fs::read_to_string(log_path).unwrap_or_default();
-                    let tail = &log[log.floor_char_boundary(log.len().saturating_sub(2000))..];
-                    let _ = crashes.try_send(format!("the server exited:\n{tail}"));
-                }
-                _ = stopping => {
-                    let _ = Pid::from_raw(pid as i32).map(|pid| kill_process(pid, Signal::TERM));
-                    let _ = timeout(Duration::from_secs(30), child.wait()).await;
-                }
-            }
-        });
-        Ok(Self { pid, launched_at, stop, keeper: AbortOnDropHandle::new(keeper) })
-    }
+        let service = Service::new(command.into(), config, folder.spawn(&mut shell, "server")?);
 
-    /// Waits for the first answer on the port, and returns the time since the launch.
-    pub async fn answers(&self, endpoint: &Endpoint) -> Result<Duration> {
+        let watched = service.clone();
+        let crash_watch = AbortOnDropHandle::new(tokio::spawn(async move {
+            while watched.exit().is_none() {
+                sleep(Duration::from_millis(200)).await;
+            }
+            let _ = crashes.try_send(format!("the server exited:\n{}", watched.log_tail(20)));
+        }));
+        let endpoint = Endpoint::at(&service.url);
         let answer = async {
-            while !endpoint.answers().await {
+            while endpoint.probe("liveness").await.is_err() {
                 sleep(Duration::from_millis(2)).await;
             }
         };
         timeout(Duration::from_secs(60), answer).await.context("the server does not answer on its port")?;
-        Ok(self.launched_at.elapsed())
+        Ok(Self { service, startup: launched_at.elapsed(), crash_watch })
     }
 
     pub async fn stop(self) {
-        let _ = self.stop.send(());
-        let _ = self.keeper.await;
-    }
-
-    pub fn peak_memory_mb(&self) -> Result<f64> {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.pid))?;
-        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("no VmHWM in /proc")?;
-        Ok(peak.trim_end_matches("kB").trim().parse::<f64>()? / 1024.0)
-    }
-
-    /// User and system time so far.
-    pub fn cpu_time(&self) -> Result<Duration> {
-        let stat = fs::read_to_string(format!("/proc/{}/stat", self.pid))?;
-        let (_, fields) = stat.rsplit_once(')').context("no process name in /proc")?;
-        let ticks = fields.split_whitespace().skip(11).take(2).map(str::parse::<u32>).sum::<Result<u32, _>>()?;
-        Ok(TICK * ticks)
+        drop(self.crash_watch);
+        self.service.signal(Signal::TERM);
+        let _ = timeout(Duration::from_secs(30), self.service.wait()).await;
+        self.service.signal(Signal::KILL);
     }
 }

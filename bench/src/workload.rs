@@ -64,7 +64,7 @@ impl Task {
         Self::of(user(random(OWNERS)))
     }
 
-    /// A task that a client spots without parsing rows: see `Client::sees`.
+    /// A task that a client spots without parsing rows: see `Meter::sees`.
     pub fn marked(owner: impl Into<String>, mark: impl std::fmt::Display) -> Self {
         Self { title: format!("~mark:{mark};"), ..Self::of(owner) }
     }

@@ -152,7 +152,7 @@ async fn the_compose_config_works_as_plain_processes() {
     let config = std::fs::read_to_string(root.join("deploy/sakia.yaml")).unwrap() + "host: 127.0.0.1\n";
     let config = app.write("sakia.yaml", config);
     let container = |port: u16| {
-        Launch { without_config: true, config: json!({ "port": port }), env: Vec::new() }
+        Launch { without_config: true, config: json!({ "port": port }), ..Launch::default() }
             .env("POWERSYNC_CONFIG_PATH", config.to_str().unwrap())
             .env("PS_PORT", &port.to_string())
             .env("PS_SOURCE_URI", &app.mongo.url(&app.name))

@@ -4,13 +4,11 @@ use std::io::Read;
 
 use bson::doc;
 use futures_util::future::join_all;
-use sakia_testkit::{App, PATIENCE, Replica, Reply, Service, claims, http, noise, todos, token, token_with};
+use sakia_testkit::{App, PATIENCE, Replica, Reply, Service, Socket, claims, http, noise, todos, token, token_with};
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpSocket, TcpStream};
 use tokio::time::timeout;
-
-use crate::websocket::Socket;
 
 async fn start(app: &App) -> Service {
     let service = app.start().await;

@@ -1,99 +1,11 @@
 //! RSocket over a WebSocket, frame by frame.
 
-use bson::{Bson, Document, doc};
-use futures_util::{SinkExt, StreamExt};
-use sakia_testkit::{App, PATIENCE, Replica, Signal, claims, todos, token, token_with};
-use serde_json::{Value, json};
-use tokio::net::TcpStream;
-use tokio::time::timeout;
-use tokio_tungstenite::WebSocketStream;
-use tokio_tungstenite::tungstenite::Message;
+use bson::doc;
+use sakia_testkit::{App, Received, Replica, Signal, Socket, claims, todos, token, token_with};
+use serde_json::json;
 
 const JSON: &str = "application/json";
 const PATH: &[u8] = br#"{"path":"/sync/stream"}"#;
-
-#[derive(Debug, PartialEq)]
-pub enum Received {
-    Line(Value),
-    Complete,
-    Keepalive,
-    /// The stream, the code and the message.
-    Error(u32, u32, String),
-    Closed,
-}
-
-pub struct Socket(WebSocketStream<TcpStream>);
-
-fn with_length(metadata: &[u8]) -> Vec<u8> {
-    [&(metadata.len() as u32).to_be_bytes()[1..], metadata].concat()
-}
-
-impl Socket {
-    pub async fn open(app: &App) -> Self {
-        let address = app.url.trim_start_matches("http://");
-        let stream = TcpStream::connect(address).await.unwrap();
-        Self(tokio_tungstenite::client_async(format!("ws://{address}/sync/stream"), stream).await.unwrap().0)
-    }
-
-    /// Opens stream 1 with `credit`.
-    pub async fn syncing(app: &App, token: &str, credit: u32) -> Self {
-        let mut socket = Self::open(app).await;
-        socket.set_up(JSON, json!({ "token": format!("Token {token}") }).to_string().as_bytes(), 600_000).await;
-        socket.request(1, credit, PATH, b"{}").await;
-        socket
-    }
-
-    async fn send(&mut self, stream: u32, kind_and_flags: u16, body: &[&[u8]]) {
-        let frame = [&stream.to_be_bytes()[..], &kind_and_flags.to_be_bytes(), &body.concat()].concat();
-        self.0.send(Message::binary(frame)).await.unwrap();
-    }
-
-    async fn set_up(&mut self, mime: &str, metadata: &[u8], lifetime_ms: u32) {
-        let mime = [&[mime.len() as u8], mime.as_bytes()].concat();
-        let times = [20_000, lifetime_ms].map(u32::to_be_bytes).concat();
-        self.send(0, 0x0500, &[&[0, 1, 0, 0], &times, &mime, &mime, &with_length(metadata)]).await;
-    }
-
-    async fn request(&mut self, stream: u32, credit: u32, metadata: &[u8], data: &[u8]) {
-        self.send(stream, 0x1900, &[&credit.to_be_bytes(), &with_length(metadata), data]).await;
-    }
-
-    pub async fn next(&mut self) -> Received {
-        let Some(Ok(Message::Binary(frame))) = timeout(PATIENCE, self.0.next()).await.unwrap() else {
-            return Received::Closed;
-        };
-        let number = |at: usize| u32::from_be_bytes(frame[at..at + 4].try_into().unwrap());
-        match frame[4..6] {
-            [0x28, 0x20] => {
-                Received::Line(Bson::Document(Document::from_reader(&frame[6..]).unwrap()).into_relaxed_extjson())
-            }
-            [0x28, 0x40] => Received::Complete,
-            [0x0c, 0x00] => Received::Keepalive,
-            [0x2c, 0x00] => Received::Error(number(0), number(6), String::from_utf8(frame[10..].into()).unwrap()),
-            _ => panic!("an unexpected frame: {frame:?}"),
-        }
-    }
-
-    pub async fn line(&mut self) -> Value {
-        match self.next().await {
-            Received::Line(line) => line,
-            other => panic!("expected a line, not {other:?}"),
-        }
-    }
-
-    /// Shows that nothing else was on its way, and that the socket is alive.
-    async fn round_trip(&mut self) {
-        self.send(0, 0x0c80, &[&[0; 8]]).await;
-        assert_eq!(self.next().await, Received::Keepalive);
-    }
-
-    pub async fn fails_with(&mut self, stream: u32, code: u32, text: &str) {
-        let received = self.next().await;
-        let is_expected =
-            matches!(&received, Received::Error(s, c, message) if (*s, *c) == (stream, code) && message.contains(text));
-        assert!(is_expected, "{text}: {received:?}");
-    }
-}
 
 async fn serving(rows: i32) -> App {
     let app = App::new().await;
@@ -143,8 +55,8 @@ async fn a_request_may_be_bson_and_come_in_fragments() {
     let metadata = doc! { "path": "/sync/stream" }.to_vec().unwrap();
     let wanted = doc! { "stream": "todos", "parameters": null, "override_priority": 1 };
     let data = doc! { "streams": { "include_defaults": false, "subscriptions": [wanted] } }.to_vec().unwrap();
-    socket.send(1, 0x1980, &[&9_u32.to_be_bytes(), &with_length(&metadata[..5])]).await;
-    socket.send(1, 0x29a0, &[&with_length(&metadata[5..]), &data[..20]]).await;
+    socket.send(1, 0x1980, &[&9_u32.to_be_bytes(), &Socket::with_length(&metadata[..5])]).await;
+    socket.send(1, 0x29a0, &[&Socket::with_length(&metadata[5..]), &data[..20]]).await;
     socket.send(1, 0x2820, &[&data[20..]]).await;
     let buckets = &socket.line().await["checkpoint"]["buckets"];
     assert_eq!((buckets.as_array().unwrap().len(), &buckets[0]["priority"]), (1, &json!(1)));

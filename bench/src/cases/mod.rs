@@ -8,10 +8,10 @@ use std::str::FromStr;
 
 use anyhow::Result;
 use clap::ValueEnum;
+use sakia_testkit::Transport;
 
 use crate::figures::Figures;
 use crate::rig::Rig;
-use crate::transport::Transport;
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Case {

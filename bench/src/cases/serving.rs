@@ -6,13 +6,12 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use bson::rawdoc;
 use futures_util::{StreamExt, TryStreamExt, stream};
+use sakia_testkit::{Meter, Transport};
 use tokio::time::{sleep, sleep_until};
 
 use super::Size;
-use crate::client::Client;
 use crate::figures::{Figures, ms, per_second, quantile};
 use crate::rig::{Rig, create_collection};
-use crate::transport::Transport;
 use crate::workload::{Task, fill, random, scan_floor, user};
 
 /// Between timed writes, so that each meets an idle server.
@@ -44,8 +43,7 @@ pub async fn latency(rig: &mut Rig<'_>, size: Size) -> Result<Figures> {
     for _ in 0..size.samples(100) {
         sleep(PAUSE).await;
         let from = Instant::now();
-        let number = rig.endpoint.write_checkpoint("user0").await?;
-        write_checkpoints.push(ms(client.sees_write_checkpoint(&number).await? - from));
+        write_checkpoints.push(ms(client.catches_up().await? - from));
     }
     let [floor, change, write_checkpoint] = [&floors, &changes, &write_checkpoints].map(|times| quantile(times, 0.5));
     Ok(Figures::from([
@@ -100,7 +98,7 @@ pub async fn fanout(rig: &mut Rig<'_>, size: Size) -> Result<Figures> {
 }
 
 /// Writes to a random client every 10 ms, however late earlier writes are, and returns each write's delay.
-async fn scatter_writes(rig: &Rig<'_>, clients: &[Client], marks: Range<usize>) -> Result<Vec<f64>> {
+async fn scatter_writes(rig: &Rig<'_>, clients: &[Meter], marks: Range<usize>) -> Result<Vec<f64>> {
     let start = Instant::now();
     let mut writes = Vec::new();
     for (turn, mark) in (0..).zip(marks) {
@@ -118,9 +116,9 @@ async fn scatter_writes(rig: &Rig<'_>, clients: &[Client], marks: Range<usize>) 
 }
 
 /// Clients of `user0` and up, 200 connecting at a time, each with its first checkpoint.
-pub(super) async fn connect_all(rig: &Rig<'_>, transport: Transport, count: usize) -> Result<Vec<Client>> {
+pub(super) async fn connect_all(rig: &Rig<'_>, transport: Transport, count: usize) -> Result<Vec<Meter>> {
     let connect = |number| async move {
-        let client = Client::connect(&rig.endpoint, transport, &user(number), Vec::new());
+        let client = Meter::connect(&rig.endpoint, transport, &user(number), Vec::new());
         client.synced().await.map(|_| client)
     };
     stream::iter(0..count).map(connect).buffer_unordered(200).try_collect().await
@@ -216,7 +214,7 @@ pub async fn reconnect(rig: &mut Rig<'_>, size: Size) -> Result<Figures> {
 
     let (mut peak_queries, mut peak_connections) = rig.postgres_load().await?;
     let from = Instant::now();
-    let resume = |(positions, user): (_, String)| Client::connect(&rig.endpoint, Transport::Json, &user, positions);
+    let resume = |(positions, user): (_, String)| Meter::connect(&rig.endpoint, Transport::Json, &user, positions);
     let clients: Vec<_> = devices.into_iter().map(resume).collect();
     let sample = async {
         loop {
@@ -227,7 +225,7 @@ pub async fn reconnect(rig: &mut Rig<'_>, size: Size) -> Result<Figures> {
     };
     let delays: Vec<f64> = tokio::select! {
         failure = sample => return failure,
-        delays = stream::iter(&clients).then(Client::synced).map_ok(|at| ms(at - from)).try_collect() => delays?,
+        delays = stream::iter(&clients).then(Meter::synced).map_ok(|at| ms(at - from)).try_collect() => delays?,
     };
     let figures = Figures::from([
         ("clients", count as f64),
@@ -235,7 +233,7 @@ pub async fn reconnect(rig: &mut Rig<'_>, size: Size) -> Result<Figures> {
         ("all_ms", quantile(&delays, 1.0)),
         ("peak_postgres_queries", peak_queries as f64),
         ("peak_postgres_connections", peak_connections as f64),
-        ("rows_sent_again", clients.iter().map(Client::puts).sum::<usize>() as f64),
+        ("rows_sent_again", clients.iter().map(Meter::puts).sum::<usize>() as f64),
     ]);
     Ok(figures.and(rig.footprint()?))
 }

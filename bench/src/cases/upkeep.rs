@@ -4,13 +4,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use bson::doc;
+use sakia_testkit::Transport;
 use tokio::time::sleep;
 
 use super::Size;
 use super::serving::connect_all;
 use crate::figures::{Figures, MB, ms};
 use crate::rig::{Rig, create_collection};
-use crate::transport::Transport;
 use crate::workload::{OWNERS, Task, fill, user};
 
 /// Timed from the first answer after a restart with new rules, until a client has the new stream.
@@ -96,8 +96,8 @@ pub async fn idle(rig: &mut Rig<'_>, size: Size) -> Result<Figures> {
     rig.start_serving().await?;
     let _clients = connect_all(rig, Transport::Json, count).await?;
     sleep(Duration::from_secs(1)).await;
-    let (from, before) = (Instant::now(), rig.server()?.cpu_time()?);
+    let (from, before) = (Instant::now(), rig.server()?.cpu_time());
     sleep(Duration::from_secs(size.samples(10) as u64)).await;
-    let share = (rig.server()?.cpu_time()? - before).div_duration_f64(from.elapsed());
+    let share = (rig.server()?.cpu_time() - before).div_duration_f64(from.elapsed());
     Ok(Figures::from([("clients", count as f64), ("cpu_percent_of_one_core", share * 100.0)]).and(rig.footprint()?))
 }

@@ -2,7 +2,6 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fmt::Display;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
@@ -14,15 +13,18 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::transport::{Endpoint, Transport};
+use crate::protocol::{Endpoint, Transport};
+use crate::token::token;
 
 /// Bounds a hang. It is long enough for a slow server to take a large snapshot.
 const PATIENCE: Duration = Duration::from_secs(900);
+const CLIENT_ID: &str = "device";
 const RETRY_DELAY: Duration = Duration::from_millis(20);
 
 /// Connects again, from its last checkpoint, whenever a connection fails or ends. Dropping it disconnects.
-pub struct Client {
+pub struct Meter {
     pub user: String,
+    endpoint: Endpoint,
     state: watch::Receiver<State>,
     _connection: AbortOnDropHandle<()>,
 }
@@ -38,16 +40,17 @@ struct State {
     buckets: HashSet<String>,
     announced_op_id: String,
     completed_op_id: String,
+    ops: usize,
     puts: usize,
     data_bytes: usize,
     last_error: String,
 }
 
-impl Client {
-    pub fn connect(endpoint: &Arc<Endpoint>, transport: Transport, user: &str, positions: Vec<Value>) -> Self {
+impl Meter {
+    pub fn connect(endpoint: &Endpoint, transport: Transport, user: &str, positions: Vec<Value>) -> Self {
         let (sender, state) = watch::channel(State::default());
         let connection = tokio::spawn(stay_connected(endpoint.clone(), transport, user.into(), positions, sender));
-        Self { user: user.into(), state, _connection: AbortOnDropHandle::new(connection) }
+        Self { user: user.into(), endpoint: endpoint.clone(), state, _connection: AbortOnDropHandle::new(connection) }
     }
 
     /// When the first checkpoint completed.
@@ -55,15 +58,21 @@ impl Client {
         self.wait("a checkpoint", |state| state.synced_at).await
     }
 
-    /// When a completed checkpoint first held the task with this mark.
+    /// When a completed checkpoint first held a row with the text `~mark:MARK;`.
     pub async fn sees(&self, mark: impl Display) -> Result<Instant> {
         let mark = mark.to_string();
         self.wait(&format!("mark {mark}"), |state| state.seen_at.get(&mark).copied()).await
     }
 
-    /// When a completed checkpoint first carried this write checkpoint.
-    pub async fn sees_write_checkpoint(&self, number: &str) -> Result<Instant> {
-        self.sees(write_mark(number)).await
+    /// Asks for a write checkpoint, and returns when a completed checkpoint first carried it.
+    pub async fn catches_up(&self) -> Result<Instant> {
+        let number = self.endpoint.write_checkpoint(&token(&self.user), CLIENT_ID).await?;
+        self.sees(write_mark(&number.to_string())).await
+    }
+
+    /// How many ops of any kind have arrived.
+    pub fn ops(&self) -> usize {
+        self.state.borrow().ops
     }
 
     pub fn puts(&self) -> usize {
@@ -90,23 +99,27 @@ impl Client {
 }
 
 async fn stay_connected(
-    endpoint: Arc<Endpoint>,
+    endpoint: Endpoint,
     transport: Transport,
     user: String,
     mut positions: Vec<Value>,
     state: watch::Sender<State>,
 ) {
     loop {
-        let request = json!({ "raw_data": true, "client_id": "device", "buckets": positions });
-        let read = |line: &[u8]| {
-            let mut completed = Ok(false);
-            state.send_if_modified(|state| {
-                completed = state.read(line, transport != Transport::Json);
-                matches!(completed, Ok(true))
-            });
-            completed.map(drop)
+        let request = json!({ "raw_data": true, "client_id": CLIENT_ID, "buckets": positions });
+        let follow = async {
+            let mut lines = endpoint.sync(transport, &token(&user), &request).await?;
+            while let Some(line) = lines.next().await? {
+                let mut completed = Ok(false);
+                state.send_if_modified(|state| {
+                    completed = state.read(line, transport);
+                    matches!(completed, Ok(true))
+                });
+                completed?;
+            }
+            anyhow::Ok(())
         };
-        if let Err(error) = endpoint.stream(transport, &user, &request, read).await {
+        if let Err(error) = follow.await {
             state.send_modify(|state| state.last_error = format!("Its last error: {error:#}"));
         }
         if state.borrow().synced_at.is_some() {
@@ -138,15 +151,14 @@ struct Bucket {
 
 impl State {
     /// Returns whether the line completes a checkpoint.
-    fn read(&mut self, line: &[u8], is_bson: bool) -> Result<bool> {
+    fn read(&mut self, line: &[u8], transport: Transport) -> Result<bool> {
         const MARK: &[u8] = b"~mark:";
-        let (is_data, put) = match is_bson {
-            true => (line.get(4..10) == Some(b"\x03data\0"), b"PUT\0"),
-            false => (line.starts_with(br#"{"data""#), b"PUT\""),
-        };
+        let is_bson = transport.is_bson();
+        let is_data = if is_bson { line.get(4..10) == Some(b"\x03data\0") } else { line.starts_with(br#"{"data""#) };
         if is_data {
             self.data_bytes += line.len();
-            self.puts += memmem::find_iter(line, put).count();
+            self.ops += memmem::find_iter(line, b"op_id").count();
+            self.puts += memmem::find_iter(line, if is_bson { b"PUT\0" } else { b"PUT\"" }).count();
             for at in memmem::find_iter(line, MARK) {
                 let mark = line[at + MARK.len()..].iter().take_while(|byte| **byte != b';');
                 self.unconfirmed.push(mark.map(|byte| char::from(*byte)).collect());

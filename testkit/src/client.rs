@@ -9,7 +9,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::fixtures::merge;
 use crate::wait::Health;
-use crate::{Checkpoint, Replica, Reply, http, noise, same_rows, token_with};
+use crate::{Checkpoint, Endpoint, Replica, Transport, noise, same_rows, token_with};
 
 #[derive(Clone, Default)]
 pub struct ClientOptions {
@@ -19,6 +19,8 @@ pub struct ClientOptions {
     pub body: Value,
     /// Laid over the token's claims.
     pub claims: Value,
+    pub transport: Transport,
+    /// Short for [`Transport::Bson`].
     pub bson: bool,
     /// See [`Replica::heals`].
     pub heals: bool,
@@ -29,7 +31,7 @@ pub struct ClientOptions {
 /// What became of a client's connections.
 #[derive(Clone, Default)]
 pub struct Connections {
-    /// Responses with status 200.
+    /// Responses with status 200, or WebSockets.
     pub opened: usize,
     /// Responses that the service ended in good order.
     pub ended: usize,
@@ -157,10 +159,7 @@ impl Client {
     }
 
     pub async fn try_write_checkpoint(&self) -> Result<i64> {
-        let url = format!("{}/write-checkpoint2.json?client_id={}", self.url, self.id);
-        let reply = Reply::to(http().get(url).bearer_auth(self.token())).await?;
-        ensure!(reply.status == 200, "{} {}", reply.status, reply.text);
-        Ok(reply.json["data"]["write_checkpoint"].as_str().context("no number")?.parse()?)
+        Endpoint::at(&self.url).write_checkpoint(&self.token(), &self.id).await
     }
 
     pub async fn write_checkpoint(&self) -> i64 {
@@ -186,47 +185,23 @@ impl Shared {
     async fn follow(&self, url: &str, user: &str, id: &str) -> Result<()> {
         let mut body = json!({ "buckets": self.replica.lock().resume(), "client_id": id, "raw_data": true });
         merge(&mut body, &self.options.body);
-        let accept = if self.options.bson { "application/vnd.powersync.bson-stream" } else { "application/x-ndjson" };
-        let request = http().post(format!("{url}/sync/stream")).header("accept", accept).json(&body);
-        let mut response = request.bearer_auth(token_with(user, &self.options.claims)).send().await?;
-        ensure!(response.status() == 200, "{} {}", response.status().as_u16(), response.text().await?);
+        let transport = if self.options.bson { Transport::Bson } else { self.options.transport };
+        let mut lines = Endpoint::at(url).sync(transport, &token_with(user, &self.options.claims), &body).await?;
         self.connections.lock().opened += 1;
 
-        let (mut buffer, mut limit) = (Vec::new(), self.limit.subscribe());
-        while let Some(chunk) = response.chunk().await? {
-            let mut searched = buffer.len();
-            buffer.extend_from_slice(&chunk);
-            while let Some(length) = self.line_length(&buffer, std::mem::take(&mut searched)) {
-                let count = self.replica.lock().lines.len();
-                limit.wait_for(|limit| count < *limit).await?;
-                match self.decode(&buffer[..length]).and_then(|line| self.replica.lock().apply(line)) {
-                    Ok(goes_on) => ensure!(goes_on, "a checksum mismatch"),
-                    Err(error) => {
-                        self.health.violation.lock().get_or_insert(format!("the client of {user} objects {error:#}"));
-                        return Err(error);
-                    }
+        let mut limit = self.limit.subscribe();
+        while let Some(line) = lines.next().await? {
+            let count = self.replica.lock().lines.len();
+            limit.wait_for(|limit| count < *limit).await?;
+            match transport.decode(line).and_then(|line| self.replica.lock().apply(line)) {
+                Ok(goes_on) => ensure!(goes_on, "a checksum mismatch"),
+                Err(error) => {
+                    self.health.violation.lock().get_or_insert(format!("the client of {user} objects {error:#}"));
+                    return Err(error);
                 }
-                buffer.drain(..length);
             }
         }
         self.connections.lock().ended += 1;
         Ok(())
-    }
-
-    /// The length of the first line, if it is whole. No line ends within the first `searched` bytes.
-    fn line_length(&self, buffer: &[u8], searched: usize) -> Option<usize> {
-        if self.options.bson {
-            Some(u32::from_le_bytes(*buffer.first_chunk()?) as usize).filter(|length| *length <= buffer.len())
-        } else {
-            memchr::memchr(b'\n', &buffer[searched..]).map(|index| searched + index + 1)
-        }
-    }
-
-    fn decode(&self, line: &[u8]) -> Result<Value> {
-        if self.options.bson {
-            Ok(bson::Bson::Document(bson::Document::from_reader(line)?).into_relaxed_extjson())
-        } else {
-            Ok(serde_json::from_slice(line)?)
-        }
     }
 }

@@ -229,7 +229,7 @@ impl App {
         merge(&mut config, &launch.config);
         self.write("sync.yaml", &self.rules);
 
-        let mut command = Command::new(binary());
+        let mut command = Command::new(launch.binary.unwrap_or_else(binary));
         command.args(arguments);
         if !launch.without_config {
             command.arg("-c").arg(self.write(&format!("{name}.yaml"), format!("{config:#}")));

@@ -2,10 +2,8 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use crate::Service;
-
-/// How long a condition may take. It bounds a hang and is no speed requirement.
-pub const PATIENCE: Duration = Duration::from_secs(90);
+use crate::patience::PATIENCE;
+use crate::service::Service;
 
 /// What a polled function returns. `false`, `None` and `Err` mean "not yet".
 pub trait Condition {

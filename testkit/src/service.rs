@@ -2,6 +2,7 @@ use std::ops::Deref;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use sakia_sandbox::{Process, Signal};
 use serde_json::Value;
@@ -24,6 +25,8 @@ pub struct Launch {
     pub env: Vec<(String, String)>,
     /// Leaves out the usual `-c FILE`.
     pub without_config: bool,
+    /// Another build than the one under test.
+    pub binary: Option<PathBuf>,
 }
 
 impl Launch {
@@ -81,7 +84,8 @@ impl Deref for Service {
 }
 
 impl Service {
-    pub(crate) fn new(title: String, config: &Value, process: Process) -> Self {
+    /// Wraps a process that was started with `config`.
+    pub fn new(title: String, config: &Value, process: Process) -> Self {
         let url = format!("http://127.0.0.1:{}", config["port"]);
         let metrics_url = format!("http://127.0.0.1:{}/metrics", config["telemetry"]["prometheus_port"]);
         Self { title, url, metrics_url, process: Arc::new(process), must_live: Arc::default() }
@@ -119,9 +123,14 @@ impl Service {
         self.ended().await;
     }
 
-    /// The value of a metric without labels.
+    /// All that Prometheus would scrape.
+    pub async fn metrics(&self) -> anyhow::Result<String> {
+        Ok(Reply::to(http().get(&self.metrics_url)).await?.text)
+    }
+
+    /// The value of a metric. Its labels, if it has any, are part of `name`.
     pub async fn metric(&self, name: &str) -> f64 {
-        let text = Reply::to(http().get(&self.metrics_url)).await.unwrap().text;
+        let text = self.metrics().await.unwrap();
         let value = text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok());
         value.unwrap_or_else(|| panic!("no metric {name} in\n{text}"))
     }
@@ -132,9 +141,26 @@ impl Service {
     }
 
     pub fn resident_bytes(&self) -> u64 {
+        self.memory_bytes("VmRSS:")
+    }
+
+    pub fn peak_resident_bytes(&self) -> u64 {
+        self.memory_bytes("VmHWM:")
+    }
+
+    fn memory_bytes(&self, label: &str) -> u64 {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
-        let kibibytes = status.split_once("VmRSS:").unwrap().1.split_whitespace().next().unwrap();
+        let kibibytes = status.split_once(label).unwrap().1.split_whitespace().next().unwrap();
         kibibytes.parse::<u64>().unwrap() * 1024
+    }
+
+    /// User and system time so far.
+    pub fn cpu_time(&self) -> Duration {
+        /// The unit of the times in `/proc`, on every Linux.
+        const TICK: Duration = Duration::from_millis(10);
+        let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.id())).unwrap();
+        let fields = stat.rsplit_once(')').unwrap().1.split_whitespace();
+        TICK * fields.skip(11).take(2).map(|ticks| ticks.parse::<u32>().unwrap()).sum::<u32>()
     }
 
     pub fn descriptors(&self) -> usize {
