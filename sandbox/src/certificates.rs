@@ -1,9 +1,11 @@
+//! Certificates for servers that demand TLS.
+
 use std::fs;
 use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use crate::Folder;
+use crate::folder::Folder;
 
 /// A throwaway certificate authority with one server and one client, all as PEM text.
 #[derive(Clone)]

@@ -8,7 +8,9 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::process::{Folder, User, is_root};
+use crate::cache::{cache, unwritable};
+use crate::folder::Folder;
+use crate::user::User;
 
 #[derive(Clone, Copy)]
 pub struct Package {
@@ -78,7 +80,7 @@ impl Package {
             )
         })?;
         let cache = prefix.parent().context("the cache folder has no name")?.to_owned();
-        let advice = format!("cannot write to {}; set SAKIA_CACHE_DIR to another folder", cache.display());
+        let advice = unwritable(&cache);
         let _lock = tokio::task::spawn_blocking(move || lock(&cache)).await?.context(advice)?;
         if marker.exists() {
             return Ok(());
@@ -100,24 +102,9 @@ impl Package {
 }
 
 fn lock(cache: &Path) -> std::io::Result<File> {
-    if !cache.exists() {
-        fs::create_dir_all(cache)?;
-        fs::set_permissions(cache, fs::Permissions::from_mode(0o755))?;
-    }
     let file = File::create(cache.join("lock"))?;
     file.lock()?;
     Ok(file)
-}
-
-fn cache() -> Result<PathBuf> {
-    let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-    let folder = variable("SAKIA_CACHE_DIR")
-        // Root's home is closed to the user that Postgres runs as.
-        .or_else(|| is_root().then(|| "/var/cache/sakia".into()))
-        .or_else(|| Some(variable("XDG_CACHE_HOME")?.join("sakia")))
-        .or_else(|| Some(env::home_dir()?.join(".cache/sakia")))
-        .context("there is no home folder; set SAKIA_CACHE_DIR to a folder for the database programs")?;
-    Ok(std::path::absolute(folder)?)
 }
 
 fn on_path(program: &str) -> impl Iterator<Item = PathBuf> {

@@ -1,30 +1,32 @@
-//! Private MongoDB and Postgres servers for the sakia demo and tests.
+//! Private MongoDB and Postgres servers for `sakia demo`, `sakia dev` and the tests.
 //!
-//! Servers listen on loopback only. They and their data are gone once their owner is dropped or the owning process
-//! ends, however it ends. No type here holds a connection, so a server can be shared between Tokio runtimes.
+//! Servers listen on loopback only. They are gone once their owner is dropped or the owning process ends, however it
+//! ends. So is their data, unless it lies in a [`Claim`].
+//!
+//! No type here holds a connection, so a server can be shared between Tokio runtimes.
 
+mod cache;
 mod certificates;
+mod folder;
 mod install;
 mod mongo;
 mod port;
 mod postgres;
 mod process;
 mod sample;
+mod secret;
 mod server;
+mod user;
+mod watcher;
 
+pub use cache::Claim;
 pub use certificates::Certificates;
+pub use folder::Folder;
 pub use install::install;
 pub use mongo::{Mongo, MongoOptions};
 pub use port::Port;
 pub use postgres::{Postgres, PostgresOptions};
-pub use process::{Folder, Process};
+pub use process::Process;
 pub use rustix::process::Signal;
 pub use sample::Sample;
 pub use server::{Backup, Server};
-
-/// 128 random bits as hex.
-fn secret() -> std::io::Result<String> {
-    let mut bytes = [0; 16];
-    std::io::Read::read_exact(&mut std::fs::File::open("/dev/urandom")?, &mut bytes)?;
-    Ok(format!("{:032x}", u128::from_le_bytes(bytes)))
-}

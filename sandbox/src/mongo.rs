@@ -1,14 +1,18 @@
+//! A private MongoDB: one server, or a replica set.
+
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use bson::{Document, doc};
 use mongodb::Client;
 use mongodb::options::ClientOptions;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 
-use crate::process::User;
-use crate::server::Endings;
-use crate::{Certificates, Server, Signal, install, secret};
+use crate::certificates::Certificates;
+use crate::install;
+use crate::secret::secret;
+use crate::server::{Endings, Place, Server};
+use crate::user::User;
 
 const SET_NAME: &str = "sandbox";
 
@@ -54,7 +58,8 @@ impl Mongo {
         let mut members = vec![];
         for _ in 0..options.members.max(1) {
             let endings = Endings { orderly: Signal::TERM, abrupt: "KILL" };
-            let member = Server::new(program.clone(), arguments(&options), User::Current, endings)?;
+            let member =
+                Server::new(program.clone(), arguments(&options), User::Current, endings, Place::temporary()?)?;
             std::fs::create_dir(member.data())?;
             member.write("keyfile", &password)?;
             if let Some(tls) = &options.tls {
@@ -153,10 +158,12 @@ impl Mongo {
     }
 
     fn url_of(&self, hosts: &str, database: &str, topology: &str) -> String {
-        let (login, mut query) = match &self.password {
-            Some(password) => (format!("root:{password}@"), format!("{topology}&authSource=admin")),
-            None => (String::new(), topology.to_owned()),
-        };
+        let mut login = String::new();
+        let mut query = topology.to_owned();
+        if let Some(password) = &self.password {
+            login = format!("root:{password}@");
+            query += "&authSource=admin";
+        }
         if self.options.tls.is_some() {
             query += &format!("&tls=true&tlsCAFile={}", self.members[0].path("authority.pem").display());
         }

@@ -1,3 +1,5 @@
+//! Ports that two sandboxes never share.
+
 use std::hash::{BuildHasher, RandomState};
 use std::net::{Ipv4Addr, TcpListener, UdpSocket};
 use std::ops::Range;
@@ -18,12 +20,14 @@ impl Port {
     pub fn reserve() -> Result<Self> {
         let first = RandomState::new().hash_one(()) as usize % NUMBERS.len();
         (NUMBERS.cycle().skip(first).take(NUMBERS.len()))
-            .find_map(|number| {
-                let lock = UdpSocket::bind((Ipv4Addr::LOCALHOST, number)).ok()?;
-                TcpListener::bind((Ipv4Addr::LOCALHOST, number)).ok()?;
-                Some(Self { number, _lock: lock })
-            })
+            .find_map(Self::if_free)
             .with_context(|| format!("no port in {NUMBERS:?} can be opened on 127.0.0.1"))
+    }
+
+    pub fn if_free(number: u16) -> Option<Self> {
+        let lock = UdpSocket::bind((Ipv4Addr::LOCALHOST, number)).ok()?;
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, number)).ok()?;
+        Some(Self { number: listener.local_addr().ok()?.port(), _lock: lock })
     }
 
     pub fn number(&self) -> u16 {

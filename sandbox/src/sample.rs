@@ -4,11 +4,37 @@ use anyhow::{Context, Result};
 use bson::{DateTime, Document, doc};
 use mongodb::{Client, Collection};
 
-struct List {
-    name: &'static str,
-    members: &'static [&'static str],
-    /// A title, whether it is done, and its author.
-    todos: &'static [(&'static str, bool, &'static str)],
+struct List<'a> {
+    name: &'a str,
+    members: &'a [&'a str],
+    todos: &'a [Todo<'a>],
+}
+
+struct Todo<'a> {
+    title: &'a str,
+    author: &'a str,
+    is_done: bool,
+}
+
+impl<'a> Todo<'a> {
+    const fn open(title: &'a str, author: &'a str) -> Self {
+        Self { title, author, is_done: false }
+    }
+
+    const fn done(title: &'a str, author: &'a str) -> Self {
+        Self { title, author, is_done: true }
+    }
+
+    fn document(&self, id: &str, list_id: &str) -> Document {
+        doc! {
+            "_id": id,
+            "list_id": list_id,
+            "title": self.title,
+            "done": self.is_done,
+            "created_by": self.author,
+            "created_at": DateTime::now(),
+        }
+    }
 }
 
 const LISTS: [List; 4] = [
@@ -16,27 +42,31 @@ const LISTS: [List; 4] = [
         name: "Camping trip",
         members: &["ann", "bob"],
         todos: &[
-            ("Book the pitch by the lake", true, "ann"),
-            ("Check the tent for holes", true, "bob"),
-            ("Borrow a second stove", false, "bob"),
-            ("Print the trail map", false, "ann"),
-            ("Charge the head torches", false, "ann"),
+            Todo::done("Book the pitch by the lake", "ann"),
+            Todo::done("Check the tent for holes", "bob"),
+            Todo::open("Borrow a second stove", "bob"),
+            Todo::open("Print the trail map", "ann"),
+            Todo::open("Charge the head torches", "ann"),
         ],
     },
     List {
         name: "Groceries",
         members: &["ann"],
-        todos: &[("Oat milk", false, "ann"), ("Lemons", false, "ann"), ("Coffee beans", true, "ann")],
+        todos: &[Todo::open("Oat milk", "ann"), Todo::open("Lemons", "ann"), Todo::done("Coffee beans", "ann")],
     },
     List {
         name: "Workshop",
         members: &["bob", "cleo"],
-        todos: &[("True the rear wheel", false, "bob"), ("Order brake pads", true, "cleo")],
+        todos: &[Todo::open("True the rear wheel", "bob"), Todo::done("Order brake pads", "cleo")],
     },
     List {
         name: "Robot chores",
         members: &["ann", "bob", "cleo"],
-        todos: &[("Water the tomatoes", false, ROBOT), ("Open the vents", false, ROBOT), ("Sweep up", false, ROBOT)],
+        todos: &[
+            Todo::open("Water the tomatoes", ROBOT),
+            Todo::open("Open the vents", ROBOT),
+            Todo::open("Sweep up", ROBOT),
+        ],
     },
 ];
 
@@ -44,6 +74,33 @@ const LISTS: [List; 4] = [
 const ROBOT: &str = "robot";
 /// Further users, each with one list, so that the console has buckets of many sizes to show.
 const CREWS: usize = 40;
+
+/// What is about to be inserted.
+#[derive(Default)]
+struct Documents {
+    lists: Vec<Document>,
+    members: Vec<Document>,
+    todos: Vec<Document>,
+    /// The ids of the robot's to-dos.
+    chores: Vec<String>,
+}
+
+impl Documents {
+    fn add(&mut self, list: &List) {
+        let list_id = id_of(list.name);
+        self.lists.push(doc! { "_id": &list_id, "name": list.name });
+        for user in list.members {
+            self.members.push(doc! { "_id": format!("{list_id}:{user}"), "list_id": &list_id, "user_id": user });
+        }
+        for (number, todo) in list.todos.iter().enumerate() {
+            let id = format!("{list_id}-{number:03}");
+            self.todos.push(todo.document(&id, &list_id));
+            if todo.author == ROBOT {
+                self.chores.push(id);
+            }
+        }
+    }
+}
 
 pub struct Sample {
     todos: Collection<Document>,
@@ -55,36 +112,24 @@ impl Sample {
     /// Fills the default database of `url`.
     pub async fn load(url: &str) -> Result<Self> {
         let database = Client::with_uri_str(url).await?.default_database().context("the URL names no database")?;
-        let (mut lists, mut members, mut todos, mut chores) = (vec![], vec![], vec![], vec![]);
-        let mut add = |name: &str, users: &[&str], items: &[(&str, bool, &str)]| {
-            let list = id_of(name);
-            lists.push(doc! { "_id": &list, "name": name });
-            for user in users {
-                members.push(doc! { "_id": format!("{list}:{user}"), "list_id": &list, "user_id": user });
-            }
-            for (number, &(title, done, author)) in items.iter().enumerate() {
-                let id = format!("{list}-{number:03}");
-                todos.push(todo(&id, &list, title, done, author));
-                chores.extend((author == ROBOT).then_some(id));
-            }
-        };
-        for list in LISTS {
-            add(list.name, list.members, list.todos);
+        let mut documents = Documents::default();
+        for list in &LISTS {
+            documents.add(list);
         }
         for crew in 1..=CREWS {
             let titles: Vec<_> = (1..=200 / crew).map(|pump| format!("Inspect pump {pump}")).collect();
-            let items: Vec<_> = titles.iter().map(|title| (title.as_str(), false, ROBOT)).collect();
-            add(&format!("Site {crew}"), &[&format!("crew-{crew}")], &items);
+            let todos: Vec<_> = titles.iter().map(|title| Todo::open(title, ROBOT)).collect();
+            documents.add(&List { name: &format!("Site {crew}"), members: &[&format!("crew-{crew}")], todos: &todos });
         }
-        for (name, documents) in [("lists", lists), ("members", members), ("todos", todos)] {
-            database.collection(name).insert_many(documents).await?;
-        }
-        Ok(Self { todos: database.collection("todos"), chores })
+        database.collection::<Document>("lists").insert_many(documents.lists).await?;
+        database.collection::<Document>("members").insert_many(documents.members).await?;
+        database.collection::<Document>("todos").insert_many(documents.todos).await?;
+        Ok(Self { todos: database.collection("todos"), chores: documents.chores })
     }
 
     /// Adds a to-do to ann's groceries, and returns the document.
     pub async fn add_grocery(&self, title: &str) -> Result<Document> {
-        let todo = todo(&id_of(title), "groceries", title, false, "ann");
+        let todo = Todo::open(title, "ann").document(&id_of(title), "groceries");
         self.todos.insert_one(&todo).await?;
         Ok(todo)
     }
@@ -104,10 +149,4 @@ impl Sample {
 
 fn id_of(name: &str) -> String {
     name.to_lowercase().replace(' ', "-")
-}
-
-fn todo(id: &str, list: &str, title: &str, done: bool, author: &str) -> Document {
-    doc! {
-        "_id": id, "list_id": list, "title": title, "done": done, "created_by": author, "created_at": DateTime::now(),
-    }
 }

@@ -6,9 +6,12 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use rustix::process::Signal;
 
-use crate::process::User;
-use crate::{Folder, Port, Process, Signal};
+use crate::folder::Folder;
+use crate::port::Port;
+use crate::process::Process;
+use crate::user::User;
 
 /// Bounds a hang. A loaded machine can take many seconds to start a server.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -18,6 +21,18 @@ const PATIENCE: Duration = Duration::from_secs(120);
 pub(crate) struct Endings {
     pub orderly: Signal,
     pub abrupt: &'static str,
+}
+
+/// Where a server listens and works.
+pub(crate) struct Place {
+    pub port: Port,
+    pub folder: Folder,
+}
+
+impl Place {
+    pub fn temporary() -> Result<Self> {
+        Ok(Self { port: Port::reserve()?, folder: Folder::new()? })
+    }
 }
 
 /// One database process. It works in a folder of its own, with its data under `data`.
@@ -35,8 +50,14 @@ pub struct Server {
 pub struct Backup(Folder);
 
 impl Server {
-    pub(crate) fn new(program: PathBuf, arguments: Vec<String>, user: User, endings: Endings) -> Result<Self> {
-        let (port, folder) = (Port::reserve()?, Folder::new()?);
+    pub(crate) fn new(
+        program: PathBuf,
+        arguments: Vec<String>,
+        user: User,
+        endings: Endings,
+        place: Place,
+    ) -> Result<Self> {
+        let Place { port, folder } = place;
         user.own(folder.path())?;
         Ok(Self { process: Mutex::default(), program, arguments, user, endings, port, folder })
     }

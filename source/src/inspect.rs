@@ -96,26 +96,40 @@ impl Source {
 
     /// Samples a collection. A field that few documents have can be missed.
     pub async fn fields(&self, namespace: &Namespace) -> Result<Fields, Error> {
+        let mut fields = Fields::new();
+        self.sample(namespace, SAMPLE_SIZE, |document| {
+            // A field whose name is not UTF-8 hides the rest of its document, which a sample can bear.
+            for element in document.iter_elements().map_while(Result::ok) {
+                let name = match element.value() {
+                    Ok(RawBsonRef::Binary(binary)) if binary.subtype == BinarySubtype::Uuid => "UUID",
+                    _ => type_name(element.element_type()),
+                };
+                fields.entry(element.key().as_str().to_owned()).or_default().insert(name);
+            }
+        })
+        .await?;
+        Ok(fields)
+    }
+
+    /// Visits up to `size` documents, chosen at random.
+    pub async fn sample(
+        &self,
+        namespace: &Namespace,
+        size: i32,
+        mut visit: impl FnMut(&RawDocument),
+    ) -> Result<(), Error> {
         let command = rawdoc! {
             "aggregate": namespace.name.as_str(),
-            "pipeline": [{ "$sample": { "size": SAMPLE_SIZE } }],
+            "pipeline": [{ "$sample": { "size": size } }],
             "cursor": {},
         };
         let (mut cursor, mut batch) = Cursor::open(self, &namespace.database, command, 1).await?;
-        let mut fields = Fields::new();
         loop {
             for document in &batch.documents {
-                // A field whose name is not UTF-8 hides the rest of its document, which a sample can bear.
-                for element in RawDocument::from_bytes(document)?.iter_elements().map_while(Result::ok) {
-                    let name = match element.value() {
-                        Ok(RawBsonRef::Binary(binary)) if binary.subtype == BinarySubtype::Uuid => "UUID",
-                        _ => type_name(element.element_type()),
-                    };
-                    fields.entry(element.key().as_str().to_owned()).or_default().insert(name);
-                }
+                visit(RawDocument::from_bytes(document)?);
             }
             if cursor.is_exhausted() {
-                return Ok(fields);
+                return Ok(());
             }
             batch = cursor.more(None).await?;
         }

@@ -1,8 +1,9 @@
 //! How sakia keeps buckets in Postgres: all SQL, and every stored format.
 //!
-//! Anyone may read, and may leave a request (a deployment, a write checkpoint, a compaction). Everything else is
-//! written through the one [`Lease`].
+//! Anyone may read, and may leave a request (a deployment, a write checkpoint, a compaction) or a note about
+//! devices. Everything else is written through the one [`Lease`].
 
+mod devices;
 mod error;
 mod format;
 mod ids;
@@ -13,6 +14,10 @@ mod requests;
 mod serve;
 mod storage;
 
+pub use devices::{
+    DEVICE_RETENTION, Device, DeviceError, DeviceList, DeviceStore, Greeting, Process, REVOCATION_RETENTION,
+    Revocation, RevocationNews, RevocationStore, Sighting, UserKey,
+};
 pub use error::Error;
 pub use format::{
     collection::{Collection, Phase, Reconcile},

@@ -1,6 +1,7 @@
 //! One Postgres database, split by who may do what.
 
 use crate::{
+    devices::{DeviceStore, RevocationStore},
     error::Error,
     inspect::Inspector,
     lead::LeadStore,
@@ -16,6 +17,8 @@ pub struct Storage {
     requests: Requests,
     lead: LeadStore,
     inspect: Inspector,
+    devices: DeviceStore,
+    revocations: RevocationStore,
 }
 
 impl Storage {
@@ -27,6 +30,8 @@ impl Storage {
             requests: Requests::new(pool.clone()),
             lead: LeadStore::new(pool.clone()),
             inspect: Inspector::new(pool.clone()),
+            devices: DeviceStore::new(pool.clone()),
+            revocations: RevocationStore::new(pool.clone()),
             pool,
         })
     }
@@ -45,6 +50,14 @@ impl Storage {
 
     pub fn inspect(&self) -> &Inspector {
         &self.inspect
+    }
+
+    pub fn devices(&self) -> &DeviceStore {
+        &self.devices
+    }
+
+    pub fn revocations(&self) -> &RevocationStore {
+        &self.revocations
     }
 
     /// Safe to run from several processes at once.

@@ -37,7 +37,7 @@ const UNSUPPORTED: [(&str, &str, &str); 15] = [
 ];
 
 /// A name as a query must write it.
-pub(crate) fn quote(name: &str) -> String {
+pub fn quote(name: &str) -> String {
     let is_bare = name.starts_with(|first: char| !first.is_ascii_digit())
         && name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_'))
         && !is_reserved(name);

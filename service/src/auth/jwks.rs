@@ -54,6 +54,10 @@ impl Provider {
         Ok(Self { url: url.clone(), client, ranges: Rejected(rejected.into()), cache: Mutex::new(cache) })
     }
 
+    pub fn is_same(&self, other: &Self) -> bool {
+        self.url == other.url && self.ranges.0 == other.ranges.0
+    }
+
     /// The cached keys. Old ones are refreshed in the background.
     pub fn keys(self: &Arc<Self>) -> Arc<[Key]> {
         let mut cache = self.cache.lock();

@@ -8,14 +8,14 @@ mod header;
 mod jwks;
 mod jwt;
 mod key;
+mod keyring;
 mod sign;
 #[cfg(test)]
 mod tests;
 mod token;
 mod verifier;
 
-pub use self::admin::check_admin;
 pub use self::header::authorization;
+pub use self::keyring::Keyring;
 pub use self::sign::sign;
 pub use self::token::{Token, user_of};
-pub use self::verifier::Verifier;

@@ -13,7 +13,9 @@ use base64::prelude::*;
 use parking_lot::Mutex;
 use serde_json::{Map, Value, json};
 
+use super::admin::check_admin;
 use super::token::{Terms, now};
+use super::verifier::Verifier;
 use super::*;
 use crate::base::refusal::Refusal;
 use crate::config::{ClientAuth, Config};

@@ -32,6 +32,16 @@ impl Verifier {
         })
     }
 
+    /// Keeps the caches of JWKS URIs that have not changed, so that a provider that is down now locks nobody out.
+    pub fn with_fetched_keys_of(mut self, earlier: &Self) -> Self {
+        for provider in &mut self.providers {
+            if let Some(same) = earlier.providers.iter().find(|other| other.is_same(provider)) {
+                *provider = same.clone();
+            }
+        }
+        self
+    }
+
     /// `authorization` is the value of the header, scheme included.
     pub async fn verify(&self, authorization: Option<&str>) -> Result<Token, Refusal> {
         let Some(text) = authorization.and_then(credentials) else {

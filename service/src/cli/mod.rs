@@ -1,9 +1,17 @@
 //! The command line. Each command is a file with its arguments and a `run` that gives the exit code.
 
+mod client_names;
 mod demo;
+mod dev;
+mod devices;
+mod files;
 mod health;
+mod init;
+mod key;
 pub mod output;
+mod propose;
 mod rules;
+mod signals;
 mod start;
 mod status;
 mod storage;
@@ -34,6 +42,10 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Write a config, rules and a compose file for a new project
+    Init(init::Args),
+    /// Run the service on loopback with a private Postgres, and deploy the rule file on each save
+    Dev(dev::Args),
     /// Run the service
     Start(start::Args),
     /// Check, preview, deploy and roll back sync rules
@@ -43,12 +55,16 @@ enum Command {
     Demo(demo::Args),
     /// Show the leader, position, lag, snapshot progress, last error and skipped documents
     Status(status::Args),
+    /// List the devices that are connected or were lately, or revoke a user's tokens
+    Devices(devices::Args),
     /// Check both databases, and say how to mend what is wrong
     TestConnection(test_connection::Args),
     /// Ask a probe of a running process; exit with 0 if it passes
     Health(health::Args),
     /// Make a client token for development, from a shared key in the config
     Token(token::Args),
+    /// Make a key for signing client tokens, and print its JWKS
+    Key(key::Args),
     /// Create, update or drop the tables in Postgres
     Migrate(storage::Migrate),
     /// Erase all superseded data now, rather than when its turn comes
@@ -62,13 +78,17 @@ enum Command {
 impl Command {
     async fn run(self, config: &ConfigArgs) -> Result<ExitCode> {
         match self {
+            Self::Init(args) => args.run().await,
+            Self::Dev(args) => args.run(config).await,
             Self::Start(args) => args.run(config).await,
             Self::Rules(command) => command.run(config).await,
             Self::Demo(args) => args.run().await,
             Self::Status(args) => args.run(config).await,
+            Self::Devices(args) => args.run(config).await,
             Self::TestConnection(args) => args.run(config).await,
             Self::Health(args) => args.run(config).await,
             Self::Token(args) => args.run(config),
+            Self::Key(args) => args.run(),
             Self::Migrate(args) => args.run(config).await,
             Self::Compact(args) => args.run(config).await,
             Self::Teardown(args) => args.run(config).await,

@@ -10,18 +10,18 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sakia_source::Source;
 use sakia_storage::Storage;
 use tokio::net::TcpListener;
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
+use super::signals::{Hangups, shutdown_on_signal};
 use super::{FAILED_TO_START, connect, output, rules};
+use crate::auth::Keyring;
 use crate::config::{Config, ConfigArgs};
 use crate::http::{self, State, probes};
 use crate::sync::Hub;
 use crate::{observe::logging, observe::metrics, replicator};
 
-const SHUTDOWN_DEADLINE: Duration = Duration::from_secs(30);
 const CUTS_DEADLINE: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
@@ -32,7 +32,7 @@ pub struct Args {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-enum Role {
+pub enum Role {
     /// Replicate and serve clients
     Unified,
     /// Only serve clients; run any number
@@ -45,7 +45,14 @@ impl Args {
     pub async fn run(self, config: &ConfigArgs) -> Result<ExitCode> {
         logging::use_stdout();
         let shutdown = shutdown_on_signal()?;
-        let Err(error) = async { serve(Arc::new(config.load()?), self.role, shutdown).await }.await else {
+        let hangups = Hangups::listen()?;
+        let start = async {
+            let loaded = Arc::new(config.load()?);
+            let keyring = Arc::new(Keyring::new(&loaded).map_err(Error::msg)?);
+            tokio::spawn(hangups.reload_on_each(config.clone(), keyring.clone()));
+            serve(loaded, keyring, self.role, shutdown).await
+        };
+        let Err(error) = start.await else {
             return Ok(ExitCode::SUCCESS);
         };
         output::print_error(&error);
@@ -53,11 +60,10 @@ impl Args {
     }
 }
 
-async fn serve(config: Arc<Config>, role: Role, shutdown: CancellationToken) -> Result<()> {
+pub async fn serve(config: Arc<Config>, keyring: Arc<Keyring>, role: Role, shutdown: CancellationToken) -> Result<()> {
     let (replicates, serves) = (role != Role::Api, role != Role::Sync);
     raise_descriptor_limit();
     // All that can be refused without a database comes first, so that a bad start changes nothing.
-    crate::auth::Verifier::new(&config.client_auth).map_err(Error::msg)?;
     if let Some(fault) = config.client_auth.fault().filter(|_| serves) {
         tracing::warn!("{fault}");
     }
@@ -78,7 +84,7 @@ async fn serve(config: Arc<Config>, role: Role, shutdown: CancellationToken) -> 
     if let Some(listener) = listener {
         tracing::info!("sakia {} listens on http://{}", env!("CARGO_PKG_VERSION"), listener.local_addr()?);
         let hub = serves.then(|| Hub::start(storage.clone(), config.limits));
-        let state = State::new(config.clone(), storage.clone(), hub, inspected.clone()).map_err(Error::msg)?;
+        let state = State::new(config.clone(), keyring, storage.clone(), hub, inspected.clone());
         match serves {
             true => servers.spawn(http::serve(listener, state, shutdown.clone())),
             false => servers.spawn(http::serve_router(listener, probes::router().with_state(state), shutdown.clone())),
@@ -183,22 +189,4 @@ fn raise_descriptor_limit() {
             return;
         }
     }
-}
-
-/// The first signal starts an orderly end. Another Ctrl-C, or the deadline, forces it, which loses nothing.
-fn shutdown_on_signal() -> Result<CancellationToken> {
-    let mut terminate = signal(SignalKind::terminate())?;
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    let mut restart = signal(SignalKind::user_defined2())?;
-    let shutdown = CancellationToken::new();
-    let trigger = shutdown.clone();
-    tokio::spawn(async move {
-        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {}, _ = restart.recv() => {} }
-        tracing::info!("stopping");
-        trigger.cancel();
-        let _ = tokio::time::timeout(SHUTDOWN_DEADLINE, interrupt.recv()).await;
-        tracing::error!("stopping by force");
-        std::process::exit(1);
-    });
-    Ok(shutdown)
 }

@@ -4,6 +4,7 @@
 
 mod databases;
 mod locate;
+mod secrets;
 mod section;
 #[cfg(test)]
 mod tests;
@@ -148,7 +149,8 @@ impl RulesSource {
 impl Config {
     /// Reads YAML or JSON. `folder` is what `sync_config.path` is relative to.
     pub fn parse(text: &str, folder: &Path) -> Result<Self> {
-        Self::parse_with(text, folder, &locate::variable)
+        let secrets = secrets::read(folder)?;
+        Self::parse_with(text, folder, &|name| locate::variable(name).or_else(|| secrets.get(name).cloned()))
     }
 
     fn parse_with(text: &str, folder: &Path, environment: Environment) -> Result<Self> {

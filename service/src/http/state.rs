@@ -7,7 +7,7 @@ use sakia_source::Source;
 use sakia_storage::Storage;
 
 use super::limits::{Rates, Slots};
-use crate::auth::{self, Token, Verifier};
+use crate::auth::{self, Keyring, Token};
 use crate::base::refusal::{Kind, Refusal};
 use crate::config::Config;
 use crate::sync::Hub;
@@ -19,7 +19,7 @@ pub struct State {
     /// Absent in a process that only replicates.
     pub hub: Option<Arc<Hub>>,
     pub source: Option<Source>,
-    verifier: Arc<Verifier>,
+    pub(super) keyring: Arc<Keyring>,
     pub(super) http_slots: Slots,
     pub(super) websocket_slots: Slots,
     pub(super) write_checkpoint_rates: Arc<Rates>,
@@ -28,12 +28,13 @@ pub struct State {
 impl State {
     pub fn new(
         config: Arc<Config>,
+        keyring: Arc<Keyring>,
         storage: Storage,
         hub: Option<Arc<Hub>>,
         source: Option<Source>,
-    ) -> Result<Self, String> {
-        Ok(Self {
-            verifier: Arc::new(Verifier::new(&config.client_auth)?),
+    ) -> Self {
+        Self {
+            keyring,
             http_slots: Slots::new(config.limits.connections),
             websocket_slots: Slots::new(config.limits.connections),
             write_checkpoint_rates: Arc::default(),
@@ -41,7 +42,7 @@ impl State {
             storage,
             hub,
             source,
-        })
+        }
     }
 
     pub(super) fn hub(&self) -> Result<&Arc<Hub>, Refusal> {
@@ -54,6 +55,6 @@ impl State {
     }
 
     pub(super) async fn verify(&self, authorization: Option<&str>) -> Result<Token, Refusal> {
-        self.verifier.verify(authorization).await.inspect_err(|error| tracing::debug!("refused a token: {error}"))
+        self.keyring.verify(authorization).await.inspect_err(|error| tracing::debug!("refused a token: {error}"))
     }
 }

@@ -4,16 +4,18 @@
 use std::borrow::Cow;
 use std::fmt::{Debug, Write as _};
 use std::io::Write as _;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde_json::{Map, Value};
 use tracing::field::{Field, Visit};
 use tracing::{Event, Level, Subscriber};
-use tracing_subscriber::Layer;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::{Context, SubscriberExt};
+use tracing_subscriber::{Layer, Registry, reload};
 
 static USES_STDOUT: AtomicBool = AtomicBool::new(false);
+static FILTER: OnceLock<reload::Handle<Targets, Registry>> = OnceLock::new();
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Logging {
@@ -34,9 +36,22 @@ pub fn use_stdout() {
 
 /// The first call decides. Until then nothing is logged.
 pub fn configure(logging: Logging) {
+    FILTER.get_or_init(|| {
+        let (filter, handle) = reload::Layer::new(targets(logging.level));
+        tracing::subscriber::set_global_default(tracing_subscriber::registry().with(filter).with(logging.format)).ok();
+        handle
+    });
+}
+
+pub fn set_level(level: Level) {
+    if let Some(filter) = FILTER.get() {
+        filter.reload(targets(level)).ok();
+    }
+}
+
+fn targets(level: Level) -> Targets {
     // What goes wrong in a library comes back as an error, which is logged once, with its context.
-    let targets = Targets::new().with_default(Level::ERROR).with_target("sakia", logging.level);
-    tracing::subscriber::set_global_default(tracing_subscriber::registry().with(targets).with(logging.format)).ok();
+    Targets::new().with_default(Level::ERROR).with_target("sakia", level)
 }
 
 /// Spells out control characters, and those that reorder text.

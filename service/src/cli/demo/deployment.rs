@@ -33,10 +33,12 @@ impl Deployment {
             Mongo::launch(MongoOptions { durable: false, ..Default::default() }),
             Postgres::launch(PostgresOptions { durable: false, ..Default::default() }),
         )?;
-        let (source, storage) = (mongo.url(MONGO_DATABASE), postgres.url("postgres"));
+        let source = mongo.url(MONGO_DATABASE);
+        let storage = postgres.url("postgres");
         let sample = Sample::load(&source).await?;
 
-        let (folder, port) = (Folder::new()?, Port::reserve()?);
+        let folder = Folder::new()?;
+        let port = Port::reserve()?;
         let key = URL_SAFE_NO_PAD.encode(rand::random::<[u8; 32]>());
         let admin_token = format!("admin-{}", hex::encode(rand::random::<[u8; 12]>()));
         let number = port.number();
@@ -48,7 +50,6 @@ replication:
   connections:
     - type: mongodb
       uri: {source}
-      post_images: auto_configure
 storage:
   type: postgresql
   uri: {storage}

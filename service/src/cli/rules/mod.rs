@@ -9,6 +9,7 @@ mod live;
 mod plan;
 mod preview;
 mod report;
+mod schema;
 mod watch;
 
 use std::process::ExitCode;
@@ -16,6 +17,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use sakia_rules::{Compiled, Rules};
 
+pub use self::report::render;
 use super::output::note;
 use crate::config::ConfigArgs;
 
@@ -25,6 +27,8 @@ pub enum Command {
     Check(check::Args),
     /// Show the rows that one user would get
     Preview(preview::Args),
+    /// Write the client's schema for the tables that the rules give
+    Schema(schema::Args),
     /// Rewrite bucket definitions as edition 3 streams that give the same rows
     Convert(convert::Args),
     /// Show what deploying a rule file would build, and what devices would download
@@ -48,6 +52,7 @@ impl Command {
         match self {
             Self::Check(args) => args.run(config).await,
             Self::Preview(args) => args.run(config).await,
+            Self::Schema(args) => args.run(config).await,
             Self::Convert(args) => args.run(),
             Self::Plan(args) => args.run(config).await,
             Self::Deploy(args) => args.run(config).await,

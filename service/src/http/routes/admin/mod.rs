@@ -16,7 +16,6 @@ use sakia_storage::{Deployment, Version};
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
-use crate::auth::check_admin;
 use crate::base::refusal::{Kind, Refusal};
 use crate::config::decode_text;
 use crate::http::{State, body, data};
@@ -42,7 +41,7 @@ pub fn router(state: &State) -> Router<State> {
 }
 
 pub(super) async fn admit(state: extract::State<State>, request: Request, next: Next) -> Answer {
-    check_admin(&state.config.admin_tokens, request.headers())?;
+    state.keyring.check_admin(request.headers())?;
     let turn = tokio::time::timeout(TURN_WAIT, TURNS.acquire()).await;
     let _turn = turn.map_err(|_| Refusal::new(Kind::TooMany, "Too many admin requests are running: try again"))?;
     Ok(next.run(request).await)

@@ -1,0 +1,1 @@
+DROP TABLE sakia.revocations, sakia.devices, sakia.serving_processes;

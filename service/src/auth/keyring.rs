@@ -1,0 +1,48 @@
+//! The keys and admin tokens in force, which can be replaced while the service runs.
+
+use std::sync::Arc;
+
+use axum::http::HeaderMap;
+use parking_lot::RwLock;
+
+use super::admin::check_admin;
+use super::token::Token;
+use super::verifier::Verifier;
+use crate::base::refusal::Refusal;
+use crate::config::Config;
+
+pub struct Keyring {
+    current: RwLock<Arc<Keys>>,
+}
+
+struct Keys {
+    verifier: Verifier,
+    admin_tokens: Vec<String>,
+}
+
+impl Keyring {
+    pub fn new(config: &Config) -> Result<Self, String> {
+        let keys = Keys { verifier: Verifier::new(&config.client_auth)?, admin_tokens: config.admin_tokens.clone() };
+        Ok(Self { current: RwLock::new(Arc::new(keys)) })
+    }
+
+    /// Takes all that `config` says, or nothing.
+    pub fn replace(&self, config: &Config) -> Result<(), String> {
+        let verifier = Verifier::new(&config.client_auth)?.with_fetched_keys_of(&self.current().verifier);
+        *self.current.write() = Arc::new(Keys { verifier, admin_tokens: config.admin_tokens.clone() });
+        Ok(())
+    }
+
+    /// `authorization` is the value of the header, scheme included.
+    pub async fn verify(&self, authorization: Option<&str>) -> Result<Token, Refusal> {
+        self.current().verifier.verify(authorization).await
+    }
+
+    pub fn check_admin(&self, headers: &HeaderMap) -> Result<(), Refusal> {
+        check_admin(&self.current().admin_tokens, headers)
+    }
+
+    fn current(&self) -> Arc<Keys> {
+        self.current.read().clone()
+    }
+}

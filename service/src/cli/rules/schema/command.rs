@@ -1,0 +1,89 @@
+//! Reads the rules, samples the collections that they read, and prints the schema.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use sakia_rules::{Rules, Sample};
+use sakia_source::Source;
+
+use super::languages::Language;
+use super::model::Schema;
+use crate::cli::output::{note, print_exactly};
+use crate::cli::rules::report::load;
+use crate::config::{Config, ConfigArgs, RulesSource};
+use crate::deploy::survey::{in_rules, in_source};
+use crate::observe::logging::escape;
+
+const SAMPLE_DOCUMENTS: i32 = 200;
+/// Of one collection. Documents past it are not kept.
+const SAMPLE_BYTES_MAX: usize = 16 << 20;
+
+#[derive(clap::Args)]
+#[command(after_help = "Samples MongoDB for the fields behind `*` and for each column's type, so run it again when \
+    the rules or the documents change. It needs no Postgres.")]
+pub struct Args {
+    /// The rule file [default: the config's]
+    file: Option<PathBuf>,
+    /// The language of the client SDK
+    #[arg(long)]
+    lang: Language,
+    /// With `--lang ts`, the SDK to import from
+    #[arg(long, value_name = "NAME", default_value = "@powersync/web")]
+    package: String,
+    /// Sample nothing, and read no config. Types then come from the write rules alone
+    #[arg(long, requires = "file")]
+    offline: bool,
+}
+
+impl Args {
+    pub async fn run(self, config: &ConfigArgs) -> Result<ExitCode> {
+        let tables = match &self.file {
+            Some(file) if self.offline => load(file)?.client_tables(&[]),
+            _ => {
+                let config = config.load().context("sampling MongoDB needs a config; to do without, pass --offline")?;
+                let rules = load(self.file.as_ref().map_or_else(|| rules_path(&config), Ok)?)?;
+                let source = Source::connect(config.require_source()?);
+                rules.client_tables(&samples(&source, &rules).await.context("cannot sample MongoDB")?)
+            }
+        };
+        let schema = Schema::new(tables);
+        print_exactly(&self.lang.write(&schema.tables, &self.package));
+        for warning in &schema.warnings {
+            note(format!("warning: {}", escape(warning)));
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+fn rules_path(config: &Config) -> Result<&PathBuf> {
+    match &config.rules {
+        Some(RulesSource::Path(path)) => Ok(path),
+        _ => anyhow::bail!("the config names no rule file: give one, as in `sakia rules schema sync.yaml --lang ts`"),
+    }
+}
+
+async fn samples(source: &Source, rules: &Rules) -> Result<Vec<Sample>> {
+    let patterns: Vec<_> = rules.patterns().iter().map(|pattern| in_source(source, pattern)).collect();
+    let mut samples = Vec::new();
+    for found in source.collections(&patterns).await? {
+        let collection = in_rules(source, &found);
+        let mut sample = Sample {
+            database: collection.database.to_owned(),
+            name: collection.name.to_owned(),
+            is_default_database: collection.is_default_database,
+            now: jiff::Timestamp::now().as_second(),
+            ..Sample::default()
+        };
+        let mut bytes = 0;
+        let keep = |document: &bson::RawDocument| {
+            if bytes < SAMPLE_BYTES_MAX {
+                bytes += document.as_bytes().len();
+                sample.documents.push(document.as_bytes().to_vec());
+            }
+        };
+        source.sample(&found.namespace, SAMPLE_DOCUMENTS, keep).await?;
+        samples.push(sample);
+    }
+    Ok(samples)
+}

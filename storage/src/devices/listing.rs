@@ -1,0 +1,113 @@
+//! Devices, as an operator sees them.
+
+use serde::{Deserialize, Serialize};
+use sqlx::{Row, postgres::PgRow};
+
+use super::user_key::UserKey;
+use crate::{error::Error, ids::WriteCheckpoint, postgres::Pool};
+
+/// What a device says as it connects. Each text is cut to a bounded length.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Greeting {
+    pub user: String,
+    pub client_id: Option<String>,
+    /// The user agent, which names the SDK and its version.
+    pub sdk: Option<String>,
+    pub includes_defaults: bool,
+    /// The first few, each as the stream's name and then its parameters.
+    pub subscriptions: Vec<String>,
+    pub subscription_count: usize,
+}
+
+#[derive(Clone, Debug)]
+pub struct DeviceList {
+    /// By Postgres's clock, as all times here are.
+    pub now_ms: i64,
+    /// Connected ones first, then the most recent.
+    pub devices: Vec<Device>,
+    /// These count devices past the limit too.
+    pub total: i64,
+    pub connected: i64,
+}
+
+#[derive(Clone, Debug)]
+pub struct Device {
+    pub greeting: Greeting,
+    pub is_connected: bool,
+    /// The host and process id that serve it, or last did.
+    pub process: Option<String>,
+    pub connected_at_ms: i64,
+    pub seen_at_ms: i64,
+    /// The time since it had last been sent all that there was: 0 if it has been now, and `None` if it never has.
+    pub behind_ms: Option<i64>,
+    /// It has uploaded, and replication has yet to pass that upload.
+    pub pending_write_checkpoint: Option<WriteCheckpoint>,
+    pub last_error: Option<DeviceError>,
+}
+
+#[derive(Clone, Debug)]
+pub struct DeviceError {
+    pub message: String,
+    pub at_ms: i64,
+}
+
+/// A process that has been silent for 20 s has died, and its streams with it.
+macro_rules! list {
+    ($filter:literal) => {
+        concat!(
+            "WITH known AS (
+                SELECT d.key, p.name AS process_name,
+                    d.is_open AND coalesce(p.seen_at > now() - interval '20 s', false) AS is_connected,
+                    CASE WHEN d.is_open THEN greatest(d.written_at, p.seen_at) ELSE d.written_at END AS seen_at
+                FROM sakia.devices d LEFT JOIN sakia.serving_processes p ON p.id = d.process ",
+            $filter,
+            "), first AS (
+                SELECT *, count(*) OVER () AS total, count(*) FILTER (WHERE is_connected) OVER () AS connected
+                FROM known ORDER BY is_connected DESC, seen_at DESC, key LIMIT $1)
+            SELECT f.process_name, f.is_connected, f.total, f.connected, d.greeting, d.error, w.number AS pending,
+                (extract(epoch FROM now()) * 1000)::bigint AS now_ms,
+                (extract(epoch FROM d.connected_at) * 1000)::bigint AS connected_at_ms,
+                (extract(epoch FROM f.seen_at) * 1000)::bigint AS seen_at_ms,
+                (extract(epoch FROM d.error_at) * 1000)::bigint AS error_at_ms,
+                (extract(epoch FROM now() - CASE WHEN NOT d.is_current THEN d.synced_at
+                    WHEN f.is_connected THEN now() ELSE f.seen_at END) * 1000)::bigint AS behind_ms
+            FROM first f JOIN sakia.devices d ON d.key = f.key
+                LEFT JOIN sakia.write_checkpoints w ON w.key = f.key AND w.number > w.reached
+            ORDER BY f.is_connected DESC, f.seen_at DESC, f.key"
+        )
+    };
+}
+
+pub(super) async fn list(pool: &Pool, user: Option<&str>, limit: u32) -> Result<DeviceList, Error> {
+    // The counts ride on the rows.
+    let limit = i64::from(limit.max(1));
+    let query = || match user {
+        Some(user) => sqlx::query(list!("WHERE d.user_key = $2")).bind(limit).bind(UserKey::new(user)),
+        None => sqlx::query(list!("")).bind(limit),
+    };
+    let rows = pool.fetch(query).await?;
+    let shared = |column| rows.first().map_or(Ok(0), |row| row.try_get(column));
+    Ok(DeviceList {
+        now_ms: shared("now_ms")?,
+        devices: rows.iter().map(device).collect::<Result<_, _>>()?,
+        total: shared("total")?,
+        connected: shared("connected")?,
+    })
+}
+
+fn device(row: &PgRow) -> Result<Device, Error> {
+    let error: Option<&[u8]> = row.try_get("error")?;
+    let error_at_ms: Option<i64> = row.try_get("error_at_ms")?;
+    Ok(Device {
+        greeting: serde_json::from_slice(row.try_get("greeting")?).map_err(|_| Error::Damaged("device"))?,
+        is_connected: row.try_get("is_connected")?,
+        process: row.try_get("process_name")?,
+        connected_at_ms: row.try_get("connected_at_ms")?,
+        seen_at_ms: row.try_get("seen_at_ms")?,
+        behind_ms: row.try_get("behind_ms")?,
+        pending_write_checkpoint: row.try_get("pending")?,
+        last_error: error
+            .zip(error_at_ms)
+            .map(|(message, at_ms)| DeviceError { message: String::from_utf8_lossy(message).into_owned(), at_ms }),
+    })
+}

@@ -1,0 +1,136 @@
+// A new user's way: a copy of the binary, an empty folder outside the checkout, and a MongoDB with data.
+
+import { spawn, spawnSync } from 'node:child_process';
+import { copyFileSync, mkdirSync, readFileSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
+import { join, resolve } from 'node:path';
+import { pathToFileURL } from 'node:url';
+import { PowerSyncDatabase } from '@powersync/node';
+import { ObjectId } from 'mongodb';
+import { assert, freePort, ownServer } from '#support';
+
+/** A folder, and a shell in it that finds `sakia` on its PATH. */
+class Project {
+  /**
+   * @param {import('./support/app.mjs').App} app
+   * @param {import('node:test').TestContext} test
+   */
+  constructor(app, test) {
+    this.app = app;
+    this.test = test;
+    this.folder = join(app.dir, 'project');
+    const bin = join(app.dir, 'bin');
+    mkdirSync(this.folder);
+    mkdirSync(bin);
+    copyFileSync(join(process.env.BIN, 'sakia'), join(bin, 'sakia'));
+    const inherited = Object.entries(process.env).filter(([name]) => !/^(PS_|POWERSYNC_|NODE_TEST_)/.test(name));
+    const MONGO_URI = app.config.replication.connections[0].uri;
+    const env = { ...Object.fromEntries(inherited), PATH: `${bin}:${process.env.PATH}`, MONGO_URI };
+    this.options = { cwd: this.folder, env };
+  }
+
+  /** @param {string} script @returns {string} what it printed */
+  run(script) {
+    const { status, stdout, stderr } = spawnSync('sh', ['-ec', script], { ...this.options, timeout: 120_000 });
+    assert.equal(status, 0, `${script}\n${stdout}${stderr}`);
+    return String(stdout);
+  }
+
+  /** @param {string} name @param {string} text */
+  write(name, text) {
+    writeFileSync(join(this.folder, name), text);
+  }
+
+  /** Stands in for `npm install`, with the packages that these tests are locked to. */
+  installPackages() {
+    symlinkSync(resolve('node_modules'), join(this.folder, 'node_modules'));
+  }
+
+  /** @param {string} file */
+  typeCheck(file) {
+    const options = '--strict --skipLibCheck --module nodenext --types node --allowImportingTsExtensions';
+    this.run(`node_modules/.bin/tsc --noEmit ${options} ${file}`);
+  }
+
+  /** Runs `sakia dev` on a port of its own, until its rules are active. @param {number} port */
+  async dev(port) {
+    const child = spawn('sakia', ['dev', '--port', String(port)], this.options);
+    let output = '';
+    for (const stream of [child.stdout, child.stderr]) stream.on('data', (text) => (output += text));
+    const exited = new Promise((done) => child.on('close', done));
+    const dev = {
+      /** @param {string} text */
+      says: (text) => this.app.until(`dev says "${text}"`, () => output.includes(text) || assert.fail(output)),
+      /** @param {string} name */
+      printed: (name) => output.match(new RegExp(`^${name}  +(.*)`, 'm'))?.[1],
+      stop: () => {
+        child.kill('SIGINT');
+        return exited;
+      }
+    };
+    this.test.after(async () => {
+      await dev.stop();
+      const data = dev.printed('Postgres')?.match(/with its data in (.*)/)?.[1];
+      if (data) rmSync(data, { recursive: true, force: true });
+    });
+    await dev.says('sync.yaml is active');
+    return dev;
+  }
+}
+
+ownServer('init --from and dev get a user their own rows, with no line edited', async (app, test) => {
+  const [ann, bob, order] = ['a', 'b', 'c'].map((digit) => new ObjectId(digit.repeat(24)));
+  const due = new Date('2026-03-01T08:00:00Z');
+  await app.db.collection('workOrders').insertMany([
+    { _id: order, ownerId: ann, title: 'Mend the pump', hours: 1.5, done: false, dueAt: due, apiToken: 'hidden' },
+    { ownerId: bob, title: 'Paint the shed', hours: 3, done: true, dueAt: due }
+  ]);
+  await app.db.collection('users').insertMany([
+    { _id: ann, name: 'Ann', passwordHash: 'hidden' },
+    { _id: bob, name: 'Bob', passwordHash: 'hidden' }
+  ]);
+  await app.db.collection('payroll').insertOne({ _id: 'march', total: 1, remark: 'hidden' });
+
+  const project = new Project(app, test);
+  project.run('sakia init --from "$MONGO_URI"');
+  const port = await freePort();
+  const dev = await project.dev(port);
+  assert.equal(dev.printed('User'), ann.toHexString());
+  assert.equal((await fetch(dev.printed('Console'))).status, 200);
+
+  project.installPackages();
+  project.write('package.json', '{ "type": "module" }');
+  project.run('sakia rules schema --lang ts --package @powersync/node > schema.ts');
+  project.write(
+    'typed.ts',
+    `import type { Database } from './schema.ts';
+     export const hours = (row: Database['workOrders']): number | null => row.hours;`
+  );
+  project.typeCheck('typed.ts');
+  const { schema } = await import(pathToFileURL(join(project.folder, 'schema.ts')).href);
+  const database = { dbLocation: app.dir, dbFilename: 'ann.db', implementation: { type: 'node:sqlite' } };
+  const db = new PowerSyncDatabase({ schema, database: { ...database, readWorkerCount: 1 }, logger: { log() {} } });
+  app.clients.push({ close: () => db.close() });
+  const credentials = { endpoint: dev.printed('Sync URL'), token: dev.printed('Token') };
+  await db.connect({ fetchCredentials: async () => credentials, uploadData: async () => {} }, { retryDelayMs: 100 });
+  await app.until('the SDK has synced', () => db.currentStatus.hasSynced);
+
+  const rows = async (/** @type {string} */ sql) => (await db.getAll(sql)).map((row) => ({ ...row }));
+  const row = { id: order.toHexString(), ownerId: ann.toHexString(), title: 'Mend the pump', hours: 1.5, done: 0 };
+  assert.deepEqual(await rows('SELECT * FROM workOrders'), [{ ...row, dueAt: due.toISOString() }]);
+  assert.deepEqual(await rows('SELECT * FROM users'), [{ id: ann.toHexString(), name: 'Ann' }]);
+  // The log of ops has all that was sent, whether or not the schema shows it.
+  assert.deepEqual(await rows("SELECT data FROM ps_oplog WHERE data LIKE '%hidden%'"), []);
+
+  const rules = readFileSync(join(project.folder, 'sync.yaml'), 'utf8');
+  project.write('sync.yaml', rules.replace('SELECT _id AS id, name', 'SELECT _id AS id, uper(name) AS name'));
+  await dev.says('unknown function `uper`');
+  project.write('sync.yaml', rules.replace('SELECT _id AS id, name', 'SELECT _id AS id, upper(name) AS name'));
+  await app.until('the saved rules reach the SDK', async () => (await rows('SELECT * FROM users'))[0].name === 'ANN');
+
+  assert.equal(await dev.stop(), 0);
+  await app.db.collection('workOrders').updateOne({ _id: order }, { $set: { done: true } });
+  const again = await project.dev(port);
+  await again.says('active, as version 2');
+  await app.until('the old token still syncs', async () => (await rows('SELECT * FROM workOrders'))[0].done === 1);
+  assert.match(project.run('sakia rules history'), /^2 +active/m);
+});
