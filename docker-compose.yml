@@ -1,16 +1,18 @@
 # MongoDB, Postgres and one sakia process:
 #   docker compose up --wait
 #   docker compose exec sakia sakia token --sub ann
+#   docker compose exec sakia cat /config/secrets/admin-token
 #
-# The default secrets are public and MongoDB has no login, so every port is published on loopback only.
+# MongoDB has no login, so every port is published on loopback only.
 name: sakia
 
 services:
   mongo:
-    image: mongo:8.0
+    # 8.0 does not start on Linux 6.19 to 7.0.13.
+    image: ${MONGO_IMAGE:-mongo:7.0}
     command: [mongod, --replSet, rs0, --bind_ip_all, --quiet]
     ports:
-      - 127.0.0.1:27017:27017 # From the host: mongodb://127.0.0.1/app?directConnection=true
+      - 127.0.0.1:${MONGO_PORT:-27017}:27017 # From the host: mongodb://127.0.0.1/app?directConnection=true
     volumes:
       - mongo:/data/db
     restart: unless-stopped
@@ -42,6 +44,18 @@ services:
       interval: 2s
       retries: 30
 
+  # Generates the signing key and the admin token at the first start, and exits.
+  secrets:
+    build: .
+    entrypoint: [sh, /secrets.sh]
+    environment:
+      PS_JWT_KEY: ${PS_JWT_KEY:-}
+      PS_ADMIN_TOKEN: ${PS_ADMIN_TOKEN:-}
+    volumes:
+      - ./deploy/secrets:/secrets.sh:ro
+      - secrets:/app # A new volume takes the owner of this folder.
+    network_mode: none
+
   sakia:
     build: .
     command: [start]
@@ -50,19 +64,18 @@ services:
       PS_PORT: "8080"
       PS_SOURCE_URI: &source mongodb://mongo:27017/app?replicaSet=rs0
       PS_STORAGE_URI: postgresql://sakia:${POSTGRES_PASSWORD:-development}@postgres:5432/sakia
-      # In base64url: "a public key for development only".
-      PS_JWT_KEY: &jwt-key ${PS_JWT_KEY:-YSBwdWJsaWMga2V5IGZvciBkZXZlbG9wbWVudCBvbmx5}
-      PS_ADMIN_TOKEN: ${PS_ADMIN_TOKEN:-development}
     ports:
-      - 127.0.0.1:8080:8080
+      - 127.0.0.1:${SAKIA_PORT:-8080}:8080
     volumes:
       - ./deploy/sakia.yaml:/config/sakia.yaml:ro
       - ${SYNC_RULES:-./service/src/cli/demo/sync.yaml}:/config/sync.yaml:ro
+      - secrets:/config/secrets:ro
     read_only: true
     restart: unless-stopped
     depends_on:
       mongo: { condition: service_healthy }
       postgres: { condition: service_healthy }
+      secrets: { condition: service_completed_successfully }
     healthcheck:
       test: [CMD, sakia, health]
       interval: 5s
@@ -72,15 +85,17 @@ services:
   todo:
     profiles: [todo]
     build: examples/todo
+    command: [sh, -c, "JWT_KEY=$$(cat /secrets/jwt-key) exec node server/main.ts"]
     init: true
     environment:
-      SAKIA_URL: http://127.0.0.1:8080 # As browsers reach it.
+      SAKIA_URL: http://127.0.0.1:${SAKIA_PORT:-8080} # As browsers reach it.
       MONGO_URL: *source
-      JWT_KEY: *jwt-key
       JWT_KEY_ID: development
       JWT_AUDIENCE: sakia
     ports:
-      - 127.0.0.1:3000:3000
+      - 127.0.0.1:${TODO_PORT:-3000}:3000
+    volumes:
+      - secrets:/secrets:ro
     read_only: true
     restart: unless-stopped
     depends_on:
@@ -89,3 +104,4 @@ services:
 volumes:
   mongo:
   postgres:
+  secrets:

@@ -3,7 +3,6 @@ replication:
   connections:
     - type: mongodb
       uri: !env PS_SOURCE_URI
-      post_images: auto_configure
 
 storage:
   type: postgresql
@@ -20,11 +19,11 @@ client_auth:
   audience: [sakia]
   jwks:
     keys:
-      - { kty: oct, alg: HS256, kid: development, k: !env PS_JWT_KEY }
+      - { kty: oct, alg: HS256, kid: development, k: !file secrets/jwt-key }
 
 api:
   tokens:
-    - !env PS_ADMIN_TOKEN
+    - !file secrets/admin-token
 
 healthcheck:
   probes:

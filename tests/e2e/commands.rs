@@ -140,7 +140,7 @@ async fn storage_is_kept_up_by_commands() {
     assert_eq!(json_of(&app, &["rules", "history", "--json"]).await, json!([]));
 }
 
-/// No container runs here, so this runs what the containers would: their config, variables and command lines.
+/// `deploy/check` runs the containers. This runs what they would, more quickly: their config, variables and command lines.
 #[tokio::test]
 async fn the_compose_config_works_as_plain_processes() {
     let mut app = App::new().await;
@@ -151,14 +151,24 @@ async fn the_compose_config_works_as_plain_processes() {
     // Only the address differs from the file: a test listens on loopback.
     let config = std::fs::read_to_string(root.join("deploy/sakia.yaml")).unwrap() + "host: 127.0.0.1\n";
     let config = app.write("sakia.yaml", config);
+    let secrets = app.folder().join("secrets");
+    std::fs::create_dir(&secrets).unwrap();
+    let generate = |admin_token: &str| {
+        let mut script = Command::new(root.join("deploy/secrets"));
+        script.current_dir(&secrets).env_remove("PS_JWT_KEY").env("PS_ADMIN_TOKEN", admin_token);
+        assert!(script.status().unwrap().success());
+        ["jwt-key", "admin-token"].map(|name| std::fs::read_to_string(secrets.join(name)).unwrap())
+    };
+    let [key, admin_token] = generate("");
+    assert!(key.len() > 40 && admin_token.len() > 40 && key != admin_token);
+    assert_eq!(generate(""), [key.clone(), admin_token], "a later start keeps them");
+    assert_eq!(generate("chosen"), [key, "chosen\n".to_owned()]);
     let container = |port: u16| {
         Launch { without_config: true, config: json!({ "port": port }), ..Launch::default() }
             .env("POWERSYNC_CONFIG_PATH", config.to_str().unwrap())
             .env("PS_PORT", &port.to_string())
             .env("PS_SOURCE_URI", &app.mongo.url(&app.name))
             .env("PS_STORAGE_URI", &app.postgres.url(&app.name))
-            .env("PS_JWT_KEY", default("PS_JWT_KEY"))
-            .env("PS_ADMIN_TOKEN", default("PS_ADMIN_TOKEN"))
     };
     let ports = [app.new_port(), app.new_port(), app.new_port()];
     let mut services = Vec::new();
@@ -172,6 +182,8 @@ async fn the_compose_config_works_as_plain_processes() {
     }
     let token = app.launch(&["token", "--sub", "ann"], container(0)).ended().await.success().stdout;
     let request = http().post(format!("{}/sync/stream", services[2].url)).bearer_auth(token.trim()).json(&json!({}));
+    assert_eq!(Reply::to(request).await.unwrap().status, 200);
+    let request = http().get(format!("{}/api/sync-rules/v1/current", services[2].url)).bearer_auth("chosen");
     assert_eq!(Reply::to(request).await.unwrap().status, 200);
 
     let node = |port: u16| {
