@@ -2,7 +2,7 @@
 
 use std::{io::ErrorKind, time::Duration};
 
-use sqlx::migrate::MigrateError;
+use sqlx::{migrate::MigrateError, postgres::PgDatabaseError};
 
 use crate::ids::{BucketKey, OpId};
 
@@ -27,6 +27,9 @@ pub enum Error {
     Damaged(&'static str),
 }
 
+/// Marks the errors that the tunnel gives in Postgres's place.
+pub(crate) const TUNNEL_ROUTINE: &str = "sakia_tunnel";
+
 const REBUILD: &str = "Check Postgres's disks, then rebuild with POST /api/admin/v1/reprocess";
 
 impl Error {
@@ -41,7 +44,8 @@ impl Error {
             Self::Postgres(sqlx::Error::Io(error)) => {
                 matches!(error.kind(), ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset | ErrorKind::BrokenPipe)
             }
-            Self::Postgres(error) => is_disconnect(error),
+            // With this code a pooler refuses a login.
+            Self::Postgres(error) => is_disconnect(error) && code(error).as_deref() != Some("08P01"),
             _ => false,
         }
     }
@@ -63,7 +67,16 @@ impl From<MigrateError> for Error {
     }
 }
 
+fn tunnel_failure(error: &sqlx::Error) -> Option<&str> {
+    let failure = error.as_database_error()?.try_downcast_ref::<PgDatabaseError>()?;
+    (failure.routine() == Some(TUNNEL_ROUTINE)).then(|| failure.message())
+}
+
+/// The code that the server gave.
 fn code(error: &sqlx::Error) -> Option<String> {
+    if tunnel_failure(error).is_some() {
+        return None;
+    }
     Some(error.as_database_error()?.code()?.into_owned())
 }
 
@@ -74,6 +87,9 @@ pub(crate) fn is_disconnect(error: &sqlx::Error) -> bool {
 }
 
 fn explain(error: &sqlx::Error) -> String {
+    if let Some(failure) = tunnel_failure(error) {
+        return format!("cannot reach Postgres: {failure}");
+    }
     let cure = match (error, code(error).as_deref()) {
         (_, Some("42P01" | "3F000")) => "Run `sakia migrate up`",
         (_, Some("28P01" | "28000")) => "Check storage.username and storage.password, and the server's pg_hba.conf",
@@ -81,12 +97,10 @@ fn explain(error: &sqlx::Error) -> String {
         (_, Some("42501")) => "Grant the user CREATE on the database, and let it own the schema sakia",
         (_, Some("25006")) => "Point storage.uri at a primary that accepts writes",
         (_, Some("53100")) => "Free some space on its disk",
-        (sqlx::Error::Tls(_), _) => {
-            "Set storage.sslmode to disable if the server has no TLS, or give its storage.cacert"
+        (_, Some("53300")) => {
+            "A process holds up to storage.max_pool_size connections and 7 more: lower that, or raise the server's limit"
         }
-        (sqlx::Error::Io(io), _) if io.kind() == std::io::ErrorKind::InvalidData => {
-            "Check storage.cacert, and that the server's certificate names this host"
-        }
+        (_, Some("08P01")) => "If a pooler says so, check the user, password, database and `options` in storage.uri",
         (sqlx::Error::Io(_) | sqlx::Error::PoolTimedOut, _) => "Check that it runs, and that storage.uri names it",
         _ => return format!("Postgres: {error}"),
     };

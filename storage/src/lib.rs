@@ -35,7 +35,7 @@ pub use lead::{
     Commit, Inbox, LeadReader, LeadStore, Lease, LedgerChange, LedgerWrites, LookupWrites, NewView, Position,
     Retirement, Standby, compact,
 };
-pub use postgres::{Hints, Settings, SslMode};
+pub use postgres::{ClientIdentity, Hints, Settings, SslMode, UriExtras};
 pub use requests::Requests;
 pub use serve::{BucketChange, Changed, Checkpoint, Follower, ServeStore};
 pub use storage::Storage;

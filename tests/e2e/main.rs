@@ -5,6 +5,7 @@ mod admin;
 mod bad_day;
 mod commands;
 mod compaction;
+mod connecting;
 mod demo;
 mod deployments;
 mod documents;

@@ -1,7 +1,11 @@
 //! TLS to both databases, against servers with certificates.
 
+use std::fs;
+use std::process::Command;
+
 use sakia_testkit::*;
 use serde_json::{Value, json};
+use sqlx::AssertSqlSafe;
 
 #[tokio::test]
 async fn both_databases_are_reached_over_tls_and_only_when_their_certificates_hold() {
@@ -21,7 +25,7 @@ async fn both_databases_are_reached_over_tls_and_only_when_their_certificates_ho
         assert!(outcome.stdout.contains(failure.unwrap_or("ok")), "{outcome:?}");
     };
     let storage_cases = [
-        (json!({ "cacert": null }), Some("Check storage.cacert")),
+        (json!({ "cacert": null }), Some("set storage.cacert to")),
         (json!({ "cacert": of_mongo.authority }), Some("invalid peer certificate")),
         (json!({ "tls_servername": null }), Some("not valid for name")),
         (json!({ "tls_servername": "other.test" }), Some("not valid for name")),
@@ -66,4 +70,64 @@ async fn both_databases_are_reached_over_tls_and_only_when_their_certificates_ho
     let sql = "SELECT DISTINCT ssl, client_dn FROM pg_stat_ssl JOIN pg_stat_activity USING (pid) WHERE application_name = 'sakia'";
     let sessions: Vec<(bool, Option<String>)> = sqlx::query_as(sql).fetch_all(&mut app.storage().await).await.unwrap();
     assert_eq!(sessions, [(true, Some("/CN=postgres".into()))]);
+}
+
+/// What PostgreSQL's manual has people make. Each has its host only as its common name.
+const HOME_MADE: &str = r#"
+set -e
+printf '[req]\ndistinguished_name=name\n[name]\n[authority]\nbasicConstraints=critical,CA:TRUE\n' > config
+key='-config config -newkey rsa:2048 -nodes'
+openssl req -x509 $key -extensions authority -days 30 -subj /CN=self.test -keyout self.key -out self.crt
+openssl req -x509 $key -extensions authority -days 30 -subj /CN=root -keyout root.key -out root.crt
+openssl req -x509 $key -extensions authority -days 30 -subj /CN=root -keyout impostor.key -out impostor.crt
+# OpenSSL 3.2 and later make version 1 only on request.
+version_1=$(openssl req -help 2>&1 | grep -o -e -x509v1 || echo -x509)
+openssl req $version_1 $key -days 30 -subj /CN=old.test -keyout old.key -out old.crt
+openssl req $version_1 $key -days 30 -subj /CN=issued.test -CA root.crt -CAkey root.key -keyout issued.key -out issued.crt
+for name in old issued; do openssl x509 -in $name.crt -noout -text | grep 'Version: 1'; done
+"#;
+
+#[tokio::test]
+async fn home_made_certificates_hold_when_their_authority_is_given() {
+    let first = Certificates::generate(&["127.0.0.1"]).await.unwrap();
+    let postgres = private_postgres(PostgresOptions { tls: Some(first), ..postgres_options() });
+    let app = App::on(shared_mongo(), postgres).await;
+    let made = Folder::new().unwrap();
+    made.spawn(Command::new("/bin/sh").args(["-c", HOME_MADE]), "log").unwrap().succeed().await.unwrap();
+    let path = |name: &str| made.path().join(name);
+    let migrate = async |query: &str, name: &str| {
+        let uri = format!("{}?{query}", app.postgres.url(&app.name));
+        let storage = json!({ "uri": uri, "sslmode": null, "tls_servername": name });
+        app.launch(&["migrate", "up"], Launch::config(json!({ "storage": storage }))).ended().await
+    };
+    let trusting = |authority: &str| format!("sslmode=require&sslrootcert={}", path(authority).display());
+
+    // It is opened while the server has a certificate that the test's own driver can read.
+    let mut operator = app.storage().await;
+    for (server, authority, version) in
+        [("self", "self.crt", "TLSv1.3"), ("old", "old.crt", "TLSv1.2"), ("issued", "root.crt", "TLSv1.3")]
+    {
+        let folder = app.postgres.server().data().with_file_name("");
+        fs::write(folder.join("server.pem"), fs::read(path(&format!("{server}.crt"))).unwrap()).unwrap();
+        fs::write(folder.join("server.key"), fs::read(path(&format!("{server}.key"))).unwrap()).unwrap();
+        for sql in
+            [format!("ALTER SYSTEM SET ssl_max_protocol_version = '{version}'"), "SELECT pg_reload_conf()".into()]
+        {
+            sqlx::raw_sql(AssertSqlSafe(sql)).execute(&mut operator).await.unwrap();
+        }
+        let name = format!("{server}.test");
+        let is_believed = async || migrate(&trusting(authority), &name).await.code == Some(0);
+        app.until(&format!("{server}.crt is believed"), is_believed).await;
+        migrate("sslmode=no-verify", "other.test").await.success();
+        for (query, name, cure) in [
+            (trusting(authority), "other.test", "storage.tls_servername"),
+            (trusting("impostor.crt"), &name, "storage.cacert is the only trusted authority"),
+            ("sslmode=require".into(), &name, "checked under sslmode=require too"),
+            ("sslmode=require".into(), "a.b.eu-west-1.rds.amazonaws.com", "rds.amazonaws.com/global/global-bundle.pem"),
+            ("sslmode=require".into(), "db.a.supabase.co", "from Supabase's dashboard"),
+        ] {
+            let outcome = migrate(&query, name).await;
+            assert!(outcome.code == Some(1) && outcome.stderr.contains(cure), "{server}, {query}: {outcome:?}");
+        }
+    }
 }

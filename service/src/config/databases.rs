@@ -1,19 +1,32 @@
 //! The sections that say how to reach MongoDB and Postgres.
 
 use std::net::IpAddr;
+use std::path::Path;
 
 use anyhow::Result;
 use ipnet::IpNet;
 use sakia_source::{Login, PostImages};
-use sakia_storage::SslMode;
+use sakia_storage::{ClientIdentity, SslMode, UriExtras};
 
 use super::section::Section;
+use super::text::read_text;
 
 /// Everything but public unicast, from IANA's registries of special addresses. For IPv6: all outside 2000::/3,
 /// then the special blocks inside it.
 const LOCAL_RANGES: &str = "0.0.0.0/8 10.0.0.0/8 100.64.0.0/10 127.0.0.0/8 169.254.0.0/16 172.16.0.0/12 192.0.0.0/24 \
     192.0.2.0/24 192.88.99.0/24 192.168.0.0/16 198.18.0.0/15 198.51.100.0/24 203.0.113.0/24 224.0.0.0/3 \
     ::/3 4000::/2 8000::/1 2001::/23 2001:db8::/32 2002::/16 3fff::/20";
+
+const MOVE_TO_POSTGRES: &str = "\
+is `mongodb`, but sakia keeps its buckets only in Postgres. It builds them from the source, so there is nothing to copy.
+Create a Postgres database, and put this in place of the `storage` block:
+
+storage:
+  type: postgresql
+  uri: postgresql://USER:PASSWORD@HOST:5432/DATABASE
+  sslmode: verify-full # Or disable, on a private network such as that of compose.
+
+docs/moving.md has the steps, and a compose service for Postgres";
 
 pub fn source(section: &Section) -> Result<sakia_source::Settings> {
     require_type(section, "mongodb", "sakia replicates only from MongoDB")?;
@@ -42,21 +55,16 @@ pub fn source(section: &Section) -> Result<sakia_source::Settings> {
 }
 
 pub fn storage(section: &Section) -> Result<sakia_storage::Settings> {
+    if section.word("type")?.is_some_and(|kind| kind.eq_ignore_ascii_case("mongodb")) {
+        return Err(section.error("type", MOVE_TO_POSTGRES));
+    }
     require_type(section, "postgresql", "sakia keeps its buckets only in Postgres")?;
-    let (mut settings, unread) = match section.word("uri")? {
+    let (mut settings, extras) = match section.word("uri")? {
         Some(uri) => sakia_storage::Settings::from_uri(&uri).map_err(|why| section.error("uri", why))?,
         None => Default::default(),
     };
-    for (option, _) in unread {
-        match option.as_str() {
-            "sslmode" if section.has("sslmode") => {}
-            // Honouring the `sslmode=require` of a provider's URI would turn off checks that are on today.
-            "sslmode" => section.warn(
-                "uri",
-                "sets sslmode, which has no effect there: verify-full applies unless storage.sslmode is set",
-            ),
-            _ => section.warn("uri", format!("sets {option}, which has no effect")),
-        }
+    for option in &extras.unread {
+        section.warn("uri", format!("sets {option}, which has no effect"));
     }
     settings.host = section.word("hostname")?.unwrap_or(settings.host);
     settings.port = section.integer("port", 1..=65_535)?.unwrap_or(settings.port);
@@ -67,7 +75,10 @@ pub fn storage(section: &Section) -> Result<sakia_storage::Settings> {
     let timeout = section.seconds("connect_timeout")?.filter(|timeout| !timeout.is_zero());
     settings.connect_timeout = timeout.unwrap_or(settings.connect_timeout);
     settings.reject_ip_ranges = ip_ranges(section, "reject_ip_ranges")?;
-    tls(section, &mut settings)?;
+    if settings.is_unix_socket() && !settings.reject_ip_ranges.is_empty() {
+        return Err(section.error("reject_ip_ranges", "cannot be applied to a Unix socket: remove it"));
+    }
+    tls(section, &extras, &mut settings)?;
     section.accept(&["batch_limits", "default_storage_version"]);
     for (key, value) in
         [("hostname", &settings.host), ("database", &settings.database), ("username", &settings.username)]
@@ -81,9 +92,30 @@ pub fn storage(section: &Section) -> Result<sakia_storage::Settings> {
     Ok(settings)
 }
 
-fn tls(section: &Section, settings: &mut sakia_storage::Settings) -> Result<()> {
-    let modes = [("verify-full", SslMode::VerifyFull), ("verify-ca", SslMode::VerifyCa), ("disable", SslMode::Disable)];
-    settings.ssl_mode = section.choice("sslmode", &modes)?.unwrap_or(settings.ssl_mode);
+fn tls(section: &Section, extras: &UriExtras, settings: &mut sakia_storage::Settings) -> Result<()> {
+    let has_authority_key = section.word("cacert")?.is_some();
+    let has_authority = has_authority_key || extras.authority_file.is_some();
+    settings.ssl_mode = match (section.choice("sslmode", &SslMode::NAMES)?, settings.ssl_mode) {
+        (Some(SslMode::VerifyCa), _) if !has_authority => {
+            return Err(section.error("sslmode", "is verify-ca, which needs `cacert`"));
+        }
+        (Some(of_key), _) => of_key,
+        // Anyone can have a certificate from a public authority, so only its name proves anything.
+        (None, SslMode::VerifyCa) if !has_authority => SslMode::VerifyFull,
+        (None, SslMode::Disable | SslMode::NoVerify) if has_authority_key => {
+            section.warn("uri", "has an sslmode that checks no certificate, which `cacert` overrides");
+            SslMode::VerifyFull
+        }
+        (None, of_uri) => of_uri,
+    };
+    if extras.wants_channel_binding {
+        // Channel binding and the check of the certificate both rule out a man in the middle.
+        if matches!(settings.ssl_mode, SslMode::Disable | SslMode::NoVerify) {
+            let cure = "remove it, or set sslmode to verify-full";
+            return Err(section.error("uri", format!("sets channel_binding, which sakia cannot honour: {cure}")));
+        }
+        section.warn("uri", "sets channel_binding, which has no effect: sakia checks the server's certificate instead");
+    }
     if settings.ssl_mode == SslMode::Disable {
         for key in ["cacert", "client_certificate", "client_private_key", "tls_servername"] {
             if section.word(key)?.is_some() {
@@ -92,24 +124,32 @@ fn tls(section: &Section, settings: &mut sakia_storage::Settings) -> Result<()> 
         }
         return Ok(());
     }
-    settings.ca_certificate = pem(section, "cacert")?;
-    settings.tls_servername = section.word("tls_servername")?;
-    settings.client_identity = match (pem(section, "client_certificate")?, pem(section, "client_private_key")?) {
-        (Some(certificate), Some(key)) => Some((certificate, key)),
-        (None, None) => None,
-        _ => return Err(section.error("client_certificate", "and client_private_key must be set together")),
-    };
-    if settings.ssl_mode == SslMode::VerifyCa {
-        if settings.ca_certificate.is_none() {
-            return Err(section.error("sslmode", "is verify-ca, which needs `cacert`"));
-        }
-        section.warn(
-            "sslmode",
-            "is verify-ca, which here also accepts any certificate of a public authority: \
-             prefer verify-full, with tls_servername if the certificate has another name",
-        );
+    if settings.ssl_mode == SslMode::NoVerify {
+        section.warn("sslmode", "is no-verify, so whoever answers at that address gets the password and the data");
     }
+    settings.tls_servername = section.word("tls_servername")?;
+    settings.ca_certificate = pem_or_file(section, "cacert", "sslrootcert", extras.authority_file.as_deref())?;
+    let certificate = pem_or_file(section, "client_certificate", "sslcert", extras.certificate_file.as_deref())?;
+    let private_key = pem_or_file(section, "client_private_key", "sslkey", extras.key_file.as_deref())?;
+    settings.client_identity = match (certificate, private_key) {
+        (Some(certificate), Some(private_key)) => Some(ClientIdentity { certificate, private_key }),
+        (None, None) => None,
+        _ => {
+            let message = "and client_private_key (or the uri's sslcert and sslkey) must be set together";
+            return Err(section.error("client_certificate", message));
+        }
+    };
     Ok(())
+}
+
+/// The text of `key`, or else that of the file which the URI's `option` names.
+fn pem_or_file(section: &Section, key: &'static str, option: &str, file: Option<&Path>) -> Result<Option<String>> {
+    match (pem(section, key)?, file) {
+        (None, Some(file)) => {
+            read_text(file).map(Some).map_err(|error| section.error("uri", format!("sets {option}, but {error:#}")))
+        }
+        (text, _) => Ok(text),
+    }
 }
 
 /// An env file cannot hold a line break, so PEM text often comes with `\n` spelled out.

@@ -109,6 +109,8 @@ fn a_mistake_is_named_and_no_secret_is_shown() {
         ("port: 1".into(), "storage is missing"),
         ("streams: {}".into(), "it holds sync rules"),
         ("storage: { type: mongodb }".into(), "line 1: storage.type is `mongodb`, but sakia keeps its buckets only in"),
+        (storage("uri: 'postgres://a:hunter2@b/c?sslrootcert=nowhere'"), "sets sslrootcert, but cannot read nowhere"),
+        (storage("uri: 'postgres://a@b/c?channel_binding=require', sslmode: disable"), "sets channel_binding"),
         (source("type: mysql"), "replication.connections[0].type is `mysql`, but sakia replicates only from MongoDB"),
         (source("type: mongodb }, { type: mongodb"), "has several entries"),
         (source("type: mongodb, uri: 'mongodb://a:hunter2@b'"), "names no database"),
@@ -122,7 +124,7 @@ fn a_mistake_is_named_and_no_secret_is_shown() {
         (storage("uri: 'postgres://a:hunter2#@b/c'"), "percent-encode"),
         (storage("uri: 'postgres://a:1/hunter2@b/c'"), "percent-encode"),
         (storage("uri: 'postgres://a:hunter2@b'"), "storage.database is missing"),
-        (storage("uri: 'postgres://a@b/c', sslmode: require"), "one of verify-full, verify-ca, disable"),
+        (storage("uri: 'postgres://a@b/c', sslmode: on"), "no-verify, disable, require, prefer, allow, not `on`"),
         (storage("uri: 'postgres://a@b/c', sslmode: verify-ca"), "needs `cacert`"),
         (storage("uri: 'postgres://a@b/c', client_private_key: hunter2"), "must be PEM text"),
         (storage("uri: 'postgres://a@b/c', reject_ip_ranges: [lan]"), "write a range as"),
@@ -168,7 +170,7 @@ fn what_has_no_effect_gets_a_warning() {
 prot: 1
 storage:
   type: postgresql
-  uri: postgres://a@b/c?sslmode=disable
+  uri: postgres://a@b/c?pgbouncer=true
   sslMode: disable
 replication: { connections: [{ type: mongodb, uri: 'mongodb://b/c?socketTimeoutMS=5&w=1' }] }
 api: { tokens: [!env PS_EMPTY ], token:hunter2 }
@@ -179,7 +181,7 @@ api: { tokens: [!env PS_EMPTY ], token:hunter2 }
     for expected in [
         "line 1: prot is not a known key and is ignored; the nearest is `port`",
         "line 5: storage.sslMode is not a known key and is ignored; the nearest is `sslmode`",
-        "line 4: storage.uri sets sslmode, which has no effect there",
+        "line 4: storage.uri sets pgbouncer, which has no effect",
         "sets socketTimeoutMS",
         "api.tokens has an empty entry",
         "api.token is ignored: put a space after its colon",
@@ -196,6 +198,30 @@ fn local_is_everything_but_public_unicast() {
         assert!(is_local(ip), "{ip}");
     }
     assert!(!is_local("8.8.8.8") && !is_local("2606:4700::1"));
+}
+
+#[test]
+fn keys_override_the_sslmode_of_the_uri_and_require_still_checks() {
+    let authority = "cacert: '-----BEGIN CERTIFICATE-----'";
+    for (query, keys, expected) in [
+        ("sslmode=disable", "", SslMode::Disable),
+        ("sslmode=require", "", SslMode::VerifyFull),
+        ("sslmode=require", "sslmode: disable", SslMode::Disable),
+        ("sslmode=disable", "sslmode: require", SslMode::VerifyFull),
+        ("sslmode=disable", authority, SslMode::VerifyFull),
+        ("sslmode=verify-ca", "", SslMode::VerifyFull),
+        ("sslmode=verify-ca&sslrootcert=nowhere", authority, SslMode::VerifyCa),
+    ] {
+        let config = parse(&format!("storage: {{ type: postgresql, uri: 'postgres://a@b/c?{query}', {keys} }}"));
+        assert_eq!(config.unwrap().storage.ssl_mode, expected, "{query} and {keys}");
+    }
+}
+
+#[test]
+fn buckets_in_mongodb_are_refused_with_a_block_that_works() {
+    let message = refusal("storage: { type: mongodb, uri: 'mongodb://a:hunter2@b/c' }");
+    let block = message.split("\n\n").nth(1).unwrap();
+    assert_eq!(parse(block).unwrap().storage.address(), "postgresql://HOST:5432/DATABASE");
 }
 
 #[test]

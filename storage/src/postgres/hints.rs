@@ -2,10 +2,16 @@
 
 use std::{sync::Arc, time::Duration};
 
-use sqlx::postgres::{PgConnectOptions, PgListener, PgPoolOptions};
+use sqlx::{
+    Acquire,
+    postgres::{PgConnectOptions, PgListener, PgPoolOptions},
+};
 use tokio::{sync::Notify, task::JoinHandle};
 
-use super::pool::Pool;
+use super::pool::{Pool, check_rested};
+
+/// A connection that a network device has forgotten is silent too, so after this much silence it is asked.
+const SILENCE_MAX: Duration = Duration::from_secs(10);
 
 async fn listen(options: &PgConnectOptions, channel: Channel, heard: &Notify) -> Result<(), sqlx::Error> {
     let own = PgPoolOptions::new()
@@ -22,10 +28,13 @@ async fn listen(options: &PgConnectOptions, channel: Channel, heard: &Notify) ->
         .await?;
     // The first hint stands for whatever was missed while nobody listened.
     heard.notify_one();
-    while listener.try_recv().await?.is_some() {
-        heard.notify_one();
+    loop {
+        match tokio::time::timeout(SILENCE_MAX, listener.try_recv()).await {
+            Ok(Ok(Some(_))) => heard.notify_one(),
+            Ok(lost) => return lost.map(drop),
+            Err(_) => check_rested(listener.acquire().await?, SILENCE_MAX).await?,
+        }
     }
-    Ok(())
 }
 
 #[derive(Clone, Copy)]
@@ -45,7 +54,8 @@ impl Hints {
     pub(crate) fn listen(pool: &Pool, channel: Channel) -> Self {
         let heard = Arc::new(Notify::new());
         let listener = tokio::spawn({
-            let (heard, pool) = (heard.clone(), pool.clone());
+            let heard = heard.clone();
+            let pool = pool.clone();
             async move {
                 loop {
                     if let Err(error) = listen(&pool.connect_options(), channel, &heard).await {

@@ -1,30 +1,52 @@
 //! A connection of one's own.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use sqlx::{PgConnection, postgres::PgRow};
+use sqlx::{Execute, PgConnection, postgres::PgRow};
 
-use super::pool::{Pool, Query, within};
-use crate::error::Error;
+use super::pool::{Pool, Query, check_rested, within};
+use crate::error::{Error, is_disconnect};
 
 /// A dedicated connection that is opened when it is needed, and discarded after any error or cancellation.
 pub(crate) struct Line {
     pool: Pool,
-    connection: Option<PgConnection>,
+    resting: Option<Resting>,
+}
+
+struct Resting {
+    connection: PgConnection,
+    since: Instant,
 }
 
 impl Line {
     pub fn new(pool: &Pool) -> Self {
-        Self { pool: pool.clone(), connection: None }
+        Self { pool: pool.clone(), resting: None }
     }
 
-    pub async fn fetch(&mut self, deadline: Duration, query: Query<'_>) -> Result<Vec<PgRow>, Error> {
-        let mut connection = match self.connection.take() {
-            Some(connection) => connection,
-            None => self.pool.dedicated().await?,
-        };
+    /// Runs a statement that is safe to repeat, on a new connection if the last one was dropped while it rested.
+    pub async fn fetch(&mut self, deadline: Duration, mut query: Query<'_>) -> Result<Vec<PgRow>, Error> {
+        let arguments = query.take_arguments().map_err(sqlx::Error::Encode)?.unwrap_or_default();
+        let sql = query.sql();
+        if let Some(Resting { mut connection, since }) = self.resting.take()
+            && check_rested(&mut connection, since.elapsed()).await.is_ok()
+        {
+            match self.run(connection, deadline, sqlx::query_with(sql.clone(), arguments.clone())).await {
+                Err(Error::Postgres(error)) if is_disconnect(&error) => {}
+                outcome => return outcome,
+            }
+        }
+        let connection = self.pool.dedicated().await?;
+        self.run(connection, deadline, sqlx::query_with(sql, arguments)).await
+    }
+
+    async fn run(
+        &mut self,
+        mut connection: PgConnection,
+        deadline: Duration,
+        query: Query<'_>,
+    ) -> Result<Vec<PgRow>, Error> {
         let rows = within(deadline, async { Ok(query.fetch_all(&mut connection).await?) }).await?;
-        self.connection = Some(connection);
+        self.resting = Some(Resting { connection, since: Instant::now() });
         Ok(rows)
     }
 }

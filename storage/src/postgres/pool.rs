@@ -3,11 +3,12 @@
 use std::{sync::Arc, time::Duration};
 
 use sqlx::{
-    Connection, Executor, PgConnection, PgPool, Postgres,
-    postgres::{PgArguments, PgConnectOptions, PgPoolOptions, PgRow},
+    ConnectOptions, Connection, Executor, PgConnection, PgPool, Postgres,
+    postgres::{PgArguments, PgConnectOptions, PgPoolOptions, PgRow, PgSslMode},
 };
+use url::Url;
 
-use super::settings::Settings;
+use super::{pooler::require_own_sessions, settings::Settings, tunnel::Tunnel};
 use crate::error::{Error, is_disconnect};
 
 pub(crate) type Query<'q> = sqlx::query::Query<'q, Postgres, PgArguments>;
@@ -16,32 +17,51 @@ pub(crate) type Query<'q> = sqlx::query::Query<'q, Postgres, PgArguments>;
 pub(crate) const SHORT: Duration = Duration::from_secs(10);
 pub(crate) const LONG: Duration = Duration::from_secs(60);
 
+/// A connection that has rested this long proves that it lives before it is used. One that a network device has
+/// forgotten would otherwise cost its next statement the whole deadline.
+const TRUSTED_IDLE: Duration = Duration::from_secs(2);
+const PING_DEADLINE: Duration = Duration::from_secs(2);
+
 /// Every statement here is a series of index probes. Left alone, the planner would keep a sequential scan that it chose
 /// while a table was empty. The server's own timeout is replaced because a batch must be able to finish.
+/// Keepalives remind network devices of a resting connection, and free the server's slot of one that is gone.
 const SESSION: &str = "SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_hashjoin = off;
     SET enable_mergejoin = off; SET jit = off; SET max_parallel_workers_per_gather = 0;
     SET plan_cache_mode = force_generic_plan; SET statement_timeout = '60s'; SET client_min_messages = error;
-    SET default_transaction_isolation = 'read committed'";
+    SET default_transaction_isolation = 'read committed'; SET tcp_keepalives_idle = 60";
 
 #[derive(Clone)]
 pub(crate) struct Pool {
     pool: PgPool,
-    settings: Arc<Settings>,
+    connect_timeout: Duration,
+    _tunnel: Option<Arc<Tunnel>>,
 }
 
 impl Pool {
-    /// Fails at once, and with the cause, if Postgres cannot be reached.
+    /// Fails at once, and with the cause, if Postgres cannot be reached or gives no sessions.
     pub async fn connect(settings: &Settings) -> Result<Self, Error> {
-        let options = settings.connect_options().await.map_err(Error::Settings)?;
+        let tunnel =
+            Tunnel::is_needed(settings).then(|| Tunnel::open(settings)).transpose().map_err(Error::Settings)?;
+        let options = connect_options(settings, tunnel.as_ref())?;
+        let mut first = within(settings.connect_timeout, async { Ok(options.connect().await?) }).await?;
+        within(settings.connect_timeout, async {
+            let mut second = options.connect().await?;
+            require_own_sessions(&mut first, &mut second, settings).await?;
+            first.close().await?;
+            Ok(second.close().await?)
+        })
+        .await?;
+
         let pool = PgPoolOptions::new()
             .max_connections(settings.pool_size)
             .test_before_acquire(false)
+            .before_acquire(|connection, about| {
+                Box::pin(async move { check_rested(connection, about.idle_for).await.map(|()| true) })
+            })
             .acquire_slow_threshold(LONG)
             .after_connect(|connection, _| Box::pin(async move { connection.execute(SESSION).await.map(drop) }))
             .connect_lazy_with(options);
-        let pool = Self { pool, settings: Arc::new(settings.clone()) };
-        pool.dedicated().await?.close().await?;
-        Ok(pool)
+        Ok(Self { pool, connect_timeout: settings.connect_timeout, _tunnel: tunnel.map(Arc::new) })
     }
 
     pub(crate) fn connect_options(&self) -> Arc<PgConnectOptions> {
@@ -50,11 +70,8 @@ impl Pool {
 
     /// A connection outside the pool, for work that must never queue behind clients.
     pub(crate) async fn dedicated(&self) -> Result<PgConnection, Error> {
-        within(self.settings.connect_timeout, async {
-            // The options can hold a resolved address, which a failover outdates.
-            let options = self.settings.connect_options().await.map_err(Error::Settings)?;
-            self.pool.set_connect_options(options.clone());
-            let mut connection = PgConnection::connect_with(&options).await?;
+        within(self.connect_timeout, async {
+            let mut connection = self.connect_options().connect().await?;
             connection.execute(SESSION).await?;
             Ok(connection)
         })
@@ -82,6 +99,37 @@ impl Pool {
     pub(crate) async fn fetch_one<'q>(&self, query: impl Fn() -> Query<'q>) -> Result<PgRow, Error> {
         self.fetch(query).await?.pop().ok_or(Error::Damaged("state"))
     }
+}
+
+fn connect_options(settings: &Settings, tunnel: Option<&Tunnel>) -> Result<PgConnectOptions, Error> {
+    // Only through a URL does sqlx take `options` as they are written.
+    let mut url = Url::parse("postgresql://").expect("it is a URL");
+    url.query_pairs_mut().append_pair("password", &settings.password);
+    url.query_pairs_mut().extend_pairs(settings.options.iter().map(|options| ("options", options)));
+    let options = PgConnectOptions::from_url(&url)?
+        .host(&settings.host)
+        .port(settings.port)
+        .database(&settings.database)
+        .username(&settings.username)
+        .application_name(&settings.application_name)
+        // PgBouncer refuses this start-up parameter by default.
+        .extra_float_digits(None)
+        // TLS is the tunnel's work.
+        .ssl_mode(PgSslMode::Disable)
+        .disable_statement_logging();
+    Ok(match tunnel {
+        Some(tunnel) => options.socket(tunnel.folder()),
+        None => options,
+    })
+}
+
+/// Fails if a connection that was unused for `idle` turns out to be dead.
+pub(crate) async fn check_rested(connection: &mut PgConnection, idle: Duration) -> Result<(), sqlx::Error> {
+    if idle < TRUSTED_IDLE {
+        return Ok(());
+    }
+    let ping = tokio::time::timeout(PING_DEADLINE, connection.ping()).await;
+    ping.unwrap_or_else(|_| Err(std::io::Error::from(std::io::ErrorKind::TimedOut).into()))
 }
 
 pub(crate) async fn within<T>(deadline: Duration, work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {

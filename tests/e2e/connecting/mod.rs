@@ -1,0 +1,7 @@
+//! What stands between sakia and its databases or clients where people deploy it.
+
+mod mongodb;
+mod nginx;
+mod pgbouncer;
+mod postgres;
+mod program;
