@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, fmt};
 
-use bson::{RawDocument, rawdoc};
+use bson::{RawDocument, RawDocumentBuf, rawdoc};
 use serde::{Deserialize, Serialize};
 
 use crate::{Error, Source, cursor::Cursor};
@@ -42,30 +42,59 @@ pub struct Collection {
     pub has_post_images: bool,
 }
 
+/// What the names that some patterns match stand for.
+#[derive(Debug, Default)]
+pub struct Listing {
+    pub collections: Vec<Collection>,
+    /// Views and time series, which have no change events.
+    pub views: Vec<Namespace>,
+}
+
 impl Source {
-    /// The collections that match. Views and time series are left out, as they have no change events.
-    pub async fn collections(&self, patterns: &[Pattern]) -> Result<Vec<Collection>, Error> {
-        let mut found = Vec::new();
+    pub async fn list(&self, patterns: &[Pattern]) -> Result<Listing, Error> {
+        let mut listing = Listing::default();
         for database in patterns.iter().map(|pattern| &pattern.database).collect::<BTreeSet<_>>() {
-            let command = rawdoc! { "listCollections": 1, "filter": { "type": "collection" } };
-            let (mut cursor, mut batch) = Cursor::open(self, database, command, 1).await?;
-            while !cursor.is_exhausted() {
-                batch.documents.extend(cursor.more(None).await?.documents);
-            }
-            for entry in &batch.documents {
-                let entry = RawDocument::from_bytes(entry)?;
-                let namespace = Namespace { database: database.clone(), name: entry.get_str("name")?.to_owned() };
-                if patterns.iter().any(|pattern| pattern.matches(&namespace)) {
-                    let images = entry.get_document("options")?.get_document("changeStreamPreAndPostImages");
-                    found.push(Collection {
-                        namespace,
-                        uuid: hex::encode(entry.get_document("info")?.get_binary("uuid")?.bytes),
-                        has_post_images: images.and_then(|images| images.get_bool("enabled")).unwrap_or(false),
-                    });
-                }
-            }
+            self.list_into(&mut listing, database, rawdoc! {}).await?;
         }
-        Ok(found)
+        let is_wanted = |namespace: &Namespace| patterns.iter().any(|pattern| pattern.matches(namespace));
+        listing.collections.retain(|collection| is_wanted(&collection.namespace));
+        listing.views.retain(is_wanted);
+        Ok(listing)
+    }
+
+    /// The collections that match.
+    pub async fn collections(&self, patterns: &[Pattern]) -> Result<Vec<Collection>, Error> {
+        Ok(self.list(patterns).await?.collections)
+    }
+
+    /// `None` unless the name stands for a collection now.
+    pub async fn collection(&self, namespace: &Namespace) -> Result<Option<Collection>, Error> {
+        let mut listing = Listing::default();
+        self.list_into(&mut listing, &namespace.database, rawdoc! { "name": namespace.name.as_str() }).await?;
+        Ok(listing.collections.pop())
+    }
+
+    async fn list_into(&self, listing: &mut Listing, database: &str, filter: RawDocumentBuf) -> Result<(), Error> {
+        let command = rawdoc! { "listCollections": 1, "filter": filter };
+        let (mut cursor, mut batch) = Cursor::open(self, database, command, 1).await?;
+        while !cursor.is_exhausted() {
+            batch.documents.extend(cursor.more().await?.documents);
+        }
+        for entry in &batch.documents {
+            let entry = RawDocument::from_bytes(entry)?;
+            let namespace = Namespace { database: database.to_owned(), name: entry.get_str("name")?.to_owned() };
+            if entry.get_str("type")? != "collection" {
+                listing.views.push(namespace);
+                continue;
+            }
+            let images = entry.get_document("options")?.get_document("changeStreamPreAndPostImages");
+            listing.collections.push(Collection {
+                namespace,
+                uuid: hex::encode(entry.get_document("info")?.get_binary("uuid")?.bytes),
+                has_post_images: images.and_then(|images| images.get_bool("enabled")).unwrap_or(false),
+            });
+        }
+        Ok(())
     }
 
     /// Roughly how many documents a collection holds, from its metadata.

@@ -6,7 +6,10 @@ use bson::{RawDocument, RawDocumentBuf, rawdoc};
 use bytes::Bytes;
 use mongodb::ClientSession;
 
-use crate::{Error, Source, server::DEADLINE};
+use crate::{
+    Error, Source, Time,
+    server::{DEADLINE, time_of},
+};
 
 /// Large enough to hide the round trip, small enough that the server, sakia and Postgres all work at once.
 const BATCH_BYTES: usize = 4 << 20;
@@ -24,12 +27,13 @@ pub(crate) struct Cursor {
     deadline: Duration,
 }
 
-#[derive(Default)]
 pub(crate) struct Batch {
     /// Slices of one reply.
     pub documents: Vec<Bytes>,
     /// A change stream's `postBatchResumeToken`.
     pub token: Option<Bytes>,
+    /// The reply's `operationTime`. A majority read has seen nothing later.
+    pub time: Time,
 }
 
 impl Cursor {
@@ -49,7 +53,7 @@ impl Cursor {
             batch_size: FIRST_BATCH_SIZE,
             deadline: DEADLINE * (1 << missed_deadlines.min(10)),
         };
-        let batch = cursor.run(command, "firstBatch").await?;
+        let batch = cursor.run(command, "firstBatch", Duration::ZERO).await?;
         Ok((cursor, batch))
     }
 
@@ -57,17 +61,22 @@ impl Cursor {
         self.id == 0
     }
 
-    /// `wait` is how long a change stream may wait for an event.
-    pub async fn more(&mut self, wait: Option<Duration>) -> Result<Batch, Error> {
-        let mut command =
-            rawdoc! { "getMore": self.id, "collection": self.collection.as_str(), "batchSize": self.batch_size };
-        if let Some(wait) = wait {
-            command.append(bson::cstr!("maxTimeMS"), wait.as_millis() as i64);
-        }
-        self.run(command, "nextBatch").await
+    pub async fn more(&mut self) -> Result<Batch, Error> {
+        self.run(self.get_more(), "nextBatch", Duration::ZERO).await
     }
 
-    async fn run(&mut self, command: RawDocumentBuf, field: &str) -> Result<Batch, Error> {
+    /// For a change stream, which may wait this long for an event.
+    pub async fn more_within(&mut self, wait: Duration) -> Result<Batch, Error> {
+        let mut command = self.get_more();
+        command.append(bson::cstr!("maxTimeMS"), wait.as_millis() as i64);
+        self.run(command, "nextBatch", wait).await
+    }
+
+    fn get_more(&self) -> RawDocumentBuf {
+        rawdoc! { "getMore": self.id, "collection": self.collection.as_str(), "batchSize": self.batch_size }
+    }
+
+    async fn run(&mut self, command: RawDocumentBuf, field: &str, wait: Duration) -> Result<Batch, Error> {
         let started = Instant::now();
         let session = self.session.as_mut().expect("held until the cursor is dropped");
         let database = session.client().database(&self.database);
@@ -75,12 +84,14 @@ impl Cursor {
             self.source.within(self.deadline, database.run_raw_command(command).session(session).as_raw()).await?;
         let reply = Bytes::from(reply.into_bytes());
 
-        let cursor = RawDocument::from_bytes(&reply)?.get_document("cursor")?;
+        let fields = RawDocument::from_bytes(&reply)?;
+        let cursor = fields.get_document("cursor")?;
         self.id = cursor.get_i64("id")?;
         if let Some((_, collection)) = cursor.get_str("ns")?.split_once('.') {
             collection.clone_into(&mut self.collection);
         }
-        let mut batch = Batch::default();
+        let time = time_of(fields.get_timestamp("operationTime").map_err(|_| Error::Standalone)?);
+        let mut batch = Batch { documents: Vec::new(), token: None, time };
         for document in cursor.get_array(field)? {
             let document = document?.as_document().ok_or_else(|| Error::Reply("a batch holds a scalar".into()))?;
             batch.documents.push(reply.slice_ref(document.as_bytes()));
@@ -89,7 +100,7 @@ impl Cursor {
             batch.token = Some(reply.slice_ref(token.get_str("_data")?.as_bytes()));
         }
 
-        if started.elapsed() > SLOW {
+        if started.elapsed() > SLOW + wait {
             self.batch_size = (self.batch_size / 2).max(1);
         } else if !batch.documents.is_empty() {
             let fitting = BATCH_BYTES * batch.documents.len() / reply.len();

@@ -11,7 +11,7 @@ pub enum Break {
     OtherDatabase { stored: String, now: String },
     #[error("the stored resume token belongs to another database, or to a copy that was restored: {0}")]
     Foreign(&'static str),
-    #[error("MongoDB has restarted, and no change since the last scan shows that it is not an older copy")]
+    #[error("MongoDB restarted before sakia had found the change that tells it from an older copy")]
     Unproven,
     #[error("the oplog no longer reaches back to the stored resume token (a larger oplog prevents this)")]
     HistoryLost,
@@ -56,6 +56,20 @@ impl Error {
         }
     }
 
+    pub fn is_unauthorized(&self) -> bool {
+        self.code() == Some(13)
+    }
+
+    /// Whether the oplog no longer reaches back to the time that was asked for.
+    pub(crate) fn is_history_lost(&self) -> bool {
+        matches!(self.code(), Some(286 | 136))
+    }
+
+    /// Whether the server was reached, and refused or said something unexpected.
+    pub(crate) fn is_answer(&self) -> bool {
+        self.code().is_some() || matches!(self, Self::Reply(_))
+    }
+
     /// Whether a connection was made and then lost.
     pub fn is_cut(&self) -> bool {
         matches!(self, Self::Driver(error) if matches!(*error.kind, ErrorKind::Io(_) | ErrorKind::ConnectionPoolCleared { .. }))
@@ -64,7 +78,7 @@ impl Error {
     /// Recognises the errors after which a change stream can never resume.
     pub(crate) fn of_stream(self) -> Self {
         Self::Break(match self.code() {
-            Some(286 | 136) => Break::HistoryLost,
+            _ if self.is_history_lost() => Break::HistoryLost,
             Some(280) => Break::Foreign("its event is not in the oplog"),
             Some(260) => Break::Invalidated,
             Some(10334 | 7_182_500) => Break::OversizedEvent,

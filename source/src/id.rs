@@ -49,12 +49,36 @@ impl<'a> Id<'a> {
         }
     }
 
+    pub(crate) fn is_document(self) -> bool {
+        self.kind == ElementType::EmbeddedDocument
+    }
+
     /// The document `{name: id}`.
     pub fn wrapped(self, name: &str) -> RawDocumentBuf {
-        let length = (name.len() + self.value.len() + 7) as i32;
-        let bytes = [&length.to_le_bytes()[..], &[self.kind as u8], name.as_bytes(), &[0], self.value, &[0]].concat();
-        RawDocumentBuf::from_bytes(bytes).expect("the length and the terminator are right")
+        document([(name, self)])
     }
+
+    /// The document `{name: [ids]}`.
+    pub(crate) fn wrap_all(name: &str, ids: &[Self]) -> RawDocumentBuf {
+        let array = document(ids.iter().enumerate().map(|(index, id)| (index.to_string(), *id)));
+        Id { kind: ElementType::Array, value: array.as_bytes() }.wrapped(name)
+    }
+}
+
+/// The BSON library would refuse an id that is not UTF-8.
+fn document<'a>(fields: impl IntoIterator<Item = (impl AsRef<str>, Id<'a>)>) -> RawDocumentBuf {
+    let mut bytes = Vec::with_capacity(64);
+    bytes.extend_from_slice(&[0; 4]);
+    for (name, id) in fields {
+        bytes.push(id.kind as u8);
+        bytes.extend_from_slice(name.as_ref().as_bytes());
+        bytes.push(0);
+        bytes.extend_from_slice(id.value);
+    }
+    bytes.push(0);
+    let length = bytes.len() as i32;
+    bytes[..4].copy_from_slice(&length.to_le_bytes());
+    RawDocumentBuf::from_bytes(bytes).expect("the length and the terminator are right")
 }
 
 #[cfg(test)]
@@ -84,5 +108,7 @@ mod tests {
         let document = rawdoc! { "_id": { "a": [1, "b\0c"] } };
         let wrapped = Id::of(document.as_bytes()).unwrap().wrapped("$literal");
         assert_eq!(wrapped, rawdoc! { "$literal": { "a": [1, "b\0c"] } });
+        let ids = [Id::of(document.as_bytes()).unwrap(); 2];
+        assert_eq!(Id::wrap_all("$in", &ids), rawdoc! { "$in": [{ "a": [1, "b\0c"] }, { "a": [1, "b\0c"] }] });
     }
 }

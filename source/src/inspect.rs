@@ -8,6 +8,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use crate::cursor::Cursor;
+use crate::server::time_of;
 use crate::{Error, Namespace, Source, Time};
 
 const SAMPLE_SIZE: i32 = 50;
@@ -89,7 +90,7 @@ impl Source {
         let reply = self.command("local", find).await?;
         let first = reply.get_document("cursor")?.get_array("firstBatch")?.get_document(0)?.get_timestamp("ts")?;
         let stats: Stats = parse(&self.command("local", rawdoc! { "collStats": "oplog.rs" }).await?)?;
-        let start = Time(u64::from(first.time) << 32 | u64::from(first.increment));
+        let start = time_of(first);
         // The server trims in steps of up to a tenth.
         Ok(Oplog { start, is_full: stats.size >= 0.85 * stats.capacity })
     }
@@ -131,7 +132,7 @@ impl Source {
             if cursor.is_exhausted() {
                 return Ok(());
             }
-            batch = cursor.more(None).await?;
+            batch = cursor.more().await?;
         }
     }
 }

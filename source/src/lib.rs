@@ -3,8 +3,11 @@
 //! The source is only read. The one exception is [`Source::enable_post_images`].
 
 mod catalog;
+mod clock;
 mod cursor;
 mod error;
+mod exact;
+mod feed;
 mod id;
 mod identity;
 mod inspect;
@@ -15,8 +18,11 @@ mod settings;
 mod stream;
 mod uri;
 
-pub use catalog::{Collection, Namespace, Pattern};
+pub use catalog::{Collection, Listing, Namespace, Pattern};
+pub use clock::Clock;
 pub use error::{Break, Error};
+pub use exact::{Changes, Dirty, Exactness, Fetch, Version};
+pub use feed::{Feed, Outlet};
 pub use id::Id;
 pub use identity::{Identity, Witness};
 pub use inspect::{Fields, Oplog, Privileges};
@@ -24,5 +30,5 @@ pub use lsn::{BadLsn, Lsn, Time};
 pub use scan::Scan;
 pub use server::{Head, Source};
 pub use settings::{PostImages, Settings};
-pub use stream::{Change, Changes, Event, Hurry, Stream};
+pub use stream::{Demand, IDLE_WAIT, Passed, Reshape, Start};
 pub use uri::Login;

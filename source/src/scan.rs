@@ -1,10 +1,10 @@
 //! Reading a collection's present documents, in `_id` order so that a scan can resume.
 
-use bson::{Binary, RawArrayBuf, RawDocumentBuf, cstr, rawdoc, spec::BinarySubtype};
+use bson::{Binary, cstr, rawdoc, spec::BinarySubtype};
 use bytes::Bytes;
 
 use crate::{
-    Collection, Error, Id, Namespace, Source,
+    Collection, Error, Id, Namespace, Source, Time,
     cursor::{Cursor, FIRST_BATCH_SIZE},
     server::timestamp,
 };
@@ -12,48 +12,54 @@ use crate::{
 pub struct Scan {
     cursor: Cursor,
     first: Option<Vec<Bytes>>,
+    as_of: Time,
 }
 
 impl Source {
+    /// One document as it is now.
+    pub async fn document(&self, namespace: &Namespace, id: Id<'_>) -> Result<Option<Bytes>, Error> {
+        let command = rawdoc! {
+            "find": namespace.name.as_str(),
+            "filter": { "_id": id.wrapped("$eq") },
+            "readConcern": { "level": "majority" },
+        };
+        let (_cursor, mut batch) = Cursor::open(self, &namespace.database, command, 0).await?;
+        Ok(batch.documents.pop())
+    }
+
     /// Every page includes all writes made before this call. Fails if the name stops meaning this collection.
     pub async fn scan(&self, collection: &Collection, after: Option<Id<'_>>) -> Result<Scan, Error> {
-        let mut command = self.find(&collection.namespace).await?;
         let uuid = hex::decode(&collection.uuid).map_err(|error| Error::Reply(error.to_string()))?;
-        command.append(cstr!("collectionUUID"), Binary { subtype: BinarySubtype::Uuid, bytes: uuid });
-        command.append(cstr!("sort"), rawdoc! { "_id": 1 });
-        command.append(cstr!("batchSize"), FIRST_BATCH_SIZE);
+        let mut command = rawdoc! {
+            "find": collection.namespace.name.as_str(),
+            // A plain majority read could miss a write that the change stream has already passed.
+            "readConcern": { "level": "majority", "afterClusterTime": timestamp(self.head().await?.time) },
+            "collectionUUID": Binary { subtype: BinarySubtype::Uuid, bytes: uuid },
+            "sort": { "_id": 1 },
+            "batchSize": FIRST_BATCH_SIZE,
+        };
         if let Some(after) = after {
             // A plain $gt would see only the ids of one type.
             command.append(cstr!("filter"), rawdoc! { "$expr": { "$gt": ["$_id", after.wrapped("$literal")] } });
         }
         let (cursor, first) = Cursor::open(self, &collection.namespace.database, command, 2).await?;
-        Ok(Scan { cursor, first: Some(first.documents) })
-    }
-
-    /// The present version of those documents that still exist.
-    pub async fn fetch(&self, namespace: &Namespace, ids: &[Id<'_>]) -> Result<Scan, Error> {
-        let mut command = self.find(namespace).await?;
-        let wanted: RawArrayBuf = ids.iter().map(|id| rawdoc! { "_id": id.wrapped("$eq") }).collect();
-        command.append(cstr!("filter"), rawdoc! { "$or": wanted });
-        let (cursor, first) = Cursor::open(self, &namespace.database, command, 2).await?;
-        Ok(Scan { cursor, first: Some(first.documents) })
-    }
-
-    /// A plain majority read could miss a write that the change stream has already passed.
-    async fn find(&self, namespace: &Namespace) -> Result<RawDocumentBuf, Error> {
-        let head = timestamp(self.head().await?.time);
-        Ok(
-            rawdoc! { "find": namespace.name.as_str(), "readConcern": { "level": "majority", "afterClusterTime": head } },
-        )
+        Ok(Scan { cursor, first: Some(first.documents), as_of: first.time })
     }
 }
 
 impl Scan {
     /// The next page of raw documents.
     pub async fn next(&mut self) -> Result<Option<Vec<Bytes>>, Error> {
-        match self.first.take() {
-            None if !self.cursor.is_exhausted() => Ok(Some(self.cursor.more(None).await?.documents)),
-            first => Ok(first),
+        if self.first.is_some() || self.cursor.is_exhausted() {
+            return Ok(self.first.take());
         }
+        let batch = self.cursor.more().await?;
+        self.as_of = batch.time;
+        Ok(Some(batch.documents))
+    }
+
+    /// No version that it has given is later than this.
+    pub fn as_of(&self) -> Time {
+        self.as_of
     }
 }

@@ -1,12 +1,15 @@
 //! The connection to the replica set's primary. Every command has a deadline, since the driver has none.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use bson::{RawDocumentBuf, Timestamp, rawdoc};
 use mongodb::{Client, ClientSession};
 use tokio::sync::Mutex;
 
-use crate::{Error, Settings, Time};
+use crate::{Clock, Error, Settings, Time};
 
 /// For commands that do little work.
 pub(crate) const DEADLINE: Duration = Duration::from_secs(10);
@@ -26,6 +29,7 @@ pub struct Head {
     pub committed: Time,
     /// The primary's process. It changes with every restart and failover.
     pub process: [u8; 12],
+    pub clock: Clock,
 }
 
 impl Source {
@@ -47,12 +51,27 @@ impl Source {
             return Err(Error::Reply("this member is not the primary, or the replica set is not initiated".into()));
         }
         let last_write = hello.get_document("lastWrite").map_err(|_| Error::Standalone)?;
-        let time = |name: &str| -> Result<Time, Error> {
-            let Timestamp { time, increment } = last_write.get_document(name)?.get_timestamp("ts")?;
-            Ok(Time(u64::from(time) << 32 | u64::from(increment)))
+        let time = |name: &str| last_write.get_document(name)?.get_timestamp("ts").map(time_of);
+        Ok(Head {
+            time: time("opTime")?,
+            committed: time("majorityOpTime")?,
+            process: hello.get_document("topologyVersion")?.get_object_id("processId")?.bytes(),
+            clock: Clock::new(Instant::now(), hello.get_datetime("localTime")?.timestamp_millis()),
+        })
+    }
+
+    /// Moves the cluster time on to the present, which an idle source does only every 10 s. It is a read, of a kind
+    /// for which MongoDB logs a no-op. The collection need not exist.
+    pub async fn nudge(&self) -> Result<(), Error> {
+        let command = rawdoc! {
+            "find": "_sakia_clock",
+            "filter": { "_id": null },
+            "projection": { "_id": 1 },
+            "singleBatch": true,
+            "readConcern": { "level": "linearizable" },
+            "maxTimeMS": DEADLINE.as_millis() as i64 / 2,
         };
-        let process = hello.get_document("topologyVersion")?.get_object_id("processId")?.bytes();
-        Ok(Head { time: time("opTime")?, committed: time("majorityOpTime")?, process })
+        self.command(&self.settings.database, command).await.map(drop)
     }
 
     pub(crate) async fn client(&self) -> Result<Client, Error> {
@@ -87,6 +106,10 @@ impl Source {
         };
         Ok(result?)
     }
+}
+
+pub(crate) fn time_of(timestamp: Timestamp) -> Time {
+    Time(u64::from(timestamp.time) << 32 | u64::from(timestamp.increment))
 }
 
 pub(crate) fn timestamp(time: Time) -> Timestamp {

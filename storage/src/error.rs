@@ -18,6 +18,8 @@ pub enum Error {
     Deadline(Duration),
     #[error("another process has taken the lease, or Postgres has lost the last commits")]
     LeaseLost,
+    #[error("a newer release of sakia has migrated the storage, and this one cannot use it. Upgrade this process")]
+    SchemaTooNew,
     /// The reader must go on to the newest checkpoint.
     #[error("the checkpoint can no longer be read")]
     Moved,

@@ -20,10 +20,10 @@ pub use devices::{
 };
 pub use error::Error;
 pub use format::{
-    collection::{Collection, Phase, Reconcile},
-    deployment::{Deployment, DeploymentState, View, ViewState},
-    ledger::{LedgerEntry, LedgerRow},
-    report::{Problem, Report},
+    collection::{Collection, Comparison, Phase, Reconcile},
+    deployment::{Binding, Deployment, DeploymentState, View, ViewState},
+    ledger::{DocumentId, Due, LedgerEntry, LedgerRow},
+    report::{Cause, Failure, Held, Problem, Report},
     segment,
 };
 pub use ids::{
@@ -32,10 +32,11 @@ pub use ids::{
 };
 pub use inspect::{BucketSize, Inspector, Server, Sizes, Status};
 pub use lead::{
-    Commit, Inbox, LeadReader, LeadStore, Lease, LedgerChange, LedgerWrites, LookupWrites, NewView, Position,
-    Retirement, Standby, compact,
+    Commit, DeploymentStep, DueDocuments, Handover, Inbox, LeadReader, LeadStore, Lease, LedgerChange, LedgerRead,
+    LedgerWrite, LedgerWrites, LookupWrites, NewCheckpoint, Placement, Position, Presence, Publication, Retirement,
+    Standby, Term, Unseen, Writes, compact,
 };
 pub use postgres::{ClientIdentity, Hints, Settings, SslMode, UriExtras};
-pub use requests::Requests;
+pub use requests::{Carrier, Requests};
 pub use serve::{BucketChange, Changed, Checkpoint, Follower, ServeStore};
 pub use storage::Storage;

@@ -117,14 +117,12 @@ async fn set_post_images(app: &App, name: &str, enabled: bool) {
 }
 
 #[tokio::test]
-async fn without_post_images_clients_converge_and_the_source_is_left_alone() {
-    let mut app = App::new().await;
-    app.configure_source(json!({ "post_images": "off" }));
+async fn by_default_the_source_is_left_alone() {
+    let app = App::new().await;
     app.insert("todos", todos("ann", 0..3)).await;
-    let service = app.start().await;
+    app.start().await;
     let ann = app.client("ann");
     app.todos_mirrored(&ann).await;
-    assert!(service.log().contains("post_images"), "the weaker guarantee is announced");
 
     // By the time these updates are read, their documents have moved on or are gone.
     app.stop().await;
@@ -150,18 +148,19 @@ async fn auto_configure_turns_post_images_on_for_synced_collections_only() {
 }
 
 #[tokio::test]
-async fn read_only_reports_missing_post_images_and_goes_on_once_they_are_on() {
+async fn read_only_works_before_and_after_post_images_are_turned_on() {
     let mut app = App::new().await;
     app.configure_source(json!({ "post_images": "read_only" }));
     app.insert("todos", todos("ann", 0..2)).await;
-    let service = app.start().await;
-    app.until_logged(&service, "changeStreamPreAndPostImages").await;
+    app.start().await;
+    let ann = app.client("ann");
+    app.todos_mirrored(&ann).await;
+    app.set("todos", doc! {}, doc! { "title": "without an image" }).await;
+    app.todos_mirrored(&ann).await;
     assert!(!has_post_images(&app, "todos").await);
 
     set_post_images(&app, "todos", true).await;
-    let ann = app.client("ann");
-    app.todos_mirrored(&ann).await;
-    app.set("todos", doc! {}, doc! { "title": "updated" }).await;
+    app.set("todos", doc! {}, doc! { "title": "with one" }).await;
     app.todos_mirrored(&ann).await;
 }
 

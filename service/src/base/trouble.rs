@@ -43,11 +43,6 @@ impl Trouble {
         }
         self.pause = FIRST_PAUSE;
     }
-
-    /// The last error, and its time in epoch milliseconds.
-    pub fn last(&self) -> Option<(String, i64)> {
-        self.last.clone()
-    }
 }
 
 pub fn now_ms() -> i64 {

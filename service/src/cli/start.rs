@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Error, Result};
+use futures_util::future::OptionFuture;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sakia_source::Source;
 use sakia_storage::Storage;
@@ -18,6 +19,7 @@ use super::signals::{Hangups, shutdown_on_signal};
 use super::{FAILED_TO_START, connect, output, rules};
 use crate::auth::Keyring;
 use crate::config::{Config, ConfigArgs};
+use crate::deploy::configured::Configured;
 use crate::http::{self, State, probes};
 use crate::sync::Hub;
 use crate::{observe::logging, observe::metrics, replicator};
@@ -72,11 +74,13 @@ pub async fn serve(config: Arc<Config>, keyring: Arc<Keyring>, role: Role, shutd
     let listener = (serves || config.probes.http).then(|| listen(&config, "port", config.port)).transpose()?;
     let exporter = config.prometheus_port.map(|port| listen(&config, "telemetry.prometheus_port", port)).transpose()?;
 
-    let preparation = despite_cuts(|| prepare_storage(&config, replicates, rules.as_deref()));
+    let process = rand::random();
+    let preparation = despite_cuts(|| prepare_storage(&config, replicates, process, rules.as_deref()));
     let Some(prepared) = shutdown.run_until_cancelled(preparation).await else {
         return Ok(());
     };
-    let (storage, is_first_start) = prepared?;
+    let Prepared { storage, configured, is_first_start } = prepared?;
+    let metrics = metrics::METRICS.clone();
     let heartbeat = probes::heartbeat(config.probes.files);
     // A client of its own, since a request can be abandoned in the middle of a command.
     let inspected = config.source.as_ref().map(Source::connect);
@@ -91,7 +95,8 @@ pub async fn serve(config: Arc<Config>, keyring: Arc<Keyring>, role: Role, shutd
         };
     }
     if let Some(listener) = exporter {
-        let router = metrics::router(inspected.filter(|_| replicates).map(|source| (storage.clone(), source)));
+        let router =
+            metrics::router(metrics.clone(), inspected.filter(|_| replicates).map(|source| (storage.clone(), source)));
         servers.spawn(http::serve_router(listener, router, shutdown.clone()));
     }
 
@@ -105,7 +110,8 @@ pub async fn serve(config: Arc<Config>, keyring: Arc<Keyring>, role: Role, shutd
         if is_first_start && let Some(head) = shutdown.run_until_cancelled(despite_cuts(read_head)).await {
             head.with_context(|| source.settings().address())?;
         }
-        replicator::run(storage, source, &config, shutdown.clone()).await;
+        let carrying = OptionFuture::from(configured.map(|configured| configured.carry(&shutdown)));
+        tokio::join!(replicator::run(storage, source, &config, metrics, shutdown.clone()), carrying);
         anyhow::Ok(())
     };
     let serving = async {
@@ -152,24 +158,30 @@ fn configured_rules(config: &Config) -> Result<Option<String>> {
     Ok(None)
 }
 
-/// Also tells whether this process replicates and no checkpoint exists yet.
-async fn prepare_storage(config: &Config, replicates: bool, rules: Option<&str>) -> Result<(Storage, bool)> {
+struct Prepared {
+    storage: Storage,
+    configured: Option<Configured>,
+    /// Whether this process replicates and no checkpoint exists yet.
+    is_first_start: bool,
+}
+
+async fn prepare_storage(config: &Config, replicates: bool, process: i64, rules: Option<&str>) -> Result<Prepared> {
     let storage = connect(config).await?;
     if !replicates {
-        return Ok((storage, false));
+        return Ok(Prepared { storage, configured: None, is_first_start: false });
     }
     if config.auto_migrate {
         storage.migrate().await?;
     }
     let (active, next) = storage.inspect().current_deployments().await?;
-    match rules {
-        Some(text) => drop(replicator::deploy_configured(&storage, text).await?),
-        None if active.is_none() && next.is_none() => {
-            tracing::warn!("there are no sync rules yet: set sync_config.path, or run `sakia rules deploy FILE`");
-        }
-        None => {}
+    if rules.is_none() && active.is_none() && next.is_none() {
+        tracing::warn!("there are no sync rules yet: set sync_config.path, or run `sakia rules deploy FILE`");
     }
-    Ok((storage, active.is_none()))
+    let configured = match rules {
+        Some(text) => Some(Configured::offer(&storage, process, text).await?),
+        None => None,
+    };
+    Ok(Prepared { storage, configured, is_first_start: active.is_none() })
 }
 
 fn listen(config: &Config, key: &str, port: u16) -> Result<TcpListener> {

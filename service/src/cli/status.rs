@@ -11,7 +11,7 @@ use serde_json::json;
 use super::connect;
 use super::output::{ago, print, print_json, share};
 use crate::config::ConfigArgs;
-use crate::observe::health::{iso_time, lag_seconds, stall};
+use crate::observe::health::{Health, iso_time};
 use crate::observe::logging::escape;
 
 /// Tells a stall from a failure to ask.
@@ -38,7 +38,7 @@ impl Args {
         } else {
             print_text(&status, &skipped)
         }
-        Ok(if stall(&status).is_some() { STALLED.into() } else { ExitCode::SUCCESS })
+        Ok(if Health::of(&status).stall.is_some() { STALLED.into() } else { ExitCode::SUCCESS })
     }
 }
 
@@ -46,16 +46,18 @@ fn to_json(status: &Status, skipped: &[Problem]) -> serde_json::Value {
     let (scanned, estimated) = status.progress();
     let snapshot = json!({ "collections": scanning(status), "scanned": scanned, "estimated": estimated });
     let checkpoint = |at_ms| json!({ "op_id": status.checkpoint_op.to_string(), "lsn": status.checkpoint_lsn, "at": iso_time(at_ms) });
+    let health = Health::of(status);
     json!({
-        "stalled": stall(status),
+        "stalled": health.stall,
+        "hold": health.hold,
         "leader": status.leader,
         "rules_version": status.deployment,
         "epoch": status.epoch,
         "lsn": status.lsn,
-        "lag_seconds": lag_seconds(status),
+        "lag_seconds": health.lag_seconds,
         "checkpoint": status.checkpoint_at_ms.map(checkpoint),
         "snapshot": (!status.reconciling.is_empty()).then_some(snapshot),
-        "last_error": status.report.last_error.as_ref().map(|(message, at_ms)| json!({ "message": message, "at": iso_time(*at_ms) })),
+        "last_error": status.last_failure().map(|(message, at_ms)| json!({ "message": message, "at": iso_time(at_ms) })),
         "warnings": status.report.warnings,
         "skipped": { "count": status.problems, "documents": skipped },
     })
@@ -66,22 +68,23 @@ fn print_text(status: &Status, skipped: &[Problem]) {
         print(format!("{name:<12} {}", escape(&value.to_string())));
     }
     let or_none = |value: Option<String>| value.unwrap_or_else(|| "none".into());
-    row("Replication", stall(status).map_or("running".into(), |why| format!("stalled: {why}")));
+    let health = Health::of(status);
+    row("Replication", health.stall.map_or("running".into(), |why| format!("stalled: {why}")));
     row("Leader", or_none(status.leader.clone()));
     row("Rules", or_none(status.deployment.map(|version| format!("version {version}"))));
     row("LSN", or_none(status.lsn.as_deref().map(crate::base::refusal::excerpt)));
-    row("Lag", format!("{} s", lag_seconds(status)));
+    row("Lag", format!("{} s", health.lag_seconds));
+    if let Some(hold) = health.hold {
+        row("Held", format!("for {} s, because {}", hold.age_seconds, hold.description));
+    }
     let checkpoint =
         status.checkpoint_at_ms.map(|at_ms| format!("op {}, {}", status.checkpoint_op, ago(status.now_ms, at_ms)));
     row("Checkpoint", or_none(checkpoint));
     if !status.reconciling.is_empty() {
         row("Snapshot", format!("{} of {}", share(status.progress()), scanning(status).join(", ")));
     }
-    let last_error = status.report.last_error.as_ref();
-    row(
-        "Last error",
-        or_none(last_error.map(|(message, at_ms)| format!("{message} ({})", ago(status.now_ms, *at_ms)))),
-    );
+    let last_error = status.last_failure();
+    row("Last error", or_none(last_error.map(|(message, at_ms)| format!("{message} ({})", ago(status.now_ms, at_ms)))));
     status.report.warnings.iter().for_each(|warning| row("Warning", warning));
     row("Skipped", or_none((status.problems > 0).then(|| HumanCount(status.problems as u64).to_string())));
     for Problem { collection, id, reason } in skipped {

@@ -1,5 +1,7 @@
 //! A stored deployment, compiled.
 
+use std::sync::Arc;
+
 use sakia_rules::Rules;
 use sakia_storage::{Deployment, Storage, Version, View, ViewKey};
 
@@ -13,13 +15,12 @@ pub struct Deployed {
 
 impl Deployed {
     pub async fn load(storage: &Storage, version: Version) -> anyhow::Result<Self> {
-        let missing = || anyhow::anyhow!("version {version} of the sync rules has just been replaced");
+        let missing = || anyhow::anyhow!("version {version} of the sync rules is not stored");
         let deployment = storage.inspect().deployment(version).await?.ok_or_else(missing)?;
         let rules = compile(&deployment).map_err(anyhow::Error::msg)?;
         let stored = storage.inspect().views().await?;
-        let views =
-            deployment.views.iter().map(|id| stored.iter().find(|view| view.id == *id).cloned().ok_or_else(missing));
-        Ok(Self { version, rules, views: views.collect::<Result<_, _>>()? })
+        let views = bind(&deployment, &rules, &stored).map_err(anyhow::Error::msg)?;
+        Ok(Self { version, rules, views })
     }
 
     pub fn key(&self, view: usize, parameters: &str) -> ViewKey {
@@ -33,15 +34,27 @@ impl Deployed {
     }
 }
 
-/// Rules are checked before they are stored, so this fails only if another version of sakia stored them.
+/// Rules are checked before they are stored, so this fails only if a later release stored them.
 pub fn compile(deployment: &Deployment) -> Result<Rules, String> {
     let compiled = sakia_rules::compile_stored(&deployment.rules);
-    let is_adopted = deployment.state != sakia_storage::DeploymentState::Requested;
-    compiled.rules.filter(|rules| !is_adopted || rules.views().len() == deployment.views.len()).ok_or_else(|| {
-        let reason = compiled.errors.first().map_or_else(|| "its views differ".to_owned(), ToString::to_string);
-        format!(
-            "this version of sakia cannot run version {} of the sync rules ({reason}). Upgrade sakia",
-            deployment.version
-        )
-    })
+    let reason = || compiled.errors.first().map(ToString::to_string).unwrap_or_default();
+    compiled.rules.ok_or_else(|| cannot_run(deployment, &reason()))
+}
+
+/// The stored view for each view of an adopted deployment's rules, found by its plan's identity.
+pub fn bind(deployment: &Deployment, rules: &Rules, stored: &[View]) -> Result<Vec<View>, String> {
+    let bind = |view: &Arc<sakia_rules::View>| {
+        let binding = deployment.views.iter().find(|binding| binding.identity == view.identity());
+        let id = binding.ok_or_else(|| cannot_run(deployment, "its views differ"))?.view;
+        let replaced = || format!("version {} of the sync rules has just been replaced", deployment.version);
+        stored.iter().find(|view| view.id == id).cloned().ok_or_else(replaced)
+    };
+    rules.views().iter().map(bind).collect()
+}
+
+fn cannot_run(deployment: &Deployment, reason: &str) -> String {
+    format!(
+        "this version of sakia cannot run version {} of the sync rules ({reason}). Upgrade sakia",
+        deployment.version
+    )
 }

@@ -1,4 +1,5 @@
 //! Sync rules on their way from a file to the clients.
 
+pub mod configured;
 pub mod deployed;
 pub mod survey;

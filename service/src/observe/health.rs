@@ -1,33 +1,122 @@
-//! One verdict on replication, for probes, metrics, diagnostics and commands alike.
+//! One verdict on replication, for probes, metrics, diagnostics, commands and the console alike. No I/O.
 
-use sakia_storage::Status;
+use sakia_storage::{Cause, Held, Status};
+use serde::Serialize;
 
-/// MongoDB logs a no-op every 10 s, so even an idle stream moves well within this time.
-const STILL_SECONDS_MAX: i64 = 60;
+/// A leader reports every 2 s. After this long, it is its commits that do not get through.
+const REPORT_AGE_MS_MAX: u64 = 5000;
+/// A checkpoint that waits longer is a stall.
+const HELD_MS_MAX: u64 = 30_000;
 
-/// Why writes do not reach clients now, if they do not.
-pub fn stall(status: &Status) -> Option<String> {
-    if status.leader.is_none() {
-        return Some("no replicator is running: start one with `sakia start`".into());
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Health {
+    /// The age of what devices can see.
+    pub lag_seconds: u64,
+    pub hold: Option<Wait>,
+    /// Why writes do not reach clients now, if they do not. It may name hosts and repeat errors.
+    pub stall: Option<String>,
+}
+
+/// What holds the next checkpoint back. Anyone may be told.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Wait {
+    pub cause: Cause,
+    pub description: &'static str,
+    pub age_seconds: u64,
+}
+
+impl Health {
+    pub fn of(status: &Status) -> Self {
+        let report = &status.report;
+        let cause = if status.leader.is_none() {
+            Some(Cause::NoLeader)
+        } else if status.report_age_ms > REPORT_AGE_MS_MAX {
+            Some(Cause::Storage)
+        } else {
+            report.held.map(|held| held.cause)
+        };
+        let age_ms = report.held.map_or(0, |held| held.age_ms) + status.report_age_ms;
+        let held = cause.map(|cause| Held { cause, age_ms });
+        // Nobody is served old data while the first snapshot runs, however long it takes.
+        let is_first_snapshot = status.deployment.is_none() && cause == Some(Cause::Snapshot);
+        let stall = match held {
+            Some(Held { cause: Cause::NoLeader, .. }) => {
+                Some("no replicator is running: start one with `sakia start`".into())
+            }
+            _ if report.error.is_some() => report.error.clone(),
+            Some(Held { cause, age_ms }) if age_ms > HELD_MS_MAX && !is_first_snapshot => {
+                Some(format!("no checkpoint for {} s, because {}", age_ms / 1000, describe(cause)))
+            }
+            _ => None,
+        };
+        Self {
+            lag_seconds: (report.lag_ms + held.map_or(0, |_| status.report_age_ms)) / 1000,
+            hold: held.map(|Held { cause, age_ms }| Wait {
+                cause,
+                description: describe(cause),
+                age_seconds: age_ms / 1000,
+            }),
+            stall,
+        }
     }
-    let still = still_seconds(status);
-    let silence = (still > STILL_SECONDS_MAX).then(|| format!("the replicator has not moved for {still} s"));
-    status.report.error.clone().or(silence)
 }
 
-/// A stalled replicator cannot see the changes that wait for it, so its lag is the time since it last moved.
-pub fn lag_seconds(status: &Status) -> i64 {
-    status.report.lag_seconds + if stall(status).is_some() { still_seconds(status) } else { 0 }
-}
-
-fn still_seconds(status: &Status) -> i64 {
-    match status.report.moved_at_ms {
-        0 => 0,
-        moved_at_ms => (status.now_ms - moved_at_ms).max(0) / 1_000,
+fn describe(cause: Cause) -> &'static str {
+    match cause {
+        Cause::Snapshot => "a collection that clients read is being scanned",
+        Cause::Transaction => "a large transaction is being stored",
+        Cause::CatchingUp => "the change stream is catching up with documents that were read ahead of it",
+        Cause::Due => "rows are entering or leaving a time window",
+        Cause::Switch => "rows are being switched to new rules",
+        Cause::Source => "MongoDB's change stream does not move",
+        Cause::Storage => "commits to Postgres are slow or fail",
+        Cause::NoLeader => "no replicator is running",
     }
 }
 
 /// ISO 8601, in UTC.
 pub fn iso_time(epoch_ms: i64) -> String {
     format!("{:.3}", jiff::Timestamp::from_millisecond(epoch_ms).unwrap_or_default())
+}
+
+#[cfg(test)]
+mod tests {
+    use sakia_storage::{Report, Version};
+
+    use super::*;
+
+    fn held(cause: Cause, seconds: u64) -> Report {
+        Report { lag_ms: seconds * 1000, held: Some(Held { cause, age_ms: seconds * 1000 }), ..Report::default() }
+    }
+
+    /// The report is a second old.
+    fn status(report: Report, change: fn(&mut Status)) -> Status {
+        let leader = Some("one".into());
+        let mut status =
+            Status { leader, deployment: Some(Version(1)), report, report_age_ms: 1000, ..Status::default() };
+        change(&mut status);
+        status
+    }
+
+    #[test]
+    fn whatever_holds_a_checkpoint_has_a_cause_and_an_age_and_in_the_end_is_a_stall() {
+        use Cause::*;
+        let failing = Report { error: Some("refused".into()), ..held(Source, 0) };
+        for (what, status, lag_seconds, hold, is_stalled) in [
+            ("all is well", status(Report::default(), |_| {}), 0, None, false),
+            ("a backlog", status(Report { lag_ms: 90_000, ..Report::default() }, |_| {}), 90, None, false),
+            ("a short scan", status(held(Snapshot, 5), |_| {}), 6, Some((Snapshot, 6)), false),
+            ("a long one", status(held(Snapshot, 77), |_| {}), 78, Some((Snapshot, 78)), true),
+            ("the first", status(held(Snapshot, 77), |it| it.deployment = None), 78, Some((Snapshot, 78)), false),
+            ("an error", status(failing, |_| {}), 1, Some((Source, 1)), true),
+            ("a slow commit", status(Report::default(), |it| it.report_age_ms = 6000), 6, Some((Storage, 6)), false),
+            ("no commit", status(held(Due, 1), |it| it.report_age_ms = 40_000), 41, Some((Storage, 41)), true),
+            ("no leader", status(Report::default(), |it| it.leader = None), 1, Some((NoLeader, 1)), true),
+        ] {
+            let health = Health::of(&status);
+            assert_eq!(health.lag_seconds, lag_seconds, "{what}");
+            assert_eq!(health.hold.map(|hold| (hold.cause, hold.age_seconds)), hold, "{what}");
+            assert_eq!(health.stall.is_some(), is_stalled, "{what}");
+        }
+    }
 }

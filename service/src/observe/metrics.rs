@@ -1,7 +1,7 @@
 //! What the Prometheus port shows. Names that start with `powersync_` are the reference service's, so that
 //! dashboards keep working.
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use axum::Router;
@@ -16,14 +16,14 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::metrics::info::Info;
 use prometheus_client::registry::{Metric, Registry};
 use sakia_source::{Lsn, Source};
-use sakia_storage::Storage;
+use sakia_storage::{Cause, Storage};
 
-use crate::observe::health::lag_seconds;
+use crate::observe::health::Health;
 
 /// A scrape must be answered most of all when a database is not.
 const REFRESH_DEADLINE: Duration = Duration::from_secs(2);
 
-pub static METRICS: LazyLock<Metrics> = LazyLock::new(Metrics::new);
+pub static METRICS: LazyLock<Arc<Metrics>> = LazyLock::new(|| Arc::new(Metrics::new()));
 
 /// Each is described where it is registered, in [`Metrics::new`]. Histograms take seconds.
 pub struct Metrics {
@@ -32,10 +32,10 @@ pub struct Metrics {
     pub data_synced_bytes: Counter,
     pub data_sent_bytes: Counter,
 
-    pub rows_replicated: Counter,
-    pub data_replicated_bytes: Counter,
+    rows_replicated: Counter,
+    data_replicated_bytes: Counter,
     pub transactions_replicated: Counter,
-    pub chunks_replicated: Counter,
+    chunks_replicated: Counter,
     pub checkpoint_delay_seconds: Histogram,
     pub read_seconds: Histogram,
     pub evaluate_seconds: Histogram,
@@ -45,7 +45,9 @@ pub struct Metrics {
 
     // Read from storage and the source when the port is scraped.
     storage_up: Gauge,
+    replication_healthy: Gauge,
     replication_lag_seconds: Gauge,
+    checkpoint_held_seconds: Family<[(&'static str, String); 1], Gauge>,
     operation_storage_size_bytes: Gauge,
     parameter_storage_size_bytes: Gauge,
     replication_storage_size_bytes: Gauge,
@@ -58,19 +60,20 @@ pub struct Metrics {
 }
 
 /// `replicated` is absent in a process that only serves clients, so that sums count storage once.
-pub fn router(replicated: Option<(Storage, Source)>) -> Router {
-    let scrape = async |State(replicated): State<Option<(Storage, Source)>>| {
+pub fn router(metrics: Arc<Metrics>, replicated: Option<(Storage, Source)>) -> Router {
+    let scrape = async move |State(replicated): State<Option<(Storage, Source)>>| {
         // Also keeps one scrape from seeing another's half-set gauges.
         static TURN: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
         let _turn = TURN.lock().await;
-        METRICS.storage_up.set(0);
-        METRICS.oplog_window_seconds.set(-1);
+        metrics.storage_up.set(0);
+        metrics.replication_healthy.set(0);
+        metrics.oplog_window_seconds.set(-1);
         if let Some((storage, source)) = &replicated
-            && let Ok(Err(error)) = tokio::time::timeout(REFRESH_DEADLINE, METRICS.refresh(storage, source)).await
+            && let Ok(Err(error)) = tokio::time::timeout(REFRESH_DEADLINE, metrics.refresh(storage, source)).await
         {
             tracing::debug!("some metrics are not current: {error}");
         }
-        ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], METRICS.encode())
+        ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], metrics.encode())
     };
     Router::new().route("/metrics", get(scrape)).with_state(replicated)
 }
@@ -87,7 +90,7 @@ fn add<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &
 }
 
 impl Metrics {
-    fn new() -> Self {
+    pub fn new() -> Self {
         let mut registry = Registry::default();
         let target = [
             ("service", "PowerSync".to_owned()),
@@ -124,7 +127,13 @@ impl Metrics {
             commit_seconds: stage("commit"),
             compact_seconds: stage("compact"),
             storage_up: add(all, "sakia_storage_up", "Whether a replicating process could read the gauges below"),
-            replication_lag_seconds: add(all, "powersync_replication_lag_seconds", "How far storage trails the source"),
+            replication_healthy: add(all, "sakia_replication_healthy", "Whether writes reach devices"),
+            replication_lag_seconds: add(all, "powersync_replication_lag_seconds", "The age of what devices can see"),
+            checkpoint_held_seconds: add(
+                all,
+                "sakia_checkpoint_held_seconds",
+                "How long the next checkpoint has waited",
+            ),
             operation_storage_size_bytes: add(all, "powersync_operation_storage_size_bytes", "Size of the buckets"),
             parameter_storage_size_bytes: add(all, "powersync_parameter_storage_size_bytes", "Size of the lookups"),
             replication_storage_size_bytes: add(all, "powersync_replication_storage_size_bytes", "Size of the ledger"),
@@ -140,11 +149,26 @@ impl Metrics {
         }
     }
 
+    /// For one reply of the source, with the size of each document.
+    pub fn count_read(&self, sizes: impl ExactSizeIterator<Item = usize>) {
+        if sizes.len() > 0 {
+            self.chunks_replicated.inc();
+            self.rows_replicated.inc_by(sizes.len() as u64);
+            self.data_replicated_bytes.inc_by(sizes.sum::<usize>() as u64);
+        }
+    }
+
     async fn refresh(&self, storage: &Storage, source: &Source) -> anyhow::Result<()> {
         let (status, sizes) = tokio::try_join!(storage.inspect().status(), storage.inspect().sizes())?;
         let (scanned, estimated) = status.progress();
         self.storage_up.set(1);
-        self.replication_lag_seconds.set(lag_seconds(&status));
+        let health = Health::of(&status);
+        self.replication_healthy.set((health.stall.is_none() && status.deployment.is_some()).into());
+        self.replication_lag_seconds.set(health.lag_seconds as i64);
+        for cause in Cause::ALL {
+            let seconds = health.hold.as_ref().filter(|hold| hold.cause == cause).map_or(0, |hold| hold.age_seconds);
+            self.checkpoint_held_seconds.get_or_create(&[("cause", cause.name())]).set(seconds as i64);
+        }
         self.operation_storage_size_bytes.set(sizes.segments);
         self.parameter_storage_size_bytes.set(sizes.lookups);
         self.replication_storage_size_bytes.set(sizes.ledger);

@@ -1,77 +1,81 @@
-//! The views that the writer keeps up to date: those of the active deployment and of the one being built.
+//! The views that the writer keeps up to date: those of the active deployment and of the one being built. No I/O.
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use sakia_rules::{Rules, ViewKind};
+use sakia_rules::{View, ViewKind};
 use sakia_source::{Namespace, Pattern};
-use sakia_storage::{DeploymentState, Lease, NewView, Storage, Version, ViewId, ViewState};
+use sakia_storage::{Version, ViewId};
 
-use super::{Error, crash};
-use crate::deploy::deployed::compile;
+use super::gate::Stage;
 
+/// A stored view, with the rules that fill it.
 #[derive(Clone)]
-pub struct View {
+pub struct PlannedView {
     pub id: ViewId,
-    pub rules: Arc<sakia_rules::View>,
+    pub rules: Arc<View>,
     /// Whether clients read it.
     pub is_live: bool,
 }
 
-impl View {
+impl PlannedView {
     pub fn is_lookup(&self) -> bool {
-        matches!(self.rules.kind(), ViewKind::Lookup)
+        self.rules.kind() == ViewKind::Lookup
     }
+}
+
+/// A view of the deployment that is being built.
+pub struct NextView {
+    pub view: PlannedView,
+    pub origin: Origin,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    /// The active rules have it too.
+    Kept,
+    /// It keeps the buckets of a view that other rules, or an earlier release, have filled.
+    Edited,
+    New,
 }
 
 pub struct Plan {
-    /// In rule order.
-    pub views: Vec<View>,
-    /// The version of the deployment being built.
-    pub building: Option<Version>,
-    pub default_database: String,
+    /// In the order in which they win a row on a device: the last one does.
+    views: Vec<PlannedView>,
+    /// In the same order. Empty unless a deployment is being built.
+    next: Vec<NextView>,
+    stage: Stage,
+    default_database: String,
 }
 
 impl Plan {
-    /// Adopts a requested deployment first, and retires the views that are no longer needed.
-    pub async fn load(storage: &Storage, lease: &mut Lease, default_database: &str) -> Result<Self, Error> {
-        let (active, building) = loop {
-            let (active, next) = storage.inspect().current_deployments().await?;
-            let Some(requested) = next.as_ref().filter(|next| next.state == DeploymentState::Requested) else {
-                break (active, next);
-            };
-            match compile(requested) {
-                Ok(rules) => lease.adopt(requested, &new_views(&rules)).await?,
-                Err(reason) => lease.reject(requested.version, &reason).await?,
-            }
-            crash::point("deploy.adopted");
-        };
-
-        let stored = storage.inspect().views().await?;
-        let (mut views, mut is_outdated): (Vec<View>, bool) = (Vec::new(), false);
-        for deployment in active.iter().chain(&building) {
-            let rules = compile(deployment).map_err(Error::Rules)?;
-            for (rules, &id) in rules.views().iter().zip(&deployment.views) {
-                let stored =
-                    stored.iter().find(|view| view.id == id).ok_or(sakia_storage::Error::Damaged("view data"))?;
-                is_outdated |= stored.identity != rules.identity();
-                if views.iter().all(|view| view.id != id) {
-                    views.push(View { id, rules: rules.clone(), is_live: stored.state == ViewState::Live });
-                }
-            }
-        }
-        if let (true, Some(active), None) = (is_outdated, &active, &building) {
-            tracing::info!("this version of sakia evaluates some rules differently, so it deploys them again");
-            storage.requests().request_deployment(&active.rules, "upgrade", false).await?;
-        }
-        let used: Vec<ViewId> = views.iter().map(|view| view.id).collect();
-        if stored.iter().any(|view| view.state != ViewState::Retired && !used.contains(&view.id)) {
-            lease.retire_other_views(&used).await?;
-        }
-        Ok(Self { views, building: building.map(|next| next.version), default_database: default_database.to_owned() })
+    /// `views` are those that clients' rows follow now.
+    pub fn new(mut views: Vec<PlannedView>, next: Vec<NextView>, stage: Stage, default_database: &str) -> Self {
+        views.extend(next.iter().filter(|next| next.origin == Origin::New).map(|next| next.view.clone()));
+        Self { views, next, stage, default_database: default_database.to_owned() }
     }
 
-    pub fn view(&self, id: ViewId) -> Option<&View> {
+    pub fn stage(&self) -> Stage {
+        self.stage
+    }
+
+    pub fn building(&self) -> Option<Version> {
+        if let Stage::Building(version) = self.stage { Some(version) } else { None }
+    }
+
+    pub fn default_database(&self) -> &str {
+        &self.default_database
+    }
+
+    pub fn view_ids(&self) -> Vec<ViewId> {
+        self.views.iter().map(|view| view.id).collect()
+    }
+
+    pub fn view(&self, id: ViewId) -> Option<&PlannedView> {
         self.views.iter().find(|view| view.id == id)
+    }
+
+    pub fn is_live(&self, id: ViewId) -> bool {
+        self.view(id).is_some_and(|view| view.is_live)
     }
 
     /// The collections to follow, in a fixed order.
@@ -85,8 +89,36 @@ impl Plan {
     }
 
     /// The views that read a collection.
-    pub fn readers(&self, namespace: &Namespace) -> impl Iterator<Item = &View> {
-        self.views.iter().filter(|view| view.rules.reads(&self.describe(namespace)))
+    pub fn readers(&self, namespace: &Namespace) -> Vec<PlannedView> {
+        self.views.iter().filter(|view| view.rules.reads(&self.describe(namespace))).cloned().collect()
+    }
+
+    /// The views that hold a collection's rows now and will under the next rules, with those rules.
+    pub fn next_readers(&self, namespace: &Namespace) -> impl Iterator<Item = &NextView> {
+        let reads = move |view: &PlannedView| view.rules.reads(&self.describe(namespace));
+        self.next.iter().filter(move |next| reads(&next.view) && self.view(next.view.id).is_some_and(reads))
+    }
+
+    /// Whether the next rules may change this collection's stored rows, or which of them wins on a device.
+    pub fn needs_comparison(&self, namespace: &Namespace) -> bool {
+        let readers: Vec<&NextView> = self.next_readers(namespace).collect();
+        let is_misordered = |earlier: &NextView, later: &NextView| {
+            earlier.view.rules.may_share_rows(&later.view.rules) && !self.is_written_before(earlier, later)
+        };
+        self.edits(namespace)
+            || (0..readers.len()).any(|at| readers[..at].iter().any(|earlier| is_misordered(earlier, readers[at])))
+    }
+
+    /// Whether a view of this collection is edited in place.
+    pub fn edits(&self, namespace: &Namespace) -> bool {
+        self.next_readers(namespace).any(|next| next.origin == Origin::Edited)
+    }
+
+    fn is_written_before(&self, a: &NextView, b: &NextView) -> bool {
+        let place = |next: &NextView| self.views.iter().position(|view| view.id == next.view.id);
+        // A view that a superseded deployment made may have been filled before one that comes earlier now.
+        let is_older = b.origin != Origin::New || a.view.id < b.view.id;
+        place(a) < place(b) && is_older
     }
 
     pub fn describe<'a>(&self, namespace: &'a Namespace) -> sakia_rules::Collection<'a> {
@@ -95,12 +127,47 @@ impl Plan {
     }
 }
 
-/// The random part keeps a bucket name from ever standing for another history, even after storage is wiped.
-fn new_views(rules: &Rules) -> Vec<NewView> {
-    let name = |label: &str| {
-        let label: String =
-            label.chars().take(40).map(|char| if char.is_alphanumeric() { char } else { '_' }).collect();
-        format!("{label}#{:016x}", rand::random::<u64>())
-    };
-    rules.views().iter().map(|view| NewView { identity: view.identity(), name: name(view.label()) }).collect()
+#[cfg(test)]
+impl Plan {
+    /// Each query is a stream, with the id of its view. A next one with the id of an active one keeps or edits that.
+    pub fn sample(active: &[(i32, &str)], next: &[(i32, &str)]) -> Self {
+        let view = |(id, query): &(i32, &str)| {
+            let text = format!("config: {{edition: 3}}\nstreams:\n  only:\n    query: {query}\n");
+            let rules = sakia_rules::compile(&text).rules.expect("the query is valid").views()[0].clone();
+            PlannedView { id: ViewId(*id), rules, is_live: active.iter().any(|(active, _)| active == id) }
+        };
+        let next_view = |next: &(i32, &str)| {
+            let view = view(next);
+            let origin = if view.is_live { Origin::Edited } else { Origin::New };
+            NextView { view, origin: if active.contains(next) { Origin::Kept } else { origin } }
+        };
+        let stage = if next.is_empty() { Stage::Active } else { Stage::Building(Version(2)) };
+        Self::new(active.iter().map(view).collect(), next.iter().map(next_view).collect(), stage, "app")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const BRIEF: &str = "SELECT _id AS id, title FROM todos";
+    const FULL: &str = "SELECT _id AS id, title, notes FROM todos";
+    const OTHER: &str = "SELECT _id AS id FROM lists";
+
+    #[test]
+    fn a_comparison_is_needed_for_an_edit_and_where_another_stream_is_to_win() {
+        let todos = Namespace { database: "app".into(), name: "todos".into() };
+        for (what, active, next, expected) in [
+            ("an unrelated stream", &[(1, BRIEF)][..], &[(2, OTHER), (1, BRIEF)][..], false),
+            ("an edit", &[(1, BRIEF)], &[(1, FULL)], true),
+            ("an edit elsewhere", &[(1, OTHER)], &[(1, "SELECT _id AS id, n FROM lists")], false),
+            ("a later rival", &[(1, BRIEF)], &[(1, BRIEF), (2, FULL)], false),
+            ("an earlier rival", &[(1, BRIEF)], &[(2, FULL), (1, BRIEF)], true),
+            ("two that swap", &[(1, BRIEF), (2, FULL)], &[(2, FULL), (1, BRIEF)], true),
+            ("two new ones", &[], &[(1, BRIEF), (2, FULL)], false),
+            ("two from a superseded deployment", &[], &[(2, FULL), (1, BRIEF)], true),
+        ] {
+            assert_eq!(Plan::sample(active, next).needs_comparison(&todos), expected, "{what}");
+        }
+    }
 }

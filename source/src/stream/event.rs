@@ -5,11 +5,13 @@ use std::sync::Arc;
 use bson::{RawBsonRef, RawDocument};
 use bytes::Bytes;
 
+use super::pipeline::{Database, Scope};
 use crate::{Break, Error, Namespace, Time};
 
-pub struct Event {
+#[derive(Clone, Debug)]
+pub(crate) struct Event {
     pub time: Time,
-    /// When the server made the change, in epoch milliseconds.
+    /// When the server made the change, in epoch milliseconds of its own clock.
     pub wall_ms: i64,
     /// The resume token's hex.
     pub token: Bytes,
@@ -18,7 +20,8 @@ pub struct Event {
 }
 
 /// Each `key` is a document that holds the `_id`.
-pub enum Change {
+#[derive(Clone, Debug)]
+pub(crate) enum Change {
     Put {
         key: Bytes,
         document: Bytes,
@@ -26,57 +29,67 @@ pub enum Change {
     Delete {
         key: Bytes,
     },
-    /// An update for which the server had no version of the document.
-    Unknown {
+    /// The document changed, and its version has to be read.
+    Dirty {
         key: Bytes,
     },
-    /// The collection was dropped or renamed. A rename also replaces the collection `to`.
-    Collection {
+    Drop,
+    Rename {
+        to: Namespace,
+    },
+    /// The collection may have been dropped or renamed, if the event is about this database at all.
+    Doubt {
         to: Option<Namespace>,
     },
 }
 
 impl Event {
-    /// `None` for an event that changes no document. `last` spares an allocation while the namespace repeats.
-    pub(super) fn parse(raw: &Bytes, last: &mut Option<Arc<Namespace>>) -> Result<Option<Self>, Error> {
-        let (mut id, mut operation, mut from, mut to, mut key, mut document) = (None, "", None, None, None, None);
-        let mut wall_ms = 0;
-        for field in RawDocument::from_bytes(raw)? {
-            let (name, value) = field?;
-            match (name.as_str(), value) {
-                ("_id", RawBsonRef::Document(value)) => id = Some(value),
-                ("operationType", RawBsonRef::String(value)) => operation = value,
-                ("wallTime", RawBsonRef::DateTime(value)) => wall_ms = value.timestamp_millis(),
-                ("ns", RawBsonRef::Document(value)) => from = Some(value),
-                ("to", RawBsonRef::Document(value)) => to = Some(value),
-                ("documentKey", RawBsonRef::Document(value)) => key = Some(raw.slice_ref(value.as_bytes())),
-                ("fullDocument", RawBsonRef::Document(value)) => document = Some(raw.slice_ref(value.as_bytes())),
-                _ => {}
+    /// `None` if no collection changes. `last` spares an allocation while the namespace repeats.
+    pub(super) fn parse(raw: &Bytes, scope: &Scope, last: &mut Option<Arc<Namespace>>) -> Result<Option<Self>, Error> {
+        let fields = Fields::of(raw)?;
+        let incomplete = || Error::Reply(format!("an event of type {:?} lacks a field", fields.operation));
+        let slice = |document: &RawDocument| raw.slice_ref(document.as_bytes());
+        let key = || fields.key.map(slice).ok_or_else(incomplete);
+        let change = match (fields.operation, fields.document) {
+            ("insert" | "replace" | "update", Some(document)) => Change::Put { key: key()?, document: slice(document) },
+            ("insert" | "replace" | "update", None) => Change::Dirty { key: key()? },
+            ("delete", _) => Change::Delete { key: key()? },
+            ("drop", _) => Change::Drop,
+            ("rename", _) => {
+                let to = fields.to.ok_or_else(incomplete)?;
+                let (Database::Certain(database) | Database::Possible(database)) = scope.database(to.get_str("db")?);
+                Change::Rename { to: Namespace { database: database.into(), name: to.get_str("coll")?.into() } }
             }
-        }
-        let incomplete = || Error::Reply(format!("an event of type {operation:?} lacks a field"));
-        let change = match (operation, key, document) {
-            ("insert" | "replace" | "update", Some(key), Some(document)) => Change::Put { key, document },
-            ("update", Some(key), None) => Change::Unknown { key },
-            ("delete", Some(key), _) => Change::Delete { key },
-            ("insert" | "replace" | "update" | "delete", ..) => return Err(incomplete()),
-            ("drop" | "rename", ..) => Change::Collection { to: to.map(namespace).transpose()? },
-            ("invalidate", ..) => return Err(Break::Invalidated.into()),
+            ("invalidate", _) => return Err(Break::Invalidated.into()),
             _ => return Ok(None),
         };
-        let from = from.ok_or_else(incomplete)?;
-        let namespace = match last {
-            Some(last) if last.name == from.get_str("coll")? && last.database == from.get_str("db")? => last,
-            _ => last.insert(Arc::new(namespace(from)?)),
+
+        let from = fields.from.ok_or_else(incomplete)?;
+        let name = from.get_str("coll")?;
+        let (database, change) = match scope.database(from.get_str("db")?) {
+            Database::Certain(database) => (database, change),
+            Database::Possible(database) => (database, change.doubted()),
         };
-        let token = id.ok_or_else(incomplete)?.get_str("_data")?.as_bytes();
+        let namespace = match last {
+            Some(last) if last.name == name && last.database == database => last,
+            _ => last.insert(Arc::new(Namespace { database: database.into(), name: name.into() })),
+        };
+        let token = fields.id.ok_or_else(incomplete)?.get_str("_data")?.as_bytes();
         Ok(Some(Self {
             time: Time::of_token(token)?,
-            wall_ms,
+            wall_ms: fields.wall_ms,
             token: raw.slice_ref(token),
             namespace: namespace.clone(),
             change,
         }))
+    }
+
+    /// The key of the document that it changes.
+    pub fn key(&self) -> Option<&Bytes> {
+        match &self.change {
+            Change::Put { key, .. } | Change::Delete { key } | Change::Dirty { key } => Some(key),
+            Change::Drop | Change::Rename { .. } | Change::Doubt { .. } => None,
+        }
     }
 
     /// Roughly the bytes that it took to read.
@@ -85,6 +98,59 @@ impl Event {
     }
 }
 
-fn namespace(raw: &RawDocument) -> Result<Namespace, Error> {
-    Ok(Namespace { database: raw.get_str("db")?.to_owned(), name: raw.get_str("coll")?.to_owned() })
+impl Change {
+    /// Keeps only where to look, for an event that may be another database's.
+    fn doubted(self) -> Self {
+        match self {
+            Self::Put { key, .. } | Self::Delete { key } | Self::Dirty { key } => Self::Dirty { key },
+            Self::Drop => Self::Doubt { to: None },
+            Self::Rename { to } => Self::Doubt { to: Some(to) },
+            doubt @ Self::Doubt { .. } => doubt,
+        }
+    }
+}
+
+#[derive(Default)]
+struct Fields<'a> {
+    id: Option<&'a RawDocument>,
+    operation: &'a str,
+    wall_ms: i64,
+    from: Option<&'a RawDocument>,
+    to: Option<&'a RawDocument>,
+    key: Option<&'a RawDocument>,
+    document: Option<&'a RawDocument>,
+}
+
+impl<'a> Fields<'a> {
+    fn of(raw: &'a [u8]) -> Result<Self, Error> {
+        let mut fields = Self::default();
+        for field in RawDocument::from_bytes(raw)? {
+            let (name, value) = field?;
+            match (name.as_str(), value) {
+                ("_id", RawBsonRef::Document(value)) => fields.id = Some(value),
+                ("operationType", RawBsonRef::String(value)) => fields.operation = value,
+                ("wallTime", RawBsonRef::DateTime(value)) => fields.wall_ms = value.timestamp_millis(),
+                ("ns", RawBsonRef::Document(value)) => fields.from = Some(value),
+                ("to", RawBsonRef::Document(value)) => fields.to = Some(value),
+                ("documentKey", RawBsonRef::Document(value)) => fields.key = Some(value),
+                ("fullDocument", RawBsonRef::Document(value)) => fields.document = Some(value),
+                _ => {}
+            }
+        }
+        Ok(fields)
+    }
+}
+
+#[cfg(test)]
+impl Event {
+    /// The event number `index` of a time, in the collection `app.todos`.
+    pub fn sample(time: u64, index: u8, change: Change) -> Self {
+        Self {
+            time: Time(time),
+            wall_ms: 0,
+            token: format!("82{time:016X}2C{index:02X}").into(),
+            namespace: Arc::new(Namespace { database: "app".into(), name: "todos".into() }),
+            change,
+        }
+    }
 }

@@ -17,6 +17,35 @@ pub struct Collection {
     /// Rises with each reconcile.
     pub generation: Generation,
     pub reconcile: Option<Reconcile>,
+    pub comparison: Option<Comparison>,
+}
+
+impl Collection {
+    /// Documents scanned, and an estimate of all, over its reconcile and its comparison.
+    pub fn progress(&self) -> (u64, u64) {
+        let reconcile = self.reconcile.iter().map(|one| (one.scanned, one.estimate));
+        let scans = reconcile.chain(self.comparison.iter().map(|one| (one.scanned, one.estimate)));
+        scans
+            .fold((0, 0), |(done, all), (scanned, estimate)| (done + scanned, all + estimate.unwrap_or(0).max(scanned)))
+    }
+
+    /// Whether a scan or a sweep is left to do.
+    pub fn is_busy(&self) -> bool {
+        self.reconcile.is_some() || self.comparison.as_ref().is_some_and(|comparison| !comparison.is_done)
+    }
+}
+
+/// A scan that finds the documents that the next rules change. It follows any reconcile.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Comparison {
+    /// The last `_id` as a BSON document. Empty at the start.
+    #[serde(with = "hex")]
+    pub after: Vec<u8>,
+    pub is_done: bool,
+    pub scanned: u64,
+    /// How many of those get other rows.
+    pub differing: u64,
+    pub estimate: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

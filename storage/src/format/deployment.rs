@@ -11,6 +11,8 @@ use crate::ids::{Version, ViewId};
 pub enum DeploymentState {
     Requested,
     Building,
+    /// Its rows replace the active ones, and it can no longer be cancelled.
+    Switching,
     Active,
     /// It was active once.
     Replaced,
@@ -21,6 +23,13 @@ pub enum DeploymentState {
     Failed,
 }
 
+/// The stored view that one plan of a deployment fills.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Binding {
+    pub identity: [u8; 32],
+    pub view: ViewId,
+}
+
 #[derive(Clone, Debug)]
 pub struct Deployment {
     pub version: Version,
@@ -29,9 +38,11 @@ pub struct Deployment {
     pub origin: String,
     /// Whether it builds all its views anew.
     pub rebuild: bool,
+    /// Cleared once its edits turn out to change most rows.
+    pub edits_in_place: bool,
     pub state: DeploymentState,
-    /// The stored view for each view of the compiled rules, in their order. Empty until it is adopted.
-    pub views: Vec<ViewId>,
+    /// Empty until it is adopted.
+    pub views: Vec<Binding>,
     pub error: Option<String>,
     pub requested_at_ms: i64,
     pub activated_at_ms: Option<i64>,
@@ -48,7 +59,10 @@ pub enum ViewState {
 #[derive(Clone, Debug)]
 pub struct View {
     pub id: ViewId,
+    /// Of the plan that its rows follow.
     pub identity: [u8; 32],
+    /// The version of the evaluator that gave them.
+    pub evaluator: i32,
     /// What the names of its buckets start with.
     pub name: String,
     pub state: ViewState,

@@ -39,6 +39,24 @@ pub struct LedgerRow {
     pub generation: Generation,
     pub entries: Vec<u8>,
     pub problem: Option<Vec<u8>>,
+    pub due: Option<Due>,
+}
+
+/// When a time window may change a document's rows.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Due {
+    /// In epoch seconds.
+    pub second: i64,
+    /// See [`DocumentId::id`].
+    pub id: Vec<u8>,
+}
+
+/// A document that is to be read again.
+#[derive(Clone, Debug)]
+pub struct DocumentId {
+    pub key: DocumentKey,
+    /// A BSON document that holds its `_id`, of which the key may have only a hash.
+    pub id: Vec<u8>,
 }
 
 impl LedgerRow {

@@ -2,22 +2,65 @@
 
 use serde::{Deserialize, Serialize};
 
-/// What the leader says of itself with each commit. Times are epoch milliseconds.
+/// What the leader says of itself with each commit. Ages count back from that commit.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Report {
     /// What stops replication now.
     pub error: Option<String>,
-    /// The last thing that did, and when. It stays after the cause is gone.
-    pub last_error: Option<(String, i64)>,
-    /// What weakens replication without stopping it.
+    /// The last thing that did. It stays after the cause is gone.
+    pub last_failure: Option<Failure>,
+    /// What an operator should know, though it stops nothing.
     pub warnings: Vec<String>,
-    /// When the change stream or a scan last moved. MongoDB writes a no-op every 10 s, so even an idle stream does.
-    pub moved_at_ms: i64,
-    /// The age of the last stored change, or 0 when there was none to store.
-    pub lag_seconds: i64,
+    /// The age of what devices can see.
+    pub lag_ms: u64,
+    pub held: Option<Held>,
     /// Documents replicated under this lease.
     pub documents: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Failure {
+    pub message: String,
+    pub age_ms: u64,
+}
+
+/// Why the next checkpoint waits, and how long it has.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Held {
+    pub cause: Cause,
+    pub age_ms: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cause {
+    Snapshot,
+    Transaction,
+    CatchingUp,
+    Due,
+    Switch,
+    Source,
+    Storage,
+    NoLeader,
+}
+
+impl Cause {
+    pub const ALL: [Self; 8] = [
+        Self::Snapshot,
+        Self::Transaction,
+        Self::CatchingUp,
+        Self::Due,
+        Self::Switch,
+        Self::Source,
+        Self::Storage,
+        Self::NoLeader,
+    ];
+
+    /// As it is stored, and as probes and metrics spell it.
+    pub fn name(self) -> String {
+        serde_json::from_value(serde_json::json!(self)).expect("it is stored as a string")
+    }
 }
 
 /// A document that cannot be synced, or not wholly. It is stored in the ledger, so it goes when it is mended.

@@ -10,18 +10,19 @@ use crate::{
     error::Error,
     format::{
         collection::Collection,
-        deployment::{Deployment, DeploymentState, View},
+        deployment::{Binding, Deployment, DeploymentState, View},
         report::Problem,
     },
-    ids::Version,
+    ids::{Version, ViewId},
     postgres::Pool,
 };
 
 macro_rules! select {
     ($rest:literal) => {
         concat!(
-            "SELECT version, rules, origin, rebuild, to_jsonb(state), views, error,
-                (extract(epoch FROM requested_at) * 1000)::bigint, (extract(epoch FROM activated_at) * 1000)::bigint
+            "SELECT version, rules, origin, rebuild, edits_in_place, to_jsonb(state) AS state_name, views, identities, error,
+                (extract(epoch FROM requested_at) * 1000)::bigint AS requested_at_ms,
+                (extract(epoch FROM activated_at) * 1000)::bigint AS activated_at_ms
              FROM sakia.deployments ",
             $rest
         )
@@ -29,16 +30,29 @@ macro_rules! select {
 }
 
 fn deployment(row: &PgRow) -> Result<Deployment, Error> {
+    let views: Vec<ViewId> = row.try_get("views")?;
+    let identities: Vec<[u8; 32]> = row.try_get("identities")?;
     Ok(Deployment {
-        version: row.try_get(0)?,
-        rules: String::from_utf8(row.try_get(1)?).map_err(|_| Error::Damaged("rule text"))?,
-        origin: row.try_get(2)?,
-        rebuild: row.try_get(3)?,
-        state: row.try_get::<Json<_>, _>(4)?.0,
-        views: row.try_get(5)?,
-        error: row.try_get(6)?,
-        requested_at_ms: row.try_get(7)?,
-        activated_at_ms: row.try_get(8)?,
+        version: row.try_get("version")?,
+        rules: String::from_utf8(row.try_get("rules")?).map_err(|_| Error::Damaged("rule text"))?,
+        origin: row.try_get("origin")?,
+        rebuild: row.try_get("rebuild")?,
+        edits_in_place: row.try_get("edits_in_place")?,
+        state: row.try_get::<Json<_>, _>("state_name")?.0,
+        views: identities.into_iter().zip(views).map(|(identity, view)| Binding { identity, view }).collect(),
+        error: row.try_get("error")?,
+        requested_at_ms: row.try_get("requested_at_ms")?,
+        activated_at_ms: row.try_get("activated_at_ms")?,
+    })
+}
+
+fn view(row: &PgRow) -> Result<View, Error> {
+    Ok(View {
+        id: row.try_get("id")?,
+        identity: row.try_get("identity")?,
+        evaluator: row.try_get("evaluator")?,
+        name: row.try_get("name")?,
+        state: row.try_get::<Json<_>, _>("state")?.0,
     })
 }
 
@@ -67,46 +81,42 @@ impl Inspector {
             .transpose()
     }
 
-    /// The active deployment, and the one in progress.
+    /// The active deployment and those on their way, oldest first.
+    pub async fn unfinished_deployments(&self) -> Result<Vec<Deployment>, Error> {
+        let sql = select!("WHERE state IN ('requested', 'building', 'switching', 'active') ORDER BY version");
+        self.pool.fetch(|| sqlx::query(sql)).await?.iter().map(deployment).collect()
+    }
+
+    /// The active deployment, and the newest one in progress.
     pub async fn current_deployments(&self) -> Result<(Option<Deployment>, Option<Deployment>), Error> {
-        let sql = select!("WHERE state IN ('active', 'requested', 'building') ORDER BY version");
-        let (mut active, mut next) = (None, None);
-        for row in self.pool.fetch(|| sqlx::query(sql)).await? {
-            let deployment = deployment(&row)?;
-            let slot = if deployment.state == DeploymentState::Active { &mut active } else { &mut next };
-            *slot = Some(deployment);
-        }
-        Ok((active, next))
+        let mut unfinished = self.unfinished_deployments().await?;
+        let active = unfinished.extract_if(.., |deployment| deployment.state == DeploymentState::Active).last();
+        Ok((active, unfinished.pop()))
     }
 
     /// Retired views are listed until all their data is deleted.
     pub async fn views(&self) -> Result<Vec<View>, Error> {
-        let rows = self
-            .pool
-            .fetch(|| sqlx::query("SELECT id, identity, name, to_jsonb(state) FROM sakia.views ORDER BY id"))
-            .await?;
-        rows.iter()
-            .map(|row| {
-                let state = row.try_get::<Json<_>, _>(3)?.0;
-                Ok(View { id: row.try_get(0)?, identity: row.try_get(1)?, name: row.try_get(2)?, state })
-            })
-            .collect()
+        let sql = "SELECT id, identity, evaluator, name, to_jsonb(state) AS state FROM sakia.views ORDER BY id";
+        self.pool.fetch(|| sqlx::query(sql)).await?.iter().map(view).collect()
     }
 
     pub async fn collections(&self) -> Result<Vec<Collection>, Error> {
-        let rows = self.pool.fetch(|| sqlx::query("SELECT to_jsonb(c) FROM sakia.collections c ORDER BY id")).await?;
-        rows.iter().map(|row| Ok(row.try_get::<Json<Collection>, _>(0)?.0)).collect()
+        let sql = "SELECT to_jsonb(c) AS record FROM sakia.collections c ORDER BY id";
+        let rows = self.pool.fetch(|| sqlx::query(sql)).await?;
+        rows.iter().map(|row| Ok(row.try_get::<Json<Collection>, _>("record")?.0)).collect()
     }
 
     pub async fn status(&self) -> Result<Status, Error> {
         let sql = concat!(
             "SELECT (extract(epoch FROM now()) * 1000)::bigint AS now_ms,
-                CASE WHEN committed_at > now() - interval '10 s' AND EXISTS (SELECT FROM ",
-            crate::lead::holders!(),
-            ") THEN leader END AS leader,
+                CASE WHEN ",
+            crate::lead::has_leader!(),
+            " THEN leader END AS leader,
+                greatest(extract(epoch FROM now() - reported_at) * 1000, 0)::bigint AS report_age_ms,
                 (extract(epoch FROM committed_at) * 1000)::bigint AS committed_at_ms, epoch, lsn, deployment, checkpoint_op,
                 checkpoint_lsn, (extract(epoch FROM checkpoint_at) * 1000)::bigint AS checkpoint_at_ms, floor, report,
-                (SELECT coalesce(jsonb_agg(c ORDER BY id), '[]') FROM sakia.collections c WHERE reconcile IS NOT NULL) AS reconciling,
+                (SELECT coalesce(jsonb_agg(c ORDER BY id), '[]') FROM sakia.collections c 
+                    WHERE reconcile IS NOT NULL OR NOT (comparison -> 'is_done')::boolean) AS reconciling,
                 (SELECT count(DISTINCT document) FROM sakia.ledger WHERE problem IS NOT NULL
                     AND view = ANY(ARRAY(SELECT id FROM sakia.views WHERE state <> 'retired'))) AS problems
             FROM sakia.state"
@@ -124,6 +134,7 @@ impl Inspector {
             checkpoint_at_ms: row.try_get("checkpoint_at_ms")?,
             floor: row.try_get("floor")?,
             report: row.try_get::<Json<_>, _>("report")?.0,
+            report_age_ms: row.try_get::<i64, _>("report_age_ms")? as u64,
             reconciling: row.try_get::<Json<_>, _>("reconciling")?.0,
             problems: row.try_get("problems")?,
         })
@@ -135,15 +146,19 @@ impl Inspector {
             SELECT DISTINCT ON (document) problem FROM found ORDER BY document LIMIT $1";
         let rows = self.pool.fetch(|| sqlx::query(sql).bind(limit as i64)).await?;
         rows.iter()
-            .map(|row| serde_json::from_slice(row.try_get(0)?).map_err(|_| Error::Damaged("ledger data")))
+            .map(|row| serde_json::from_slice(row.try_get("problem")?).map_err(|_| Error::Damaged("ledger data")))
             .collect()
     }
 
     pub async fn sizes(&self) -> Result<Sizes, Error> {
-        let sql = "SELECT pg_total_relation_size('sakia.segments'), pg_total_relation_size('sakia.lookups'),
-            pg_total_relation_size('sakia.ledger')";
+        let sql = "SELECT pg_total_relation_size('sakia.segments') AS segments,
+            pg_total_relation_size('sakia.lookups') AS lookups, pg_total_relation_size('sakia.ledger') AS ledger";
         let row = self.pool.fetch_one(|| sqlx::query(sql)).await?;
-        Ok(Sizes { segments: row.try_get(0)?, lookups: row.try_get(1)?, ledger: row.try_get(2)? })
+        Ok(Sizes {
+            segments: row.try_get("segments")?,
+            lookups: row.try_get("lookups")?,
+            ledger: row.try_get("ledger")?,
+        })
     }
 
     /// The live buckets with the most rows. This visits every bucket, so it is for a person who asks.
@@ -157,14 +172,19 @@ impl Inspector {
                     ON v.id = ('x' || encode(substr(bucket, 1, 4), 'hex'))::bit(32)::int AND v.state = 'live'
                 ORDER BY live DESC LIMIT $1
             )
-            SELECT name, encode(bucket, 'hex'), live, count,
-                (SELECT sum(pg_column_size(body))::bigint FROM sakia.segments WHERE bucket = largest.bucket)
+            SELECT name, encode(bucket, 'hex') AS key, live, count,
+                (SELECT sum(pg_column_size(body))::bigint FROM sakia.segments WHERE bucket = largest.bucket) AS bytes
             FROM largest ORDER BY live DESC";
         let rows = self.pool.fetch(|| sqlx::query(sql).bind(limit as i64)).await?;
         rows.iter()
             .map(|row| {
-                let (view, key) = (row.try_get(0)?, row.try_get(1)?);
-                Ok(BucketSize { view, key, rows: row.try_get(2)?, ops: row.try_get(3)?, bytes: row.try_get(4)? })
+                Ok(BucketSize {
+                    view: row.try_get("name")?,
+                    key: row.try_get("key")?,
+                    rows: row.try_get("live")?,
+                    ops: row.try_get("count")?,
+                    bytes: row.try_get("bytes")?,
+                })
             })
             .collect()
     }

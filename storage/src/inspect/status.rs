@@ -7,11 +7,11 @@ use crate::{
     ids::{OpId, Version},
 };
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct Status {
     /// Postgres's clock, which the other times here come from.
     pub now_ms: i64,
-    /// `None` if no process holds the lease, or its holder has not committed for 10 s.
+    /// `None` if no process leads.
     pub leader: Option<String>,
     pub committed_at_ms: i64,
     pub epoch: i32,
@@ -23,19 +23,24 @@ pub struct Status {
     pub checkpoint_at_ms: Option<i64>,
     pub floor: OpId,
     pub report: Report,
-    /// The collections that are being reconciled.
+    pub report_age_ms: u64,
+    /// The collections that are being reconciled, or compared with the next rules.
     pub reconciling: Vec<Collection>,
     /// How many documents have rows withheld.
     pub problems: i64,
 }
 
 impl Status {
-    /// Documents scanned, and an estimate of all, over the collections that are being reconciled.
+    /// The last error that stopped replication, and its time.
+    pub fn last_failure(&self) -> Option<(&str, i64)> {
+        let failure = self.report.last_failure.as_ref()?;
+        Some((&failure.message, self.now_ms - (self.report_age_ms + failure.age_ms) as i64))
+    }
+
+    /// Documents scanned, and an estimate of all, over those collections.
     pub fn progress(&self) -> (u64, u64) {
-        let reconciles = self.reconciling.iter().filter_map(|collection| collection.reconcile.as_ref());
-        reconciles.fold((0, 0), |(scanned, all), one| {
-            (scanned + one.scanned, all + one.estimate.unwrap_or(0).max(one.scanned))
-        })
+        let each = self.reconciling.iter().map(Collection::progress);
+        each.fold((0, 0), |(scanned, all), one| (scanned + one.0, all + one.1))
     }
 }
 

@@ -1,6 +1,11 @@
 //! Requests that any process may leave for the leader.
 
-use crate::ids::{CompactionRequest, DeviceKey, Version, WriteCheckpoint};
+use sqlx::{PgConnection, Row};
+
+use crate::{
+    error::Error,
+    ids::{CompactionRequest, DeviceKey, Version, WriteCheckpoint},
+};
 
 #[derive(Debug, Default)]
 pub struct Inbox {
@@ -10,4 +15,21 @@ pub struct Inbox {
     pub compaction: Option<CompactionRequest>,
     /// Pending write checkpoints, with their numbers.
     pub write_checkpoints: Vec<(DeviceKey, WriteCheckpoint)>,
+}
+
+impl Inbox {
+    pub(super) async fn read(connection: &mut PgConnection) -> Result<Self, Error> {
+        let sql = "SELECT (SELECT max(version) FROM sakia.deployments WHERE state IN ('requested', 'building')) AS deployment,
+                (SELECT max(id) FROM sakia.compactions) AS compaction,
+                coalesce(array_agg(key), '{}') AS devices, coalesce(array_agg(number), '{}') AS numbers
+            FROM (SELECT key, number FROM sakia.write_checkpoints WHERE number > reached LIMIT 50000) pending";
+        let row = sqlx::query(sql).fetch_one(connection).await?;
+        let devices: Vec<DeviceKey> = row.try_get("devices")?;
+        let numbers: Vec<WriteCheckpoint> = row.try_get("numbers")?;
+        Ok(Self {
+            deployment: row.try_get("deployment")?,
+            compaction: row.try_get("compaction")?,
+            write_checkpoints: devices.into_iter().zip(numbers).collect(),
+        })
+    }
 }

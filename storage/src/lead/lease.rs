@@ -1,93 +1,90 @@
 //! The right to write.
 //!
-//! Safety rests on one thing: every write transaction first compares and swaps (lease token, commit number). The
-//! advisory lock only decides who tries. It lapses with its connection, so a killed leader is replaced at once.
+//! Safety rests on one thing: every write transaction first compares and swaps (lease token, commit number).
 
-use sqlx::{Connection, PgConnection, Postgres, Row, Transaction};
+use std::time::Duration;
 
-use super::position::Position;
+use sqlx::{Connection, Executor, PgConnection, Row, types::Json};
+
+use super::{
+    commit::{Commit, Publication},
+    compact::{self, ChoreRule, Rewrite},
+    position::Position,
+    retire::Retirement,
+    statement::{self, Swap},
+    views::{self, Placement},
+};
 use crate::{
     error::Error,
-    ids::{CommitNumber, LeaseToken, OpId},
-    postgres::{LONG, Pool, Query, SHORT, within},
+    format::report::Report,
+    ids::{BucketKey, CommitNumber, CompactionRequest, LeaseToken, OpId, Version, ViewId},
+    postgres::{LONG, Pool, schema, within},
 };
 
-/// Who holds the advisory lock, whose two numbers spell "sakia".
-macro_rules! holders {
-    () => {
-        "pg_locks WHERE locktype = 'advisory' AND (classid, objid, objsubid) = (115, 1634429281, 2) AND granted
-            AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
-    };
-}
-pub(crate) use holders;
-
-/// A holder that has not committed for 10 s is frozen or cut off, so its connection is ended for the next try.
-const LOCK: &str = concat!(
-    "SELECT CASE WHEN pg_try_advisory_lock(115, 1634429281) THEN true WHEN committed_at > now() - interval '10 s' THEN false
-        ELSE (SELECT count(pg_terminate_backend(pid)) < 0 FROM ",
-    holders!(),
-    ") END FROM sakia.state"
-);
+/// The last leader may have frozen inside a transaction, with the state's row locked. Its writing connection is known by
+/// a lock of its own.
+const EVICT: &str = "
+    SELECT pg_terminate_backend(pid) FROM pg_locks
+    WHERE locktype = 'advisory' AND (classid, objid, objsubid) = (115, 1634429282, 2)
+        AND database = (SELECT oid FROM pg_database WHERE datname = current_database());
+    SELECT pg_advisory_lock(115, 1634429282)";
 
 /// Op ids jump to the clock, so that none is reused after Postgres was restored or failed over.
 const TAKE: &str = "
     UPDATE sakia.state SET (lease, last_op) = (SELECT id, id FROM (SELECT greatest(last_op + 1,
             (extract(epoch FROM clock_timestamp()) * 1000000)::bigint) AS id) AS jump),
-        jumped_from = last_op, leader = $1, commit = commit + 1, committed_at = now()
-    RETURNING lease, commit, checkpoint_op, epoch, lsn, identity, publish_after, activate_after, jumped_from";
+        jumped_from = last_op, leader = $1, holder = $1, commit = commit + 1, committed_at = now()
+    WHERE oldest_schema <= $2
+    RETURNING lease, commit, last_op, checkpoint_op, checkpoint_op = jumped_from AS is_published,
+        epoch, lsn, identity, publish_after, activate_after,
+        report, greatest(extract(epoch FROM now() - reported_at) * 1000, 0)::bigint AS report_age_ms";
 
 /// After any error the holder must drop it, with all that it remembers, and take it anew.
 pub struct Lease {
-    pub(crate) connection: PgConnection,
-    pub(crate) token: LeaseToken,
-    pub(crate) commit: CommitNumber,
-    pub(crate) checkpoint_op: OpId,
-    is_published: bool,
+    connection: PgConnection,
+    token: LeaseToken,
+    commit: CommitNumber,
+    checkpoint_op: OpId,
 }
 
-/// A process that waits for the lease.
-#[derive(Default)]
-pub struct Standby(Option<PgConnection>);
+/// What the last leader left.
+pub struct Handover {
+    pub position: Position,
+    pub last_op: OpId,
+    /// Whether the newest checkpoint holds every stored op.
+    pub is_published: bool,
+    pub report: Report,
+    pub report_age: Duration,
+}
 
 impl Lease {
-    /// `None` while another process leads. `standby` keeps the connection between tries.
-    pub(super) async fn try_take(
-        pool: &Pool,
-        leader: &str,
-        standby: &mut Standby,
-    ) -> Result<Option<(Lease, Position)>, Error> {
-        let mut connection = match standby.0.take() {
-            Some(connection) => connection,
-            None => pool.dedicated().await?,
-        };
-        let row = within(SHORT, async {
-            if !sqlx::query_scalar(LOCK).fetch_one(&mut connection).await? {
-                return Ok(None);
-            }
-            Ok(sqlx::query(TAKE).bind(leader).fetch_all(&mut connection).await?.pop())
+    pub(super) async fn take(pool: &Pool, leader: &str) -> Result<(Self, Handover), Error> {
+        let mut connection = pool.dedicated().await?;
+        let taken = within(LONG, async {
+            connection.execute(EVICT).await?;
+            Ok(sqlx::query(TAKE).bind(leader).bind(schema::newest()).fetch_all(&mut connection).await?.pop())
         });
-        let Some(row) = row.await? else {
-            standby.0 = Some(connection);
-            return Ok(None);
+        let row = taken.await?.ok_or(Error::SchemaTooNew)?;
+        let handover = Handover {
+            position: Position {
+                epoch: row.try_get("epoch")?,
+                lsn: row.try_get("lsn")?,
+                identity: row.try_get("identity")?,
+                publish_after: row.try_get::<i64, _>("publish_after")? as u64,
+                switch_after: row.try_get::<i64, _>("activate_after")? as u64,
+            },
+            last_op: row.try_get("last_op")?,
+            is_published: row.try_get("is_published")?,
+            report: row.try_get::<Json<Report>, _>("report")?.0,
+            report_age: Duration::from_millis(row.try_get::<i64, _>("report_age_ms")? as u64),
         };
-        let position = Position {
-            last_op: row.try_get("lease")?,
-            epoch: row.try_get("epoch")?,
-            lsn: row.try_get("lsn")?,
-            identity: row.try_get("identity")?,
-            publish_after: row.try_get::<i64, _>("publish_after")? as u64,
-            activate_after: row.try_get::<i64, _>("activate_after")? as u64,
-        };
-        let checkpoint_op: OpId = row.try_get("checkpoint_op")?;
-        let is_published = checkpoint_op == row.try_get::<OpId, _>("jumped_from")?;
-        let lease = Lease {
+        let lease = Self {
             connection,
             token: row.try_get("lease")?,
             commit: row.try_get("commit")?,
-            checkpoint_op,
-            is_published,
+            checkpoint_op: row.try_get("checkpoint_op")?,
         };
-        Ok(Some((lease, position)))
+        Ok((lease, handover))
     }
 
     /// The op id of the newest checkpoint.
@@ -95,32 +92,86 @@ impl Lease {
         self.checkpoint_op
     }
 
-    /// Whether the newest checkpoint held every stored op when the lease was taken.
-    pub fn is_published(&self) -> bool {
-        self.is_published
-    }
-
-    /// Starts a write transaction, having compared and swapped.
-    pub(crate) async fn begin(&mut self) -> Result<Transaction<'_, Postgres>, Error> {
-        let swap = "UPDATE sakia.state SET commit = commit + 1, committed_at = now() WHERE lease = $1 AND commit = $2";
-        let mut transaction = self.connection.begin().await?;
-        if sqlx::query(swap).bind(self.token).bind(self.commit).execute(&mut *transaction).await?.rows_affected() != 1 {
-            return Err(Error::LeaseLost);
-        }
+    pub async fn commit(&mut self, commit: &Commit) -> Result<(), Error> {
+        let is_new = |op: OpId| op > self.checkpoint_op && op <= commit.last_op;
+        assert!(commit.last_op >= self.checkpoint_op, "a checkpoint's op id never falls");
+        assert!(commit.writes.segments.iter().all(|one| is_new(one.state.last_op)), "published history only grows");
+        let swap = Swap { token: self.token, commit: self.commit, checkpoint_op: self.checkpoint_op };
+        within(LONG, statement::store(&mut self.connection, commit, swap)).await?;
         self.commit = self.commit.next();
-        Ok(transaction)
+        if !matches!(commit.publication, Publication::None) {
+            self.checkpoint_op = commit.last_op;
+        }
+        Ok(())
     }
 
-    /// Runs the statements as one write transaction, and returns the rows of the last.
-    pub(crate) async fn write(&mut self, queries: Vec<Query<'_>>) -> Result<Vec<sqlx::postgres::PgRow>, Error> {
+    /// Gives a requested deployment its views.
+    pub async fn adopt(&mut self, version: Version, placements: &[Placement], evaluator: i32) -> Result<(), Error> {
+        self.write(async |connection| views::adopt(connection, version, placements, evaluator).await).await
+    }
+
+    pub async fn reject(&mut self, version: Version, error: &str) -> Result<(), Error> {
+        self.write(async |connection| views::reject(connection, version, error).await).await
+    }
+
+    /// Has a building deployment adopted again, with a new view for each that it edits.
+    pub async fn rebuild_edits(&mut self, version: Version) -> Result<(), Error> {
+        self.write(async |connection| views::rebuild_edits(connection, version).await).await
+    }
+
+    /// Requests the active rules again, unless others are on their way.
+    pub async fn request_recheck(&mut self) -> Result<(), Error> {
+        self.write(views::request_recheck).await
+    }
+
+    /// For after a deployment was cancelled.
+    pub async fn forget_comparisons(&mut self) -> Result<(), Error> {
+        self.write(views::forget_comparisons).await
+    }
+
+    pub async fn retire_other_views(&mut self, used: &[ViewId]) -> Result<(), Error> {
+        self.write(async |connection| views::retire_others(connection, used).await).await
+    }
+
+    /// Returns whether more is left.
+    pub async fn retire_step(&mut self, retirement: &mut Retirement) -> Result<bool, Error> {
+        self.write(async |connection| retirement.step(connection).await).await
+    }
+
+    /// Raises the floor to an op id that was a checkpoint, and surveys one page. Returns whether more is left.
+    pub async fn raise_floor(&mut self, op: OpId, rule: &ChoreRule) -> Result<bool, Error> {
+        assert!(op <= self.checkpoint_op, "compaction works only on published history");
+        self.write(async |connection| compact::raise_floor(connection, op, rule).await).await
+    }
+
+    /// Deletes some lookup entries that ended at or below the floor, and expired checkpoint requests. Returns how many.
+    pub async fn collect(&mut self) -> Result<i64, Error> {
+        self.write(compact::collect).await
+    }
+
+    /// Replaces runs of segments, and ends the chores of the `done` buckets.
+    pub async fn rewrite(&mut self, rewrites: Vec<Rewrite>, done: &[BucketKey]) -> Result<(), Error> {
+        assert!(rewrites.iter().all(|one| one.run.last <= self.checkpoint_op), "only published history is rewritten");
+        self.write(async |connection| compact::rewrite(connection, rewrites, done).await).await
+    }
+
+    pub async fn finish_compaction(&mut self, request: CompactionRequest) -> Result<(), Error> {
+        self.write(async |connection| compact::finish(connection, request).await).await
+    }
+
+    /// Runs `work` as one write transaction, having compared and swapped.
+    async fn write<T>(&mut self, work: impl AsyncFnOnce(&mut PgConnection) -> Result<T, Error>) -> Result<T, Error> {
+        let swap = "UPDATE sakia.state SET commit = commit + 1, committed_at = now() WHERE lease = $1 AND commit = $2";
+        let swap = sqlx::query(swap).bind(self.token).bind(self.commit);
+        self.commit = self.commit.next();
         within(LONG, async {
-            let mut transaction = self.begin().await?;
-            let mut rows = Vec::new();
-            for query in queries {
-                rows = query.fetch_all(&mut *transaction).await?;
+            let mut transaction = self.connection.begin().await?;
+            if swap.execute(&mut *transaction).await?.rows_affected() != 1 {
+                return Err(Error::LeaseLost);
             }
+            let outcome = work(&mut transaction).await?;
             transaction.commit().await?;
-            Ok(rows)
+            Ok(outcome)
         })
         .await
     }

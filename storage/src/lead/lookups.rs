@@ -1,35 +1,48 @@
 //! Lookup entries. Each lives from one op id to another, so that access is judged as of the checkpoint being served.
 
+use std::slice::Iter;
+
 use crate::ids::{LookupKey, OpId};
 
 /// One commit's changes to lookups.
 #[derive(Default)]
 pub struct LookupWrites {
-    pub(crate) added_keys: Vec<LookupKey>,
-    pub(crate) added_ops: Vec<OpId>,
-    pub(crate) added_announced: Vec<bool>,
-    pub(crate) added_values: Vec<Vec<u8>>,
-    pub(crate) removed_keys: Vec<LookupKey>,
-    pub(crate) removed_added_ops: Vec<OpId>,
-    pub(crate) removed_ops: Vec<OpId>,
+    added: Vec<Added>,
+    removed: Vec<Removed>,
+}
+
+pub(super) struct Added {
+    pub key: LookupKey,
+    pub op: OpId,
+    pub value: Vec<u8>,
+    pub is_announced: bool,
+}
+
+pub(super) struct Removed {
+    pub key: LookupKey,
+    pub added_op: OpId,
+    pub op: OpId,
 }
 
 impl LookupWrites {
-    pub fn add(&mut self, key: LookupKey, op: OpId, value: &[u8], announced: bool) {
-        self.added_keys.push(key);
-        self.added_ops.push(op);
-        self.added_announced.push(announced);
-        self.added_values.push(value.to_vec());
+    pub fn add(&mut self, key: LookupKey, op: OpId, value: &[u8], is_announced: bool) {
+        self.added.push(Added { key, op, value: value.to_vec(), is_announced });
     }
 
     /// Ends the entry that an earlier commit added as `added_op`.
     pub fn remove(&mut self, key: LookupKey, added_op: OpId, op: OpId) {
-        self.removed_keys.push(key);
-        self.removed_added_ops.push(added_op);
-        self.removed_ops.push(op);
+        self.removed.push(Removed { key, added_op, op });
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
-        self.added_ops.is_empty() && self.removed_ops.is_empty()
+    pub(super) fn added(&self) -> Iter<'_, Added> {
+        self.added.iter()
+    }
+
+    pub(super) fn removed(&self) -> Iter<'_, Removed> {
+        self.removed.iter()
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.added.is_empty() && self.removed.is_empty()
     }
 }

@@ -1,11 +1,6 @@
-//! How far the writer has come.
-
-use crate::ids::OpId;
-
-/// How far the writer has come.
+/// How far the writer has come in the source.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Position {
-    pub last_op: OpId,
     pub epoch: i32,
     /// Where the change stream resumes. `None` before the first epoch.
     pub lsn: Option<String>,
@@ -13,6 +8,6 @@ pub struct Position {
     pub identity: serde_json::Value,
     /// The cluster time that must close before the next checkpoint.
     pub publish_after: u64,
-    /// The cluster time that must close before a deployment becomes active.
-    pub activate_after: u64,
+    /// The cluster time that must close before the switch to a deployment.
+    pub switch_after: u64,
 }

@@ -1,84 +1,132 @@
-//! What the leader reads, published or not.
+//! What the writer reads, published or not.
 
-use sqlx::Row;
+use std::collections::HashMap;
 
-use super::{
-    compact::{Backlog, Job, Outline, Run},
-    inbox::Inbox,
-    ledger::{bounds, page},
-};
+use sqlx::{Row, postgres::PgRow};
+
+use super::ledger::{bounds, page};
 use crate::{
     error::Error,
     format::{
-        ledger::LedgerRow,
-        segment::{BucketState, Stored, Tally},
+        ledger::{DocumentId, Due, LedgerRow},
+        segment::BucketState,
     },
-    ids::{BucketKey, CollectionId, DeviceKey, DocumentKey, Generation, OpId, ViewId, WriteCheckpoint},
-    postgres::{LONG, Line, Pool, SHORT, rows},
+    ids::{BucketKey, CollectionId, DocumentKey, Generation, ViewId},
+    postgres::{LONG, Line, Pool, rows},
 };
+
+/// The ledger rows that one step of a sweep looks at.
+const SWEEP_ROWS: i64 = 10_000;
+/// The documents that are read again in one step.
+const DUE_DOCUMENTS: i64 = 5000;
 
 /// The writer's second connection, so that it can read the ledger for one batch while another commits.
 pub struct LeadReader(Line);
+
+#[derive(Default)]
+pub struct LedgerRead {
+    pub rows: Vec<LedgerRow>,
+    /// The documents that have a row past the limit, with the size of those rows.
+    pub too_large: HashMap<DocumentKey, usize>,
+}
+
+pub struct Unseen {
+    pub documents: Vec<DocumentKey>,
+    /// Where the sweep goes on, if it does.
+    pub after: Option<Vec<u8>>,
+}
+
+pub struct DueDocuments {
+    /// In key order.
+    pub documents: Vec<DocumentId>,
+    /// If there are none: the second at which the next one is due.
+    pub next: Option<i64>,
+}
 
 impl LeadReader {
     pub(super) fn new(pool: &Pool) -> Self {
         Self(Line::new(pool))
     }
 
-    pub async fn inbox(&mut self) -> Result<Inbox, Error> {
-        let sql = "SELECT (SELECT max(version) FROM sakia.deployments WHERE state IN ('requested', 'building')),
-                (SELECT max(id) FROM sakia.compactions), array_agg(key), array_agg(number)
-            FROM (SELECT key, number FROM sakia.write_checkpoints WHERE number > reached LIMIT 50000) pending";
-        let row = self.0.fetch(SHORT, sqlx::query(sql)).await?.pop().ok_or(Error::Damaged("state"))?;
-        let keys = row.try_get::<Option<Vec<DeviceKey>>, _>(2)?.unwrap_or_default();
-        let numbers = row.try_get::<Option<Vec<WriteCheckpoint>>, _>(3)?.unwrap_or_default();
-        let write_checkpoints = keys.into_iter().zip(numbers).collect();
-        Ok(Inbox { deployment: row.try_get(0)?, compaction: row.try_get(1)?, write_checkpoints })
-    }
-
-    /// Every view's row for these documents.
-    pub async fn ledger(&mut self, documents: &[DocumentKey]) -> Result<Vec<LedgerRow>, Error> {
+    /// Every view's row for these documents, unless its entries are larger than `row_bytes_max`.
+    pub async fn ledger(&mut self, documents: &[DocumentKey], row_bytes_max: usize) -> Result<LedgerRead, Error> {
+        let mut read = LedgerRead::default();
         if documents.is_empty() {
-            return Ok(Vec::new());
+            return Ok(read);
         }
-        let sql = "SELECT document, view, generation, entries, problem FROM sakia.ledger WHERE document = ANY($1)";
+        let sql = "SELECT document, view, generation, problem, due, id, length(entries) AS size,
+                CASE WHEN length(entries) <= $2 THEN entries END AS entries
+            FROM sakia.ledger WHERE document = ANY($1)";
         let documents: Vec<&[u8]> = documents.iter().map(DocumentKey::as_bytes).collect();
-        let rows = self.0.fetch(LONG, sqlx::query(sql).bind(documents)).await?;
-        rows.iter()
-            .map(|row| {
-                Ok(LedgerRow {
-                    document: document(row.try_get(0)?)?,
-                    view: row.try_get(1)?,
-                    generation: row.try_get(2)?,
-                    entries: row.try_get(3)?,
-                    problem: row.try_get(4)?,
-                })
-            })
-            .collect()
+        let query = sqlx::query(sql).bind(&documents).bind(i32::try_from(row_bytes_max).unwrap_or(i32::MAX));
+        for row in self.0.fetch(LONG, query).await? {
+            let document = document(row.try_get("document")?)?;
+            let Some(entries) = row.try_get("entries")? else {
+                *read.too_large.entry(document).or_default() += row.try_get::<i32, _>("size")? as usize;
+                continue;
+            };
+            read.rows.push(LedgerRow {
+                document,
+                view: row.try_get("view")?,
+                generation: row.try_get("generation")?,
+                entries,
+                problem: row.try_get("problem")?,
+                due: match row.try_get("due")? {
+                    Some(second) => Some(Due { second, id: row.try_get("id")? }),
+                    None => None,
+                },
+            });
+        }
+        Ok(read)
     }
 
-    /// One step of a sweep: the documents that `generation` has not seen, and where to go on, if anywhere.
+    /// One step of a sweep: the documents that `generation` has not seen.
     pub async fn unseen(
         &mut self,
         collection: CollectionId,
         views: &[ViewId],
         generation: Generation,
         after: &[u8],
-    ) -> Result<(Vec<DocumentKey>, Option<Vec<u8>>), Error> {
+    ) -> Result<Unseen, Error> {
         let sql = concat!(
             page!(),
             "SELECT last, ARRAY(SELECT DISTINCT document FROM sakia.ledger
-                WHERE document > $1 AND document <= last AND view = ANY($4) AND generation <> $5) FROM page"
+                WHERE document > $1 AND document <= last AND view = ANY($4) AND generation <> $5) AS unseen FROM page"
         );
-        let (start, end) = bounds(collection, after);
-        let query = sqlx::query(sql).bind(start).bind(&end).bind(10_000i64).bind(views).bind(generation);
+        let keys = bounds(collection, after);
+        let query = sqlx::query(sql).bind(&keys.start).bind(&keys.end).bind(SWEEP_ROWS).bind(views).bind(generation);
         let row = self.0.fetch(LONG, query).await?.pop().ok_or(Error::Damaged("ledger data"))?;
-        let documents =
-            row.try_get::<Vec<Vec<u8>>, _>(1)?.iter().map(|bytes| document(bytes)).collect::<Result<_, _>>()?;
-        Ok((documents, Some(row.try_get(0)?).filter(|last| *last != end)))
+        let unseen: Vec<Vec<u8>> = row.try_get("unseen")?;
+        Ok(Unseen {
+            documents: unseen.iter().map(|bytes| document(bytes)).collect::<Result<_, _>>()?,
+            after: Some(row.try_get("last")?).filter(|last| *last != keys.end),
+        })
     }
 
-    /// The newest state of each bucket that is not empty, published or not.
+    /// Some of the documents that are due in these views by the second `now`.
+    pub async fn due(&mut self, views: &[ViewId], now: i64) -> Result<DueDocuments, Error> {
+        let sql = "(SELECT document, id, due FROM sakia.ledger WHERE due <= $2 AND view = ANY($1) ORDER BY due LIMIT $3)
+            UNION ALL (SELECT NULL, NULL, due FROM sakia.ledger WHERE due > $2 AND view = ANY($1) ORDER BY due LIMIT 1)";
+        let query = sqlx::query(sql).bind(views).bind(now).bind(DUE_DOCUMENTS);
+        let mut due = DueDocuments { documents: Vec::new(), next: None };
+        for row in self.0.fetch(LONG, query).await? {
+            match row.try_get("due")? {
+                second if second > now => due.next = Some(second),
+                _ => due.documents.push(document_id(&row)?),
+            }
+        }
+        due.documents.sort_unstable_by_key(|document| document.key);
+        due.documents.dedup_by_key(|document| document.key);
+        Ok(due)
+    }
+
+    /// Some of the documents that the next rules change, in key order.
+    pub async fn staged(&mut self) -> Result<Vec<DocumentId>, Error> {
+        let query = sqlx::query("SELECT document, id FROM sakia.staged ORDER BY document LIMIT $1").bind(DUE_DOCUMENTS);
+        self.0.fetch(LONG, query).await?.iter().map(document_id).collect()
+    }
+
+    /// The newest state of each bucket that is not empty.
     pub async fn bucket_states(&mut self, buckets: &[BucketKey]) -> Result<Vec<(BucketKey, BucketState)>, Error> {
         if buckets.is_empty() {
             return Ok(Vec::new());
@@ -86,62 +134,15 @@ impl LeadReader {
         let sql =
             "SELECT s.* FROM unnest($1::bytea[]) w(bucket), LATERAL (SELECT last_op, checksum, count, live, bucket
             FROM sakia.segments WHERE bucket = w.bucket ORDER BY last_op DESC LIMIT 1) s";
-        rows::bucket_states(&self.0.fetch(LONG, sqlx::query(sql).bind(buckets)).await?)
-    }
-
-    /// The segment that holds this op, or else the next one.
-    pub async fn segment_from(&mut self, bucket: BucketKey, op: OpId) -> Result<Option<Stored>, Error> {
-        let sql = "SELECT last_op, checksum, bucket, body FROM sakia.segments
-            WHERE bucket = $1 AND last_op >= $2 ORDER BY last_op LIMIT 1";
-        self.0.fetch(LONG, sqlx::query(sql).bind(bucket.0).bind(op)).await?.first().map(rows::stored).transpose()
-    }
-
-    pub async fn compaction_backlog(&mut self) -> Result<Backlog, Error> {
-        let sql = "SELECT floor, surveyed < floor OR EXISTS (SELECT FROM sakia.chores WHERE due_at <= now())
-            OR EXISTS (SELECT FROM sakia.write_checkpoints WHERE expires_at < now())
-            OR EXISTS (SELECT FROM sakia.lookups WHERE removed_op <= floor) FROM sakia.state";
-        let row = self.0.fetch(LONG, sqlx::query(sql)).await?.pop().ok_or(Error::Damaged("state"))?;
-        Ok(Backlog { floor: row.try_get(0)?, has_work: row.try_get(1)? })
-    }
-
-    /// Plans some due chores, or with `all` any chores. The survey must have reached the floor.
-    pub async fn jobs(&mut self, all: bool) -> Result<Vec<Job>, Error> {
-        // The window takes whole buckets until about 4 MB of superseded ids and segment rows.
-        let sql = "SELECT s.last_op, s.checksum, s.count, s.live, c.bucket, s.size, s.puts, s.removes, s.moves, s.supersedes
-            FROM (SELECT bucket, sum(superseded + segments * 16) OVER (ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS before
-                FROM (SELECT * FROM sakia.chores WHERE due_at <= CASE WHEN $1 THEN 'infinity' ELSE now() END
-                    ORDER BY due_at LIMIT 250) due) c
-            LEFT JOIN sakia.segments s ON s.bucket = c.bucket AND s.last_op <= (SELECT floor FROM sakia.state)
-            WHERE coalesce(before, 0) < 500000 ORDER BY c.bucket, s.last_op";
-        let mut buckets: Vec<(BucketKey, Vec<Outline>)> = Vec::new();
-        for row in self.0.fetch(LONG, sqlx::query(sql).bind(all)).await? {
-            let bucket = row.try_get("bucket")?;
-            if buckets.last().is_none_or(|(last, _)| *last != bucket) {
-                buckets.push((bucket, Vec::new()));
-            }
-            if let (Some(size), Some((_, outlines))) = (row.try_get(5)?, buckets.last_mut()) {
-                let tally = Tally { size, puts: row.try_get(6)?, removes: row.try_get(7)?, moves: row.try_get(8)? };
-                outlines.push(Outline { state: rows::bucket_state(&row)?, tally, supersedes: row.try_get(9)? });
-            }
-        }
-        Ok(buckets.into_iter().map(|(bucket, outlines)| Job::new(bucket, outlines)).collect())
-    }
-
-    /// The segments of each run.
-    pub async fn runs(&mut self, runs: &[Run]) -> Result<Vec<Vec<Stored>>, Error> {
-        let sql = "SELECT s.last_op, s.checksum, s.bucket, s.body, r.n
-            FROM unnest($1::bytea[], $2::bigint[], $3::bigint[]) WITH ORDINALITY r(bucket, first, last, n)
-            JOIN sakia.segments s ON s.bucket = r.bucket AND s.last_op BETWEEN r.first AND r.last ORDER BY r.n, s.last_op";
-        let buckets: Vec<[u8; 20]> = runs.iter().map(|run| run.bucket.0).collect();
-        let (firsts, lasts): (Vec<OpId>, Vec<OpId>) = runs.iter().map(|run| (run.first, run.last)).unzip();
-        let mut segments = vec![Vec::new(); runs.len()];
-        for row in self.0.fetch(LONG, sqlx::query(sql).bind(buckets).bind(firsts).bind(lasts)).await? {
-            segments[row.try_get::<i64, _>(4)? as usize - 1].push(rows::stored(&row)?);
-        }
-        Ok(segments)
+        let query = sqlx::query(sql).bind(buckets);
+        rows::bucket_states(&self.0.fetch(LONG, query).await?)
     }
 }
 
 fn document(bytes: &[u8]) -> Result<DocumentKey, Error> {
     DocumentKey::from_bytes(bytes).ok_or(Error::Damaged("ledger data"))
+}
+
+fn document_id(row: &PgRow) -> Result<DocumentId, Error> {
+    Ok(DocumentId { key: document(row.try_get("document")?)?, id: row.try_get("id")? })
 }

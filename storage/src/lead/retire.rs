@@ -1,13 +1,21 @@
 //! Deleting a retired view, in steps too small to hold up replication.
 
-use sqlx::Row;
+use sqlx::{PgConnection, Row};
 
-use super::{lease::Lease, ledger};
+use super::ledger;
 use crate::{
     error::Error,
     ids::{CollectionId, ViewId},
     postgres::Pool,
 };
+
+/// Each deletes some rows whose key lies between two. Chores go first, so that compaction leaves the view alone.
+const DELETES: [&str; 3] = [
+    "DELETE FROM sakia.chores WHERE ctid = ANY(ARRAY(SELECT ctid FROM sakia.chores WHERE bucket > $1 AND bucket < $2 LIMIT 5000))",
+    "DELETE FROM sakia.segments WHERE ctid = ANY(ARRAY(SELECT ctid FROM sakia.segments WHERE bucket > $1 AND bucket < $2 LIMIT 250))",
+    "DELETE FROM sakia.lookups WHERE ctid = ANY(ARRAY(SELECT ctid FROM sakia.lookups WHERE key > $1 AND key < $2 LIMIT 5000))",
+];
+const LEDGER_ROWS: i64 = 5000;
 
 /// How far the deletion has come. It need not be stored: starting over only passes what is already gone.
 pub struct Retirement {
@@ -17,66 +25,41 @@ pub struct Retirement {
     tables_done: usize,
 }
 
-macro_rules! delete_keys {
-    ($table:literal, $key:literal, $rows:literal) => {
-        concat!(
-            "WITH gone AS (DELETE FROM ",
-            $table,
-            " WHERE ctid = ANY(ARRAY(SELECT ctid FROM ",
-            $table,
-            " WHERE ",
-            $key,
-            " > $1 AND ",
-            $key,
-            " < $2 LIMIT ",
-            $rows,
-            ")) RETURNING 1) SELECT count(*) FROM gone"
-        )
-    };
-}
+impl Retirement {
+    /// During a switch, clients still read the views that it has retired.
+    pub(super) async fn next(pool: &Pool) -> Result<Option<Self>, Error> {
+        let sql = "SELECT id, collections FROM sakia.views
+            WHERE state = 'retired' AND NOT EXISTS (SELECT FROM sakia.deployments WHERE state = 'switching') ORDER BY id LIMIT 1";
+        let Some(row) = pool.fetch(|| sqlx::query(sql)).await?.pop() else { return Ok(None) };
+        Ok(Some(Self {
+            view: row.try_get("id")?,
+            collections: row.try_get("collections")?,
+            ledger_after: Vec::new(),
+            tables_done: 0,
+        }))
+    }
 
-/// Chores go first, so that compaction leaves the view alone.
-const TABLES: [&str; 3] = [
-    delete_keys!("sakia.chores", "bucket", 5000),
-    delete_keys!("sakia.segments", "bucket", 250),
-    delete_keys!("sakia.lookups", "key", 5000),
-];
-
-pub(super) async fn next(pool: &Pool) -> Result<Option<Retirement>, Error> {
-    let sql = "SELECT id, collections FROM sakia.views WHERE state = 'retired' ORDER BY id LIMIT 1";
-    let Some(row) = pool.fetch(|| sqlx::query(sql)).await?.pop() else { return Ok(None) };
-    Ok(Some(Retirement {
-        view: row.try_get(0)?,
-        collections: row.try_get(1)?,
-        ledger_after: Vec::new(),
-        tables_done: 0,
-    }))
-}
-
-impl Lease {
     /// Returns whether more is left.
-    pub async fn retire_step(&mut self, retirement: &mut Retirement) -> Result<bool, Error> {
-        let view = retirement.view;
-        if let Some(&sql) = TABLES.get(retirement.tables_done) {
-            let rows =
-                self.write(vec![sqlx::query(sql).bind(view.0.to_be_bytes()).bind(view.next().0.to_be_bytes())]).await?;
-            if rows[0].try_get::<i64, _>(0)? == 0 {
-                retirement.tables_done += 1;
+    pub(super) async fn step(&mut self, connection: &mut PgConnection) -> Result<bool, Error> {
+        if let Some(&sql) = DELETES.get(self.tables_done) {
+            let delete = sqlx::query(sql).bind(self.view.0.to_be_bytes()).bind(self.view.next().0.to_be_bytes());
+            if delete.execute(connection).await?.rows_affected() == 0 {
+                self.tables_done += 1;
             }
-        } else if let Some(&collection) = retirement.collections.last() {
+        } else if let Some(&collection) = self.collections.last() {
             let sql = concat!(
                 ledger::page!(),
                 ", gone AS (DELETE FROM sakia.ledger WHERE document > $1 AND document <= (TABLE page) AND view = $4) TABLE page"
             );
-            let (start, end) = ledger::bounds(collection, &retirement.ledger_after);
-            let rows = self.write(vec![sqlx::query(sql).bind(start).bind(&end).bind(5000i64).bind(view)]).await?;
-            retirement.ledger_after = rows[0].try_get(0)?;
-            if retirement.ledger_after == end {
-                retirement.ledger_after.clear();
-                retirement.collections.pop();
+            let keys = ledger::bounds(collection, &self.ledger_after);
+            let delete = sqlx::query_scalar(sql).bind(&keys.start).bind(&keys.end).bind(LEDGER_ROWS).bind(self.view);
+            self.ledger_after = delete.fetch_one(connection).await?;
+            if self.ledger_after == keys.end {
+                self.ledger_after.clear();
+                self.collections.pop();
             }
         } else {
-            self.write(vec![sqlx::query("DELETE FROM sakia.views WHERE id = $1").bind(view)]).await?;
+            sqlx::query("DELETE FROM sakia.views WHERE id = $1").bind(self.view).execute(connection).await?;
             return Ok(false);
         }
         Ok(true)

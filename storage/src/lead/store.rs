@@ -1,15 +1,17 @@
 //! The way in for a process that replicates.
 
 use super::{
-    lease::{Lease, Standby},
-    position::Position,
+    compact::{self, Backlog, Chores, Job, Run},
     reader::LeadReader,
-    retire::{self, Retirement},
+    retire::Retirement,
+    standby::Standby,
     vacuum,
 };
 use crate::{
     error::Error,
-    postgres::{Channel, Hints, Pool},
+    format::segment::Stored,
+    ids::{BucketKey, OpId},
+    postgres::Pool,
 };
 
 #[derive(Clone)]
@@ -22,22 +24,35 @@ impl LeadStore {
         Self { pool }
     }
 
-    /// `None` while another process leads. `standby` keeps the connection between tries.
-    pub async fn try_lease(&self, leader: &str, standby: &mut Standby) -> Result<Option<(Lease, Position)>, Error> {
-        Lease::try_take(&self.pool, leader, standby).await
+    pub fn standby(&self) -> Standby {
+        Standby::new(self.pool.clone())
     }
 
     pub fn reader(&self) -> LeadReader {
         LeadReader::new(&self.pool)
     }
 
-    /// Of new requests.
-    pub fn hints(&self) -> Hints {
-        Hints::listen(&self.pool, Channel::Inbox)
+    pub async fn next_retirement(&self) -> Result<Option<Retirement>, Error> {
+        Retirement::next(&self.pool).await
     }
 
-    pub async fn next_retirement(&self) -> Result<Option<Retirement>, Error> {
-        retire::next(&self.pool).await
+    pub async fn compaction_backlog(&self) -> Result<Backlog, Error> {
+        compact::backlog(&self.pool).await
+    }
+
+    /// Plans some chores. The survey must have reached the floor.
+    pub async fn jobs(&self, chores: Chores) -> Result<Vec<Job>, Error> {
+        compact::jobs(&self.pool, chores).await
+    }
+
+    /// The segments of each run.
+    pub async fn runs(&self, runs: &[Run]) -> Result<Vec<Vec<Stored>>, Error> {
+        compact::runs(&self.pool, runs).await
+    }
+
+    /// The segment that holds this op, or else the next one.
+    pub async fn segment_from(&self, bucket: BucketKey, op: OpId) -> Result<Option<Stored>, Error> {
+        compact::segment_from(&self.pool, bucket, op).await
     }
 
     /// Removes deleted rows from the tables' pages. With `shrink`, also returns the space of small, mostly empty tables

@@ -11,6 +11,11 @@ fn migrator() -> Migrator {
     migrator
 }
 
+/// The number of the newest migration that this release knows.
+pub(crate) fn newest() -> i64 {
+    migrator().iter().map(|migration| migration.version).max().unwrap_or_default()
+}
+
 /// Safe to run from several processes at once.
 pub(crate) async fn migrate(pool: &Pool) -> Result<(), Error> {
     let mut connection = pool.dedicated().await?;

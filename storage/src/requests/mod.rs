@@ -1,5 +1,7 @@
 //! What any process may ask of the leader.
 
+mod carriers;
 mod store;
 
+pub use carriers::Carrier;
 pub use store::Requests;

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use sqlx::Row;
 
+use super::carriers::Carrier;
 use crate::{
     error::Error,
     ids::{CompactionRequest, DeviceKey, Version, WriteCheckpoint},
@@ -33,6 +34,11 @@ pub struct Requests {
 impl Requests {
     pub(crate) fn new(pool: Pool) -> Self {
         Self { pool }
+    }
+
+    /// `process` is any number that no other has.
+    pub fn carrier(&self, process: i64, rules: &str) -> Carrier {
+        Carrier::new(self.pool.clone(), process, rules)
     }
 
     /// Supersedes any deployment in progress, and returns the new version.

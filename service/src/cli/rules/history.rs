@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::cli::connect;
 use crate::cli::output::{ago, print, print_exactly, print_json, share};
 use crate::config::ConfigArgs;
-use crate::observe::health::{iso_time, stall};
+use crate::observe::health::{Health, iso_time};
 use crate::observe::logging::escape;
 
 #[derive(clap::Args)]
@@ -48,7 +48,7 @@ impl Status {
                 "next": next.as_ref().map(to_json),
                 "progress": next.is_some().then(|| json!({ "scanned": scanned, "estimated": estimated })),
                 "retired_views": retired,
-                "stalled": stall(&status),
+                "stalled": Health::of(&status).stall,
             }));
             return Ok(ExitCode::SUCCESS);
         }
@@ -64,7 +64,7 @@ impl Status {
         if retired > 0 {
             print(format!("Deleting     retired views: {retired}"));
         }
-        if let Some(why) = stall(&status) {
+        if let Some(why) = Health::of(&status).stall {
             print(format!("Stalled      {}", escape(&why)));
         }
         Ok(ExitCode::SUCCESS)

@@ -8,7 +8,7 @@ use sakia_storage::{CollectionId, Deployment, DeploymentState, Status, Storage, 
 
 use super::history::find;
 use crate::cli::output::{note, share};
-use crate::observe::health::stall;
+use crate::observe::health::Health;
 use crate::observe::logging::escape;
 
 const POLL: Duration = Duration::from_millis(100);
@@ -35,7 +35,10 @@ pub async fn watch(storage: &Storage, version: Version, timeout: Option<Duration
         let ending = match look.await {
             Ok((
                 status,
-                Deployment { state: state @ (DeploymentState::Requested | DeploymentState::Building), .. },
+                Deployment {
+                    state: state @ (DeploymentState::Requested | DeploymentState::Building | DeploymentState::Switching),
+                    ..
+                },
             )) => {
                 if status.leader.is_some() {
                     give_up_at = Instant::now() + OUTAGE_WAIT;
@@ -72,12 +75,12 @@ impl Display {
     fn show(&mut self, status: &Status, state: DeploymentState) {
         let (scanned, estimated) = status.progress();
         for collection in &status.reconciling {
-            let size = collection.reconcile.as_ref().map_or(0, |one| one.estimate.unwrap_or(0).max(one.scanned));
+            let size = collection.progress().1;
             self.sizes.insert(collection.id, size);
         }
         let (total, left) = (self.sizes.values().sum::<u64>(), estimated - scanned);
         let done = total.saturating_sub(left);
-        let (stage, detail) = match stall(status) {
+        let (stage, detail) = match Health::of(status).stall {
             Some(why) => ("Waiting", format!(": {}", escape(&why))),
             None if state == DeploymentState::Requested => ("Requested", String::new()),
             None if estimated > 0 => ("Building", format!(" {}{}", share((done, total)), self.pace(done, left))),

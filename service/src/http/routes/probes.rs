@@ -13,7 +13,7 @@ use serde_json::json;
 
 use crate::base::trouble::now_ms;
 use crate::http::State;
-use crate::observe::health::{iso_time, lag_seconds, stall};
+use crate::observe::health::{Health, iso_time};
 
 const BEAT: Duration = Duration::from_secs(5);
 const BEAT_AGE_MS_MAX: i64 = 10_000;
@@ -86,10 +86,12 @@ async fn replication(extract::State(state): extract::State<State>) -> Response {
         state.storage.inspect().status().await
     });
     let status = status.await.ok().and_then(Result::ok);
+    let health = status.as_ref().map(Health::of);
+    let is_stalled = health.as_ref().is_some_and(|health| health.stall.is_some());
     let reason = match &status {
         None => Some("the storage cannot be read"),
         Some(status) if status.leader.is_none() => Some("no replicator is running"),
-        Some(status) if stall(status).is_some() => Some("replication is stalled: `sakia status` says why"),
+        _ if is_stalled => Some("replication is stalled: `sakia status` says why"),
         Some(status) if status.deployment.is_none() => Some("the first snapshot is not yet published"),
         _ if state.hub.is_some_and(|hub| hub.staleness() > STALENESS_MAX) => {
             Some("this process serves a stale checkpoint")
@@ -98,6 +100,6 @@ async fn replication(extract::State(state): extract::State<State>) -> Response {
     };
     answer(
         reason.is_none(),
-        json!({ "healthy": reason.is_none(), "reason": reason, "lag_seconds": status.as_ref().map(lag_seconds) }),
+        json!({ "healthy": reason.is_none(), "reason": reason, "lag_seconds": health.as_ref().map(|health| health.lag_seconds), "hold": health.and_then(|health| health.hold) }),
     )
 }

@@ -44,6 +44,13 @@ pub struct Rewrite {
     pub dropped: i64,
 }
 
+#[derive(Clone, Copy, Debug)]
+pub struct Totals {
+    pub puts: i64,
+    pub removes: i64,
+    pub moves: i64,
+}
+
 pub struct Job {
     pub bucket: BucketKey,
     /// Their tallies follow the rewrites.
@@ -151,14 +158,15 @@ impl Job {
         Ok(Rewrite { run, segments, dropped: dropped - i64::from(kept.puts + kept.removes) })
     }
 
-    /// Old live rows pin the REMOVEs and MOVEs behind them. When those outweigh the rows, this gives the op id up to
-    /// which live rows should be appended again, so that a later job can clear it all.
-    pub fn pinned_through(&self) -> Option<OpId> {
+    /// What the bucket holds up to the floor.
+    pub fn totals(&self) -> Totals {
         let sum = |count: fn(&Tally) -> i32| self.outlines.iter().map(|one| i64::from(count(&one.tally))).sum::<i64>();
-        let (puts, removes, moves) = (sum(|tally| tally.puts), sum(|tally| tally.removes), sum(|tally| tally.moves));
-        // A REMOVE is sent to every new device. A MOVE is two stored bytes.
-        let is_wasteful = removes > puts.min(puts / 2 + 100).max(4) || moves > puts * 32 + 4096;
+        Totals { puts: sum(|tally| tally.puts), removes: sum(|tally| tally.removes), moves: sum(|tally| tally.moves) }
+    }
+
+    /// Where its last REMOVE or MOVE is. Live rows before that keep a later job from clearing them.
+    pub fn last_garbage(&self) -> Option<OpId> {
         let last = self.outlines.iter().rfind(|outline| outline.tally.removes + outline.tally.moves > 0)?;
-        is_wasteful.then_some(last.state.last_op)
+        Some(last.state.last_op)
     }
 }

@@ -6,8 +6,12 @@
 
 mod chores;
 mod job;
+mod read;
 #[cfg(test)]
 mod tests;
 
-pub use chores::Backlog;
-pub use job::{Job, Outline, Rewrite, Run};
+pub use chores::ChoreRule;
+pub(super) use chores::{collect, finish, raise_floor, rewrite};
+pub use job::{Job, Outline, Rewrite, Run, Totals};
+pub use read::{Backlog, Chores};
+pub(super) use read::{backlog, jobs, runs, segment_from};

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use proptest::{prelude::*, test_runner::RngSeed};
 
-use super::{Job, Outline};
+use super::{Job, Outline, Totals};
 use crate::{
     format::segment::{Action, BucketState, Builder, Checksum, Op, RowId, RowKey, Segment, Stored},
     ids::{BucketKey, OpId, ViewId},
@@ -99,7 +99,9 @@ impl World {
             self.segments.extend(rewrite.segments);
             self.segments.sort_by_key(|segment| segment.state.last_op);
         }
-        if let Some(through) = job.pinned_through().filter(|_| job.is_done()) {
+        let Totals { puts, removes, moves } = job.totals();
+        let is_wasteful = removes > (puts / 2).max(4) || moves > puts * 32 + 4096;
+        if let Some(through) = job.last_garbage().filter(|_| is_wasteful && job.is_done()) {
             let pinned = self.truth.rows.iter().filter(|(_, (op, _))| *op <= through);
             self.commit(&pinned.map(|(row, (_, size))| (*row, Some(*size))).collect::<Vec<_>>());
         }

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::{State, slot_name};
 use crate::deploy::survey::{Table, post_image_command, samples, survey, tables};
-use crate::observe::health::{iso_time, lag_seconds, stall};
+use crate::observe::health::{Health, iso_time};
 
 const SKIPPED_LISTED_MAX: usize = 100;
 
@@ -69,11 +69,12 @@ pub async fn deployment(
     let (status, skipped) =
         (state.storage.inspect().status().await?, state.storage.inspect().problems(SKIPPED_LISTED_MAX).await?);
     let mut report = status_of(state, source, &deployment.rules, &sakia_rules::compile_stored(&deployment.rules)).await;
+    let health = Health::of(&status);
     let is_active = deployment.state == DeploymentState::Active;
     if let Some(connection) = report["connections"].get_mut(0) {
         connection["slot_name"] = slot_name(deployment.version).into();
         connection["initial_replication_done"] = is_active.into();
-        connection["replication_lag_seconds"] = lag_seconds(&status).into();
+        connection["replication_lag_seconds"] = health.lag_seconds.into();
         if let (true, Some(lsn), Some(at_ms)) = (is_active, &status.checkpoint_lsn, status.checkpoint_at_ms) {
             connection["last_lsn"] = lsn.as_str().into();
             connection["last_checkpoint_ts"] = iso_time(at_ms).into();
@@ -81,7 +82,7 @@ pub async fn deployment(
         }
     }
     if let Value::Array(errors) = &mut report["errors"] {
-        errors.extend(stall(&status).map(fatal));
+        errors.extend(health.stall.map(fatal));
         errors.extend(status.report.warnings.iter().map(warning));
         errors.extend(
             skipped

@@ -114,9 +114,8 @@ async fn fetch(source: &Source, collection: &Collection<'_>, id: &str) -> Result
         serde_json::from_str::<Value>(id).ok().and_then(|json| Bson::try_from(json).ok()),
     ];
     for wrapped in readings.into_iter().flatten().filter_map(|id| doc! { "_id": id }.to_vec().ok()) {
-        let mut scan =
-            source.fetch(&namespace, &[Id::of(&wrapped).map_err(unavailable)?]).await.map_err(unavailable)?;
-        if let Some(found) = scan.next().await.map_err(unavailable)?.into_iter().flatten().next() {
+        let id = Id::of(&wrapped).map_err(unavailable)?;
+        if let Some(found) = source.document(&namespace, id).await.map_err(unavailable)? {
             return Ok(found);
         }
     }

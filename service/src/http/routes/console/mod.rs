@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use super::admin;
 use crate::base::refusal::{Kind, Refusal};
 use crate::http::{State, data, no_route};
-use crate::observe::health::{lag_seconds, stall};
+use crate::observe::health::Health;
 use crate::observe::metrics::METRICS;
 
 const DEPLOYMENTS_SHOWN: usize = 50;
@@ -88,13 +88,15 @@ async fn health(extract::State(state): extract::State<State>) -> Result<Response
         let database = collection.database.as_ref().map(|database| format!("{database}.")).unwrap_or_default();
         Some(json!({ "collection": database + &collection.name, "scanned": reconcile.scanned, "estimate": reconcile.estimate }))
     });
+    let health = Health::of(&status);
     Ok(data(json!({
         "version": env!("CARGO_PKG_VERSION"),
         "source": state.config.source.as_ref().map(|source| source.address()),
         "storage": state.config.storage.address(),
         "now_ms": status.now_ms,
-        "stall": stall(&status),
-        "lag_seconds": lag_seconds(&status),
+        "stall": health.stall,
+    "hold": health.hold,
+        "lag_seconds": health.lag_seconds,
         "leader": status.leader,
         "lsn": status.lsn,
         "checkpoint": status.checkpoint_op.to_string(),

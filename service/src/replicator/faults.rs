@@ -1,0 +1,52 @@
+//! Faults that tests ask for. A release build has none.
+//!
+//! `SAKIA_CRASH_AT=NAME[:N]` kills the process the Nth time that it reaches the point NAME. `SAKIA_BREAK=exact-read`
+//! takes present versions for exact ones.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicI64, Ordering},
+};
+
+use rustix::process::{Signal, getpid, kill_process};
+use sakia_source::Exactness;
+
+#[derive(Clone, Default)]
+pub struct Faults {
+    crash: Option<Arc<Crash>>,
+    exactness: Exactness,
+}
+
+struct Crash {
+    point: String,
+    times_left: AtomicI64,
+}
+
+impl Faults {
+    pub fn from_environment() -> Self {
+        let setting = |name| std::env::var(name).ok().filter(|_| cfg!(debug_assertions));
+        let crash = setting("SAKIA_CRASH_AT").and_then(|setting| {
+            let (point, times) = setting.split_once(':').unwrap_or((&setting, "1"));
+            Some(Arc::new(Crash { point: point.to_owned(), times_left: AtomicI64::new(times.parse().ok()?) }))
+        });
+        let is_inexact = setting("SAKIA_BREAK").is_some_and(|part| part == "exact-read");
+        Self { crash, exactness: if is_inexact { Exactness::Broken } else { Exactness::Exact } }
+    }
+
+    pub fn exactness(&self) -> Exactness {
+        self.exactness
+    }
+
+    pub fn crashes_at(&self, point: &str) -> bool {
+        self.crash.as_ref().is_some_and(|crash| crash.point == point)
+    }
+
+    pub fn reach(&self, point: &str) {
+        let Some(crash) = self.crash.as_ref().filter(|crash| crash.point == point) else { return };
+        if crash.times_left.fetch_sub(1, Ordering::Relaxed) == 1 {
+            eprintln!("crashing at {point}");
+            // Unlike an abort, this leaves no core file.
+            let _ = kill_process(getpid(), Signal::KILL);
+        }
+    }
+}

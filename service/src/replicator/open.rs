@@ -1,0 +1,133 @@
+//! What a session starts from. Everything is read afresh from storage and checked against the source.
+
+use std::sync::Arc;
+
+use sakia_source::{Break, Changes, Clock, Demand, Feed, Identity, Lsn, Pattern, Start, Time};
+use sakia_storage::Position;
+use tokio::sync::Mutex;
+
+use super::{
+    adopt::load_plan,
+    context::Context,
+    error::Error,
+    gate::{Gate, Scans, Stage, Waits},
+    plan::Plan,
+    read::Catalog,
+    reconcile::{Collections, History},
+    writer::Writer,
+};
+
+/// What earlier sessions have found out.
+#[derive(Default)]
+pub struct Attempt {
+    /// Why the stored position cannot be resumed.
+    pub broken: Option<Break>,
+    pub missed_deadlines: u32,
+}
+
+/// A place in one history of the source.
+pub struct Place {
+    pub epoch: i32,
+    pub lsn: Lsn,
+    pub identity: Identity,
+}
+
+impl Place {
+    fn stored(position: &Position, lsn: &str) -> Result<Self, sakia_source::Error> {
+        const UNREADABLE: Break = Break::Foreign("it cannot be read");
+        Ok(Self {
+            epoch: position.epoch,
+            lsn: lsn.parse().map_err(|_| UNREADABLE)?,
+            identity: serde_json::from_value(position.identity.clone()).map_err(|_| UNREADABLE)?,
+        })
+    }
+
+    pub fn position(&self, waits: Waits) -> Position {
+        Position {
+            epoch: self.epoch,
+            lsn: Some(self.lsn.to_string()),
+            identity: serde_json::to_value(&self.identity).expect("it is plain data"),
+            publish_after: waits.publish_after.0,
+            switch_after: waits.switch_after.0,
+        }
+    }
+}
+
+pub struct Opened {
+    pub plan: Arc<Plan>,
+    pub filter: Vec<Pattern>,
+    pub collections: Collections,
+    pub place: Place,
+    pub gate: Gate,
+    pub clock: Clock,
+    pub demand: Demand,
+    pub changes: Feed<Changes>,
+    pub warnings: Vec<String>,
+}
+
+pub async fn open(context: &Context, writer: &Mutex<Writer>, attempt: &Attempt) -> Result<Opened, Error> {
+    let source = &context.source;
+    let mut locked = writer.lock().await;
+    let plan = Arc::new(load_plan(context, locked.settle().await?).await?);
+    let records = context.inspector.collections().await?;
+    if plan.stage() == Stage::Active && records.iter().any(|record| record.comparison.is_some()) {
+        locked.settle().await?.forget_comparisons().await?;
+    }
+    let stored = locked.position().clone();
+    drop(locked);
+
+    let mut collections = Collections::new(&plan, records);
+    let filter = plan.filter();
+    let before = source.head().await?;
+    let resumed = stored.lsn.as_deref().filter(|_| attempt.broken.is_none());
+    let history = if resumed.is_some() { History::Resumed } else { History::NewEpoch };
+    let catalog = Catalog::read(source, &filter).await?;
+    let listed_at = source.head().await?.time;
+    let mut waits = Waits::default();
+    let mut place = match resumed {
+        Some(lsn) => {
+            let place = Place::stored(&stored, lsn)?;
+            let uuids = collections.uuids(&plan);
+            place.identity.verify(source, &place.lsn, &uuids, &catalog.collections, attempt.missed_deadlines).await?;
+            // Times of another epoch may come from another clock, so they are kept only here.
+            waits = Waits { publish_after: Time(stored.publish_after), switch_after: Time(stored.switch_after) };
+            place
+        }
+        None => Place {
+            epoch: stored.epoch + 1,
+            // Just after the last write: that one may be the very event that ended the last epoch.
+            lsn: Lsn::before(before.committed.next()),
+            identity: Identity::new(plan.default_database(), &filter),
+        },
+    };
+    let demand = Demand::default();
+    let start = Start {
+        filter: &filter,
+        position: &place.lsn,
+        previous_filter: place.identity.filter(),
+        missed_deadlines: attempt.missed_deadlines,
+    };
+    let changes = Changes::follow(source, start, demand.clone(), context.faults.exactness()).await?;
+
+    collections.align(&plan, &catalog.collections, history);
+    if collections.starts_scan() {
+        place.identity.note_scan(&before);
+    }
+    // So that progress has a total from the start.
+    for id in collections.unestimated() {
+        let estimate = source.estimate(&collections.target(&plan, id).namespace).await?;
+        collections.note_estimate(id, estimate);
+    }
+
+    // The listing is a version too: a view that is filled from it misses a collection that was dropped just before.
+    let mut gate = Gate::new(plan.stage(), waits);
+    let is_switching = matches!(plan.stage(), Stage::Switching(_));
+    if history == History::NewEpoch || is_switching || collections.scans(&plan) == Scans::Live {
+        gate.note_versions(listed_at);
+    }
+    if plan.building().is_some() {
+        gate.note_hidden_versions(listed_at);
+    }
+    let clock = before.clock;
+    Ok(Opened { plan, filter, collections, place, gate, clock, demand, changes, warnings: catalog.warnings })
+}

@@ -1,0 +1,88 @@
+//! A collection's documents, evaluated, in pages.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use bytes::Bytes;
+use sakia_source::{Feed, Id, Scan, Time};
+
+use crate::{
+    observe::metrics::Metrics,
+    replicator::{
+        context::Context,
+        rows::{self, Evaluated, Input, Target},
+    },
+};
+
+/// The rows of one commit. At most two pages are in memory.
+const PAGE_BYTES: usize = 16 << 20;
+/// A slow scan still saves its progress this often.
+const PAGE_PERIOD: Duration = Duration::from_millis(500);
+
+pub struct Page {
+    pub evaluated: Vec<Evaluated>,
+    /// No version is later than this.
+    pub as_of: Time,
+    /// Where the scan goes on. `None` at its end.
+    pub after: Option<Vec<u8>>,
+}
+
+/// `None` at the end of the collection.
+type Reply = Option<(Vec<Bytes>, Time)>;
+
+pub fn scan(context: Context, target: Target, after: Vec<u8>) -> Feed<Page> {
+    Feed::spawn(async move |outlet| {
+        let Context { source, metrics, faults, .. } = context;
+        let target = Arc::new(target);
+        let Some(collection) = source.collection(&target.namespace).await?.filter(|_| !target.views.is_empty()) else {
+            // It may have had documents until just now.
+            outlet.send(Page { evaluated: Vec::new(), as_of: source.head().await?.time, after: None }).await;
+            return Ok(());
+        };
+        tracing::info!(collection = %target.namespace, "scanning");
+        let after = (!after.is_empty()).then(|| Id::of(&after)).transpose()?;
+        let mut replies = read_ahead(source.scan(&collection, after).await?, metrics.clone());
+
+        // A test that crashes after a page wants many of them.
+        let page_bytes = if faults.crashes_at("scan.page") { PAGE_BYTES / 128 } else { PAGE_BYTES };
+        let mut evaluated = Vec::new();
+        let mut as_of = Time::default();
+        let mut sent_at = Instant::now();
+        while let Some((documents, read_at)) = replies.next().await? {
+            as_of = read_at;
+            metrics.count_read(documents.iter().map(Bytes::len));
+            let input = |bson| Input { target: target.clone(), bson, exists: true };
+            let inputs: Vec<Input> = documents.into_iter().map(input).collect();
+            let mut rest = &inputs[..];
+            while !rest.is_empty() {
+                let started = Instant::now();
+                evaluated.extend(rows::next_round(&mut rest, as_of)?);
+                metrics.evaluate_seconds.observe(started.elapsed().as_secs_f64());
+                if rows::bytes(&evaluated) >= page_bytes || sent_at.elapsed() >= PAGE_PERIOD {
+                    let last = Id::of(&inputs[inputs.len() - rest.len() - 1].bson)?.wrapped("_id").into_bytes();
+                    outlet.send(Page { evaluated: std::mem::take(&mut evaluated), as_of, after: Some(last) }).await;
+                    outlet.until_taken().await;
+                    sent_at = Instant::now();
+                }
+            }
+        }
+        outlet.send(Page { evaluated, as_of, after: None }).await;
+        Ok(())
+    })
+}
+
+/// Keeps a request to MongoDB under way while the last reply is evaluated.
+fn read_ahead(mut scan: Scan, metrics: Arc<Metrics>) -> Feed<Reply> {
+    Feed::spawn(async move |outlet| {
+        loop {
+            let started = Instant::now();
+            let Some(documents) = scan.next().await? else { break };
+            metrics.read_seconds.observe(started.elapsed().as_secs_f64());
+            outlet.send(Some((documents, scan.as_of()))).await;
+        }
+        outlet.send(None).await;
+        Ok(())
+    })
+}

@@ -1,0 +1,11 @@
+//! From documents to rows, and from rows to ops. No I/O.
+
+mod compute;
+mod diff;
+mod evaluate;
+mod target;
+
+pub use compute::{HEAVY_OPS, compute};
+pub use diff::{BucketOp, Diff, Difference, Scope};
+pub use evaluate::{Document, Evaluated, Input, bytes, documents, next_round};
+pub use target::Target;

@@ -1,0 +1,8 @@
+//! Everything that is written to storage passes through here.
+
+mod batch;
+mod heads;
+mod pipeline;
+
+pub use batch::{Batch, Ledger};
+pub use pipeline::{Progress, Writer};

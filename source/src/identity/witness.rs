@@ -1,0 +1,127 @@
+//! The event that vouches for a history. A restored copy keeps every identifier, and is known only by lacking it.
+
+use std::time::Duration;
+
+use bson::{RawDocument, rawdoc};
+use serde::{Deserialize, Serialize};
+
+use super::search::{Next, Probe, Search};
+use crate::{
+    Error, Lsn, Pattern, Source, Time,
+    cursor::Cursor,
+    server::timestamp,
+    stream::{Database, Scope},
+};
+
+/// Each probe may read the whole oplog.
+const SEARCH_DEADLINE: Duration = Duration::from_secs(30);
+/// Where a token's hex gives its format, which changes with an upgrade from MongoDB 6.0.
+const TOKEN_VERSION: std::ops::Range<usize> = 18..22;
+
+/// The last event of an epoch. If the oplog had none, it is a bare time from before the oplog began: only an older
+/// copy can still read that.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Witness {
+    pub database: String,
+    pub token: String,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Testimony {
+    Same,
+    Other,
+    /// The oplog no longer reaches the event, or it cannot be compared.
+    Unknown,
+}
+
+impl Witness {
+    /// The last event before `position`, for when the stream has not brought one. `None` if there has never been one.
+    pub async fn search(source: &Source, filter: &[Pattern], position: Time) -> Result<Option<Self>, Error> {
+        let database = &source.settings().database;
+        let scope = Scope::new(database, filter);
+        let deadline = tokio::time::Instant::now() + SEARCH_DEADLINE;
+        let mut search = Search::before(position.next());
+        let mut found = None;
+        while tokio::time::Instant::now() < deadline {
+            let time = match search.next() {
+                Next::Try(time) => time,
+                Next::Found | Next::Never => return Ok(found),
+                Next::LostAt(time) => {
+                    return Ok(Some(Self { database: database.clone(), token: format!("82{:016X}", time.0) }));
+                }
+            };
+            match Self::first_from(source, &scope, time).await {
+                Ok(Some(first)) => {
+                    search.note(time, Probe::Event(Time::of_token(first.token.as_bytes())?));
+                    found = Some(first);
+                }
+                Ok(None) => search.note(time, Probe::Nothing),
+                Err(error) if error.is_history_lost() => search.note(time, Probe::Lost),
+                Err(error) => return Err(error),
+            }
+        }
+        Err(Error::Deadline(SEARCH_DEADLINE))
+    }
+
+    async fn first_from(source: &Source, scope: &Scope, time: Time) -> Result<Option<Self>, Error> {
+        let command = scope.first_event(&Lsn::before(time));
+        let (_cursor, batch) = Cursor::open(source, scope.command_database(), command, 2).await?;
+        let Some(event) = batch.documents.first() else { return Ok(None) };
+        let event = RawDocument::from_bytes(event)?;
+        let (Database::Certain(database) | Database::Possible(database)) =
+            scope.database(event.get_document("ns")?.get_str("db")?);
+        Ok(Some(Self { database: database.into(), token: event.get_document("_id")?.get_str("_data")?.into() }))
+    }
+
+    pub(super) async fn testify(&self, source: &Source, missed_deadlines: u32) -> Result<Testimony, Error> {
+        let token = self.token.as_str();
+        let command = rawdoc! {
+            "aggregate": 1,
+            "pipeline": [
+                { "$changeStream": { "startAtOperationTime": timestamp(Time::of_token(token.as_bytes())?) } },
+                { "$match": { "_id._data": { "$gte": token } } },
+                { "$project": { "_id": 1 } },
+            ],
+            "cursor": { "batchSize": 1 },
+        };
+        let batch = match Cursor::open(source, &self.database, command, missed_deadlines).await {
+            Ok((_cursor, batch)) => batch,
+            // The second is a database that may no longer be read.
+            Err(error) if error.is_history_lost() || error.is_unauthorized() => return Ok(Testimony::Unknown),
+            Err(error) => return Err(error.of_stream()),
+        };
+        Ok(match batch.documents.first() {
+            Some(event) => compare(token, RawDocument::from_bytes(event)?.get_document("_id")?.get_str("_data")?),
+            None => Testimony::Other,
+        })
+    }
+}
+
+fn compare(stored: &str, found: &str) -> Testimony {
+    let is_same_time = stored.get(..TOKEN_VERSION.start) == found.get(..TOKEN_VERSION.start);
+    if stored == found {
+        Testimony::Same
+    } else if is_same_time && stored.get(TOKEN_VERSION) != found.get(TOKEN_VERSION) {
+        Testimony::Unknown
+    } else {
+        Testimony::Other
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_token_of_another_format_is_no_sign_of_another_history_unless_its_time_differs() {
+        let stored = "8200000001000000022B022C0100296E5A1004AA";
+        for (found, expected) in [
+            (stored, Testimony::Same),
+            ("8200000001000000022B042C0100296E5A1004AA463C", Testimony::Unknown),
+            ("8200000001000000032B042C0100296E5A1004AA463C", Testimony::Other),
+            ("8200000001000000022B022C0100296E5A1004BB", Testimony::Other),
+        ] {
+            assert_eq!(compare(stored, found), expected, "{found}");
+        }
+    }
+}

@@ -1,0 +1,34 @@
+//! Waiting to lead.
+
+use sqlx::PgConnection;
+
+use super::{
+    lease::{Handover, Lease},
+    presence::Presence,
+};
+use crate::{error::Error, postgres::Pool};
+
+pub struct Standby {
+    pool: Pool,
+    connection: Option<PgConnection>,
+}
+
+/// One process's time as the leader. It ends with the presence.
+pub struct Term {
+    pub presence: Presence,
+    pub lease: Lease,
+    pub handover: Handover,
+}
+
+impl Standby {
+    pub(super) fn new(pool: Pool) -> Self {
+        Self { pool, connection: None }
+    }
+
+    /// `None` while another process leads.
+    pub async fn try_lead(&mut self, name: &str) -> Result<Option<Term>, Error> {
+        let Some(presence) = Presence::try_lock(&self.pool, &mut self.connection).await? else { return Ok(None) };
+        let (lease, handover) = Lease::take(&self.pool, name).await?;
+        Ok(Some(Term { presence, lease, handover }))
+    }
+}
