@@ -1,0 +1,211 @@
+//! A checkpoint is the source at one moment, with or without post-images, for a user who can only read.
+
+use std::sync::Arc;
+
+use bson::{Document, doc};
+use mongodb::Database;
+use sakia_testkit::*;
+use serde_json::json;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
+use tokio_util::task::AbortOnDropHandle;
+
+fn balances() -> [Document; 3] {
+    ["a", "b", "c"].map(|id| doc! { "_id": id, "owner": "ann", "n": 100 })
+}
+
+async fn transfer(app: &App, from: &str, to: &str) {
+    let todos = app.collection("todos");
+    app.transaction(async |session| {
+        todos.update_one(doc! { "_id": from }, doc! { "$inc": { "n": -10 } }).session(&mut *session).await?;
+        todos.update_one(doc! { "_id": to }, doc! { "$inc": { "n": 10 } }).session(session).await.map(drop)
+    })
+    .await;
+}
+
+/// More than a stream's first batches hold, so that the writes before and after it are stored apart.
+async fn filler(app: &App) {
+    app.insert("todos", (0..1500).map(|_| doc! { "owner": "nobody" })).await;
+}
+
+/// Piles up two transfers, and an edit on each side of a revocation, while no replicator runs. `then` runs before one
+/// starts again.
+async fn assert_exact_behind_a_backlog(app: &App, then: impl Future<Output = ()>) {
+    app.insert("todos", balances()).await;
+    app.insert("items", [doc! { "_id": "plan", "list_id": "team", "title": "first" }]).await;
+    app.insert("members", [doc! { "user_id": "ann", "list_id": "team" }]).await;
+    let replicator = app.start_as("sync", Launch::default()).await;
+    app.start_as("api", Launch::default()).await;
+    let ann = app.client("ann");
+    ann.caught_up().await;
+    replicator.stop().await;
+
+    transfer(app, "a", "b").await;
+    app.set("items", doc! {}, doc! { "title": "second" }).await;
+    filler(app).await;
+    transfer(app, "b", "c").await;
+    app.delete("members", doc! {}).await;
+    app.set("items", doc! {}, doc! { "title": "after she left" }).await;
+    then.await;
+    app.start_as("sync", Launch::default()).await;
+    app.todos_mirrored(&ann).await;
+    assert_eq!(ann.caught_up().await.count("items"), 0);
+
+    for checkpoint in ann.checkpoints() {
+        assert_eq!(checkpoint.rows("todos").iter().map(|row| row["n"].as_i64().unwrap()).sum::<i64>(), 300);
+    }
+    assert!(!ann.replica().ops().any(|op| op.to_string().contains("after she left")));
+}
+
+#[tokio::test]
+async fn with_no_option_set_and_a_read_only_user_no_checkpoint_is_torn_and_nothing_leaks() {
+    let mut app = App::on(private_mongo(MongoOptions { auth: true, ..mongo_options() }), shared_postgres()).await;
+    let reader = doc! { "createUser": "reader", "pwd": "secret", "roles": [{ "role": "read", "db": &app.name }] };
+    app.mongo_admin(reader).await;
+    let uri = format!("mongodb://reader:secret@{}/{}?authSource=admin", app.mongo.members()[0].address(), app.name);
+    app.configure_source(json!({ "uri": uri }));
+    assert_exact_behind_a_backlog(&app, async {}).await;
+}
+
+#[tokio::test]
+async fn that_holds_when_the_post_images_have_expired() {
+    let mut options = mongo_options();
+    options.arguments.push("--setParameter=expiredChangeStreamPreImageRemovalJobSleepSecs=1".into());
+    let mut app = App::on(private_mongo(options), shared_postgres()).await;
+    app.configure_source(json!({ "post_images": "auto_configure" }));
+    let expire = async {
+        let images = app.db.client().database("config").collection::<Document>("system.preimages");
+        assert!(images.count_documents(doc! {}).await.unwrap() > 0);
+        let setting = doc! { "changeStreamOptions": { "preAndPostImages": { "expireAfterSeconds": 1 } } };
+        app.mongo_admin(doc! { "setClusterParameter": setting }).await;
+        app.until("they are gone", async || images.count_documents(doc! {}).await.unwrap() == 0).await;
+    };
+    assert_exact_behind_a_backlog(&app, expire).await;
+}
+
+/// A server that keeps no history for snapshot reads.
+async fn forgetful() -> App {
+    let app = App::on(private_mongo(mongo_options()), shared_postgres()).await;
+    app.mongo_admin(doc! { "setParameter": 1, "minSnapshotHistoryWindowInSeconds": 0 }).await;
+    app
+}
+
+#[tokio::test]
+async fn that_holds_when_the_backlog_is_older_than_mongodb_s_history() {
+    let app = forgetful().await;
+    let forget = async {
+        let now = app.mongo_admin(doc! { "hello": 1 }).await.get_timestamp("operationTime").unwrap();
+        let read = doc! { "find": "todos", "readConcern": { "level": "snapshot", "atClusterTime": now } };
+        app.until("the backlog cannot be read", async || {
+            app.insert("unsynced", [doc! {}]).await;
+            app.db.run_command(read.clone()).await.is_err()
+        })
+        .await;
+    };
+    assert_exact_behind_a_backlog(&app, forget).await;
+}
+
+/// Counts up in `a` and then in `b` as fast as it can, so that at any moment they are equal or `a` leads by one.
+async fn count_for_ever(db: Database) {
+    for id in ["a", "b"].into_iter().cycle() {
+        db.collection::<Document>("todos").update_one(doc! { "_id": id }, doc! { "$inc": { "n": 1 } }).await.unwrap();
+    }
+}
+
+async fn assert_exact_checkpoints_keep_coming(app: &App) {
+    app.insert("todos", balances()).await;
+    app.start().await;
+    let ann = app.client("ann");
+    ann.synced().await;
+    let _writer = AbortOnDropHandle::new(tokio::spawn(count_for_ever(app.db.clone())));
+    app.until("checkpoints keep coming", async || ann.checkpoints().len() > 30).await;
+    ann.caught_up().await;
+    for rows in ann.checkpoints().iter().map(|checkpoint| checkpoint.rows("todos")) {
+        let count = |id: &str| rows.iter().find(|row| row["id"] == id).unwrap()["n"].as_i64().unwrap();
+        assert!([0, 1].contains(&(count("a") - count("b"))), "{rows:?}");
+    }
+}
+
+#[tokio::test]
+async fn steady_updates_starve_no_checkpoint_where_mongodb_keeps_no_history() {
+    assert_exact_checkpoints_keep_coming(&forgetful().await).await;
+}
+
+#[tokio::test]
+async fn steady_updates_of_a_capped_collection_starve_no_checkpoint() {
+    let app = App::new().await;
+    app.db.run_command(doc! { "create": "todos", "capped": true, "size": 100_000 }).await.unwrap();
+    assert_exact_checkpoints_keep_coming(&app).await;
+}
+
+#[tokio::test]
+async fn updates_are_read_whatever_their_ids() {
+    let mut app = App::new().await;
+    app.rules = "bucket_definitions:\n  all:\n    data:\n      - SELECT n AS id, title FROM things\n".into();
+    let ids = bson::bson!([null, 1.5, "a\0b", { "$minKey": 1 }, { "a": { "$gt": 1 } }, { "$ref": "a", "$id": 1 }, 7]);
+    let ids = bson::Bson::try_from(ids.into_relaxed_extjson()).unwrap();
+    app.insert("things", (0..).zip(ids.as_array().unwrap()).map(|(n, id)| doc! { "_id": id, "n": n })).await;
+    app.start().await;
+    let ann = app.client("ann");
+    ann.synced().await;
+    app.set("things", doc! {}, doc! { "title": "updated" }).await;
+    let rows = ann.caught_up().await.rows("things");
+    assert_eq!(rows.iter().filter(|row| row["title"] == "updated").count(), 7, "{rows:?}");
+}
+
+/// Relays to MongoDB, and names the database of every change event as Atlas Flex does after a resume.
+async fn relay_as_flex(listener: TcpListener, server: Arc<str>) {
+    const BODY: usize = 21;
+    loop {
+        let (mut from_client, mut to_client) = listener.accept().await.unwrap().0.into_split();
+        let (mut from_server, mut to_server) = TcpStream::connect(&*server).await.unwrap().into_split();
+        tokio::spawn(async move { tokio::io::copy(&mut from_client, &mut to_server).await });
+        tokio::spawn(async move {
+            while let Ok(length) = from_server.read_u32_le().await {
+                let mut message = vec![0; length as usize];
+                from_server.read_exact(&mut message[4..]).await?;
+                let mut reply = Document::from_reader(&message[BODY..])?;
+                let batches = reply.get_document_mut("cursor").into_iter().flat_map(|cursor| cursor.iter_mut());
+                for event in batches.filter_map(|(_, batch)| batch.as_array_mut()).flatten() {
+                    let fields = event.as_document_mut().into_iter().flat_map(|event| event.iter_mut());
+                    for (_, name) in fields.filter(|(field, _)| ["ns", "to"].contains(&field.as_str())) {
+                        let name = name.as_document_mut().unwrap();
+                        name.insert("db", format!("0123456789abcdef01234567_{}", name.get_str("db")?));
+                    }
+                }
+                let body = reply.to_vec()?;
+                let length = ((BODY + body.len()) as u32).to_le_bytes();
+                to_client.write_all(&[&length, &message[4..BODY], &body].concat()).await?;
+            }
+            anyhow::Ok(())
+        });
+    }
+}
+
+#[tokio::test]
+async fn events_whose_database_has_a_tenant_s_prefix_are_not_lost() {
+    for has_second_database in [false, true] {
+        let mut app = App::new().await;
+        if has_second_database {
+            let other = app.new_source();
+            app.rules += &format!("  other:\n    query: SELECT _id AS id FROM {}.things\n", other.name());
+        }
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let address = listener.local_addr().unwrap().to_string();
+        app.configure_source(json!({ "uri": app.mongo.direct_url(&address, &app.name) }));
+        let _relay =
+            AbortOnDropHandle::new(tokio::spawn(relay_as_flex(listener, app.mongo.members()[0].address().into())));
+        app.insert("todos", todos("ann", 0..3)).await;
+        app.start().await;
+        let ann = app.client("ann");
+        ann.synced().await;
+
+        app.insert("todos", todos("ann", 3..5)).await;
+        app.set("todos", doc! { "n": 0 }, doc! { "title": "updated" }).await;
+        app.delete("todos", doc! { "n": 1 }).await;
+        app.todos_mirrored(&ann).await;
+        app.insert("staging", todos("ann", 7..9)).await;
+        app.collection("staging").aggregate([doc! { "$out": "todos" }]).await.unwrap();
+        app.todos_mirrored(&ann).await;
+    }
+}
