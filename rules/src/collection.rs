@@ -26,6 +26,11 @@ impl CollectionPattern {
         self.names(name) && self.database.as_ref().map_or(is_default_database, |own| own == database)
     }
 
+    /// Every collection of its database.
+    pub(crate) fn whole_database(&self) -> Self {
+        Self { database: self.database.clone(), name: String::new(), is_prefix: true }
+    }
+
     pub(crate) fn names(&self, name: &str) -> bool {
         match self.is_prefix {
             true => name.starts_with(&self.name) && name != "_powersync_checkpoints" && !name.starts_with("system."),

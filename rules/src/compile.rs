@@ -1,10 +1,6 @@
 //! Rule text to [`Rules`].
 
-use crate::{
-    diagnostic::{Diagnostic, Report},
-    file, plan,
-    rules::Rules,
-};
+use crate::{diagnostic::Diagnostic, file, overlap, plan, report::Report, rules::Rules};
 
 pub struct Compiled {
     /// `None` exactly when there are errors.
@@ -35,7 +31,8 @@ pub(crate) fn plan(text: &str) -> (Rules, Report) {
     (rules, report)
 }
 
-fn finish(rules: Rules, report: Report) -> Compiled {
+fn finish(rules: Rules, mut report: Report) -> Compiled {
+    overlap::check(&rules, &mut report.warnings);
     let errors = report.errors.locate(&rules.text);
     let warnings = report.warnings.locate(&rules.text);
     Compiled { rules: errors.is_empty().then_some(rules), errors, warnings }

@@ -24,7 +24,8 @@ pub struct Diagnostic {
 
 impl fmt::Display for Diagnostic {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "line {}: {}", self.line, self.message)
+        write!(formatter, "line {}: {}", self.line, self.message)?;
+        self.hint.iter().try_for_each(|hint| write!(formatter, " ({hint})"))
     }
 }
 
@@ -114,12 +115,4 @@ impl Notes {
         };
         notes.into_iter().map(locate).collect()
     }
-}
-
-#[derive(Default)]
-pub(crate) struct Report {
-    pub errors: Notes,
-    /// Errors in new rules, and warnings in stored ones.
-    pub refusals: Notes,
-    pub warnings: Notes,
 }

@@ -3,7 +3,9 @@
 use std::collections::HashSet;
 
 use crate::{
-    diagnostic::{Note, Report, Span},
+    diagnostic::{Note, Span},
+    repair::Quotes,
+    report::Report,
     sql::{self, Sql},
     value::Format,
     yaml::{self, Content, Yaml},
@@ -69,7 +71,7 @@ pub(crate) fn read(text: &str, report: &mut Report) -> File {
         report.warnings.add(note.hint("it often comes with text copied from a web page; type a plain space"));
     }
     match yaml::parse(text) {
-        Ok(root) => FileReader { text, report }.file(&root),
+        Ok(root) => FileReader { text, report, has_bucket_definitions: false }.file(&root),
         Err(note) => {
             report.errors.add(note);
             File::default()
@@ -80,6 +82,7 @@ pub(crate) fn read(text: &str, report: &mut Report) -> File {
 struct FileReader<'a> {
     text: &'a str,
     report: &'a mut Report,
+    has_bucket_definitions: bool,
 }
 
 impl FileReader<'_> {
@@ -87,6 +90,7 @@ impl FileReader<'_> {
         let top = Entry { key: "", span: &root.span, value: root };
         let keys = ["config", "streams", "with", "bucket_definitions", "event_definitions"];
         let Some(entries) = self.record(&top, &keys) else { return File::default() };
+        self.has_bucket_definitions = find(&entries, "bucket_definitions").is_some();
         let mut file = File { config: self.config(find(&entries, "config")), ..File::default() };
         let edition = file.config.edition;
         for entry in &entries {
@@ -97,10 +101,13 @@ impl FileReader<'_> {
                     self.report.warnings.add(Note::new(entry.span, "`event_definitions` has no effect"));
                 }
                 "streams" if edition == 1 => self.needs_edition_3(entry),
-                "bucket_definitions" if edition == 3 => self.report.errors.add(
-                    Note::new(entry.span, "edition 3 has no `bucket_definitions`")
-                        .hint("keep the file's old edition, and let `sakia rules convert` rewrite it as streams"),
-                ),
+                "bucket_definitions" if edition == 3 => {
+                    let note = Note::new(entry.span, "edition 3 has no `bucket_definitions`");
+                    self.report.errors.add(note.hint(match find(&entries, "streams").or(find(&entries, "with")) {
+                        None => "set `edition` back to the 1 or 2 that they were written for; `sakia rules convert` then rewrites them as streams",
+                        Some(_) => "move them to a file with the `edition` that they were written for, run `sakia rules convert` on it, and add its streams and config here",
+                    }));
+                }
                 "streams" | "bucket_definitions" => {
                     if entry.key == "streams" && edition == 2 {
                         let note = Note::new(entry.span, "streams are restricted in edition 2");
@@ -136,10 +143,13 @@ impl FileReader<'_> {
             "versioned_bucket_ids",
             "custom_postgres_types",
             "storage_version",
+            "source_table_options",
             "unstable_sqlite_expression_engine",
         ];
         let entries = entry.and_then(|entry| self.record(entry, &keys)).unwrap_or_default();
-        let edition = find(&entries, "edition").map_or(1, |entry| self.integer(entry, 1, 3).unwrap_or(3));
+        // After a wrong edition, the one that suits the rest of the file gives the fewest false errors.
+        let likely = if self.has_bucket_definitions { 2 } else { 3 };
+        let edition = find(&entries, "edition").map_or(1, |entry| self.integer(entry, 1, 3).unwrap_or(likely));
         let mut flag = |key, default| find(&entries, key).and_then(|entry| self.boolean(entry)).unwrap_or(default);
         let mut config = Config {
             edition,
@@ -155,6 +165,7 @@ impl FileReader<'_> {
         for entry in &entries {
             match entry.key {
                 "versioned_bucket_ids" | "custom_postgres_types" => _ = self.boolean(entry),
+                "source_table_options" => self.source_table_options(entry),
                 "storage_version" if self.integer(entry, 2, 4).is_some_and(|version| version > 2) => {
                     self.report.warnings.add(Note::new(entry.span, "`storage_version` has no effect in sakia"));
                 }
@@ -178,6 +189,21 @@ impl FileReader<'_> {
             }
         }
         config
+    }
+
+    /// Entries may only be empty: an option that is ignored could sync rows that it is meant to keep back.
+    fn source_table_options(&mut self, entry: &Entry) {
+        let has_content = |entry: &&Entry| !is_null(entry.value);
+        let tables = Some(entry).filter(has_content).and_then(|entry| self.map(entry)).unwrap_or_default();
+        for table in tables.iter().filter(has_content) {
+            for Entry { key, span, .. } in self.map(table).unwrap_or_default() {
+                let note = Note::new(span, format!("sakia has no source table option `{key}`"));
+                self.report.errors.add(note.hint(match key.contains("filter") {
+                    true => "ignoring a filter would sync more rows: move it to the `WHERE` of each query of the table",
+                    false => "remove it",
+                }));
+            }
+        }
     }
 
     fn definition(&mut self, named: &Entry, is_stream: bool, edition: u8) -> Option<Definition> {
@@ -233,7 +259,10 @@ impl FileReader<'_> {
 
     fn needs_edition_3(&mut self, entry: &Entry) {
         let note = Note::new(entry.span, format!("`{}` needs a newer edition", entry.key));
-        self.report.errors.add(note.hint("add `config: {edition: 3}` at the top of the file"));
+        self.report.errors.add(note.hint(match self.has_bucket_definitions {
+            true => "edition 3 has it, but no `bucket_definitions`: take it out, run `sakia rules convert`, and add it to the file that you get",
+            false => "set `edition: 3` under `config`, at the top of the file",
+        }));
     }
 
     fn queries(&mut self, entry: &Entry) -> Vec<Sql> {
@@ -245,12 +274,17 @@ impl FileReader<'_> {
 
     fn sql(&mut self, entry: &Entry, value: &Yaml) -> Option<Sql> {
         let scalar = self.text(entry, value)?;
-        Some(sql::parse(&scalar.text, scalar.offsets(self.text, &value.span), &mut self.report.errors))
+        let quotes = match self.text.as_bytes().get(value.span.start) {
+            Some(b'\'') => Quotes::Single,
+            Some(b'"') => Quotes::Double,
+            _ => Quotes::None,
+        };
+        Some(sql::parse(&scalar.text, scalar.offsets(self.text, &value.span), quotes, &mut self.report.errors))
     }
 
     fn text<'y>(&mut self, entry: &Entry, value: &'y Yaml) -> Option<&'y yaml::Scalar> {
         match &*value.content {
-            Content::Scalar(scalar) if !matches!(scalar.plain(), Some("" | "~" | "null")) => Some(scalar),
+            Content::Scalar(scalar) if !is_null(value) => Some(scalar),
             _ => self.expected(entry, value, "text"),
         }
     }
@@ -259,14 +293,14 @@ impl FileReader<'_> {
         match plain(entry.value) {
             Some("true" | "True" | "TRUE") => Some(true),
             Some("false" | "False" | "FALSE") => Some(false),
-            _ => self.expected(entry, entry.value, "`true` or `false`"),
+            _ => self.expected_plain(entry, "`true` or `false`"),
         }
     }
 
     fn integer(&mut self, entry: &Entry, min: u8, max: u8) -> Option<u8> {
         let number = plain(entry.value).and_then(|text| text.parse::<f64>().ok());
         let found = (min..=max).find(|candidate| Some(f64::from(*candidate)) == number);
-        found.or_else(|| self.expected(entry, entry.value, &format!("a whole number from {min} to {max}")))
+        found.or_else(|| self.expected_plain(entry, &format!("a whole number from {min} to {max}")))
     }
 
     /// A map with fixed keys.
@@ -302,6 +336,19 @@ impl FileReader<'_> {
         Some(entries)
     }
 
+    /// Templating tools put quotes around everything, which makes text of a number or a boolean.
+    fn expected_plain<T>(&mut self, entry: &Entry, what: &str) -> Option<T> {
+        match &*entry.value.content {
+            Content::Scalar(scalar) if scalar.plain().is_none() => {
+                let message = format!("`{}` must hold {what}, and quotes make it text", entry.key);
+                let hint = format!("write it without quotes: `{}: {:.40}`", entry.key, scalar.text.trim());
+                self.report.errors.add(Note::new(&entry.value.span, message).hint(hint));
+                None
+            }
+            _ => self.expected(entry, entry.value, what),
+        }
+    }
+
     fn expected<T>(&mut self, entry: &Entry, value: &Yaml, what: &str) -> Option<T> {
         let subject = if entry.key.is_empty() { "the file".to_owned() } else { format!("`{}`", entry.key) };
         // An absent value has no place of its own.
@@ -309,6 +356,10 @@ impl FileReader<'_> {
         self.report.errors.add(Note::new(span, format!("{subject} must hold {what}")));
         None
     }
+}
+
+fn is_null(value: &Yaml) -> bool {
+    matches!(plain(value), Some("" | "~" | "null"))
 }
 
 fn plain(value: &Yaml) -> Option<&str> {

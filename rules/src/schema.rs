@@ -1,10 +1,10 @@
 //! Checks rules against a sample of the database, which has no schema to ask.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use crate::{
     collection::{Collection, CollectionPattern},
-    diagnostic::{Diagnostic, Note, Notes, closest},
+    diagnostic::{Diagnostic, Note, Notes, Span, closest},
     eval::{Context, Output},
     ir::{Mention, Query},
     rules::Rules,
@@ -13,15 +13,16 @@ use crate::{
     view::View,
 };
 
+/// A field counts as common if one sampled document in so many has it.
+const COMMON_ONE_IN: usize = 10;
+
 /// One collection. For those that the rules do not read, the names are enough, and feed suggestions.
 #[derive(Clone, Debug, Default)]
 pub struct Sample {
     pub database: String,
     pub name: String,
     pub is_default_database: bool,
-    /// Top-level fields seen. With none here or in `documents`, nothing is said about fields.
-    pub fields: BTreeSet<String>,
-    /// Raw BSON.
+    /// Raw BSON. With none, nothing is said about fields.
     pub documents: Vec<Vec<u8>>,
     /// When they were read, in seconds since 1970.
     pub now: i64,
@@ -35,29 +36,29 @@ impl Sample {
     pub fn documents(&self) -> impl Iterator<Item = Document<'_>> {
         self.documents.iter().map(|bytes| Document::new(bytes, self.now))
     }
+
+    /// How many documents have each top-level field.
+    pub(crate) fn field_counts(&self) -> BTreeMap<&str, usize> {
+        let mut counts = BTreeMap::new();
+        for document in self.documents() {
+            document.names().for_each(|name| *counts.entry(name).or_default() += 1);
+        }
+        counts
+    }
+}
+
+/// A name that the rules rely on, and that the samples lack.
+struct Absence {
+    note: Note,
+    /// Whether it is so close to a common name that it is most likely a typo.
+    is_near_miss: bool,
 }
 
 impl Rules {
     /// Warnings about collections and fields that the database lacks, and about rows that come out wrong.
     pub fn check_samples(&self, samples: &[Sample]) -> Vec<Diagnostic> {
         let mut notes = Notes::default();
-        let fields: Vec<BTreeSet<&str>> = samples.iter().map(fields).collect();
-        for mention in &self.mentions {
-            let is_read = |index: &usize| mention.pattern.matches(&samples[*index].collection());
-            let read: Vec<_> = (0..samples.len()).filter(is_read).collect();
-            let span = mention.start..mention.end;
-            match &mention.field {
-                None if read.is_empty() => notes.add(missing_collection(mention, samples)),
-                None => {}
-                Some(field) => {
-                    let mut known = read.iter().flat_map(|at| &fields[*at]).copied().peekable();
-                    if known.peek().is_some() && !read.iter().any(|at| fields[*at].contains(field.as_str())) {
-                        let message = format!("no sampled document of `{}` has the field `{field}`", mention.pattern);
-                        notes.add(suggest(Note::new(&span, message), field, known));
-                    }
-                }
-            }
-        }
+        self.absences(samples).into_iter().for_each(|absence| notes.add(absence.note));
         for (_, view) in self.streams.iter().flat_map(|stream| &stream.worded) {
             for query in view.queries() {
                 for sample in samples.iter().filter(|sample| query.pattern.matches(&sample.collection())) {
@@ -67,28 +68,66 @@ impl Rules {
         }
         notes.locate(&self.text)
     }
-}
 
-fn fields(sample: &Sample) -> BTreeSet<&str> {
-    let seen = sample.documents().flat_map(|document| document.names().collect::<Vec<_>>());
-    sample.fields.iter().map(String::as_str).chain(seen).collect()
-}
+    /// The names that no sample has, but that are close to a collection's or to a field's that many documents have.
+    pub fn near_misses(&self, samples: &[Sample]) -> Vec<Diagnostic> {
+        let mut notes = Notes::default();
+        let absences = self.absences(samples).into_iter();
+        absences.filter(|absence| absence.is_near_miss).for_each(|absence| notes.add(absence.note));
+        notes.locate(&self.text)
+    }
 
-fn suggest<'a>(note: Note, name: &str, known: impl Iterator<Item = &'a str>) -> Note {
-    match closest(name, known) {
-        Some(known) if known.to_lowercase() == name => {
-            note.hint(format!("did you mean `{}`? unquoted names fold to lower case", quote(known)))
-        }
-        Some(known) => note.hint(format!("did you mean `{}`?", quote(known))),
-        None => note,
+    fn absences(&self, samples: &[Sample]) -> Vec<Absence> {
+        let counts: Vec<_> = samples.iter().map(Sample::field_counts).collect();
+        let absence = |Mention { start, end, pattern, field }: &Mention| {
+            let read: Vec<_> =
+                samples.iter().zip(&counts).filter(|(sample, _)| pattern.matches(&sample.collection())).collect();
+            match field {
+                None => read.is_empty().then(|| missing_collection(&(*start..*end), pattern, samples)),
+                Some(field) => missing_field(&(*start..*end), pattern, field, &read),
+            }
+        };
+        self.mentions.iter().filter_map(absence).collect()
     }
 }
 
-fn missing_collection(Mention { start, end, pattern, .. }: &Mention, samples: &[Sample]) -> Note {
-    let whole_database = CollectionPattern { name: String::new(), is_prefix: true, ..pattern.clone() };
-    let neighbours = samples.iter().filter(|sample| whole_database.matches(&sample.collection()));
-    let note = Note::new(&(*start..*end), format!("the database has no collection `{pattern}`"));
-    suggest(note, &pattern.name, neighbours.map(|sample| sample.name.as_str()))
+fn missing_collection(span: &Span, pattern: &CollectionPattern, samples: &[Sample]) -> Absence {
+    let database = pattern.whole_database();
+    let neighbours = samples.iter().filter(|sample| database.matches(&sample.collection()));
+    let meant = closest(&pattern.name, neighbours.map(|sample| sample.name.as_str()));
+    let note = Note::new(span, format!("the database has no collection `{pattern}`"));
+    Absence { note: suggest(note, meant), is_near_miss: meant.is_some() && is_telling(&pattern.name) }
+}
+
+fn missing_field(
+    span: &Span,
+    pattern: &CollectionPattern,
+    field: &str,
+    read: &[(&Sample, &BTreeMap<&str, usize>)],
+) -> Option<Absence> {
+    let known = read.iter().flat_map(|(_, counts)| counts.keys().copied());
+    if known.clone().next().is_none() || read.iter().any(|(_, counts)| counts.contains_key(field)) {
+        return None;
+    }
+    let common = read.iter().flat_map(|(sample, counts)| {
+        counts.iter().filter(|(_, count)| **count * COMMON_ONE_IN >= sample.documents.len()).map(|(name, _)| *name)
+    });
+    let meant = closest(field, common);
+    let note = Note::new(span, format!("no sampled document of `{pattern}` has the field `{field}`"));
+    let note = suggest(note, meant.or_else(|| closest(field, known)));
+    Some(Absence { note, is_near_miss: meant.is_some() && is_telling(field) })
+}
+
+/// Any two names of a letter or two are close.
+fn is_telling(name: &str) -> bool {
+    name.len() > 2
+}
+
+fn suggest(note: Note, meant: Option<&str>) -> Note {
+    match meant {
+        Some(name) => note.hint(format!("did you mean `{}`?", quote(name))),
+        None => note,
+    }
 }
 
 fn check_rows(view: &View, query: &Query, sample: &Sample, notes: &mut Notes) {

@@ -24,11 +24,11 @@ async fn check_and_preview_read_the_live_database() {
     app.insert("members", [doc! { "user_id": "ann", "list_id": "a" }, doc! { "user_id": "bo", "list_id": "b" }]).await;
     app.insert("items", [doc! { "_id": 1, "list_id": "a" }, doc! { "_id": 2, "list_id": "b" }]).await;
     app.insert("todos", [doc! { "_id": 3, "ownerId": "ann" }]).await;
-    let rules = file(&app, "draft.yaml", RULES.replace("owner =", "ownerId ="));
+    let rules = file(&app, "draft.yaml", RULES.replace("owner =", "ownerid ="));
 
     let report = app.command(&["rules", "check", &rules]).await.success().stdout;
     assert!(report.contains("no collection `notices`"), "{report}");
-    assert!(report.contains(r#"did you mean `"ownerId"`? unquoted names fold to lower case"#), "{report}");
+    assert!(report.contains(r#"did you mean `"ownerId"`?"#), "{report}");
     assert_eq!(app.command(&["rules", "check", &rules, "--strict"]).await.code, Some(1));
 
     let preview = app.command(&["rules", "preview", &rules, "--claims", r#"{"sub":"ann"}"#, "--json"]).await;

@@ -10,8 +10,9 @@ use std::fmt::Write;
 use self::rewrite::{Needs, Parameter, Rewriter};
 use crate::{
     compile::compile,
-    diagnostic::{Diagnostic, Note, Notes, Report},
+    diagnostic::{Diagnostic, Note, Notes},
     file::{self, Config, Definition},
+    report::Report,
     sql::{Column, Kind, Select, Sql, quote},
 };
 

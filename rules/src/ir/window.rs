@@ -8,8 +8,8 @@ use super::{
 };
 use crate::value::{Function, clock::Shift};
 
-pub(crate) const COMPARISONS: [&str; 7] = ["=", "!=", "<", "<=", ">", ">=", "BETWEEN"];
-pub(crate) const TIME_FUNCTIONS: [&str; 2] = ["datetime", "unixepoch"];
+const COMPARISONS: [&str; 7] = ["=", "!=", "<", "<=", ">", ">=", "BETWEEN"];
+const TIME_FUNCTIONS: [&str; 2] = ["datetime", "unixepoch"];
 
 /// Turns the branch's comparisons with `'now'` into windows.
 pub(crate) fn start_clock(branch: &mut Branch) {
@@ -22,19 +22,20 @@ pub(crate) fn start_clock(branch: &mut Branch) {
 
 fn open_windows(expr: &mut Expr) {
     match expr {
-        Expr::Call(Form::Function(comparison), operands) if COMPARISONS.contains(&comparison.name) => {
-            if let Some(window) = window(comparison, operands) {
+        Expr::Call(Form::Function(not), parts) if not.name == "NOT" => open_windows(&mut parts[0]),
+        Expr::Call(Form::Function(comparison), sides) => {
+            if let Some(window) = window(comparison, sides) {
                 *expr = Expr::Window(window);
             }
         }
-        Expr::Call(Form::Function(function), parts) if function.name == "NOT" => open_windows(&mut parts[0]),
         Expr::Call(Form::And | Form::Or | Form::Branches, parts) => parts.iter_mut().for_each(open_windows),
         _ => {}
     }
 }
 
 fn window(comparison: &'static Function, sides: &[Expr]) -> Option<Window> {
-    if !sides.iter().any(Expr::is_now) || (sides[0].is_now() && sides[1..].iter().any(Expr::is_now)) {
+    // The first side is compared with each of the others, and never the clock with itself.
+    if !COMPARISONS.contains(&comparison.name) || sides[0].is_now() == sides[1..].iter().any(Expr::is_now) {
         return None;
     }
     let operands = sides.iter().map(Expr::to_operand).collect::<Option<_>>()?;
@@ -54,6 +55,15 @@ impl Expr {
     /// Whether this is `datetime('now', …)` or `unixepoch('now', …)`.
     pub fn is_now(&self) -> bool {
         self.as_time_call().is_some_and(|(_, time, _)| time.is_word("now"))
+    }
+
+    /// Whether this compares `'now'` with something else, or is the negation of that.
+    pub fn is_window(&self) -> bool {
+        match self {
+            Self::Call(Form::Function(not), parts) if not.name == "NOT" => parts[0].is_window(),
+            Self::Call(Form::Function(comparison), sides) => window(comparison, sides).is_some(),
+            _ => false,
+        }
     }
 
     pub fn is_word(&self, word: &str) -> bool {

@@ -19,6 +19,8 @@ const MATCHES_MAX: usize = 128;
 impl Planner<'_> {
     /// None after any error in the query.
     pub fn branches(&mut self, sql: &Sql, span: &Span, parts: Vec<Formula>) -> Vec<Vec<Rc<Atom>>> {
+        self.refuse_doubts(&parts);
+        self.refuse_clock_uses();
         let formula = Formula::All(parts);
         let count = formula.count_branches();
         if count > BRANCHES_MAX {

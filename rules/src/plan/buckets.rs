@@ -13,6 +13,7 @@ use crate::{
     diagnostic::Note,
     file::{DEFAULT_PRIORITY, Definition},
     ir::{Branch, Condition, Expr, Grant, Query, Resolver, Yields},
+    repair::Alias,
     sql::{Column, Kind, Select, Sql},
     stream::SyncStream,
     value::Value,
@@ -74,6 +75,12 @@ impl Planner<'_> {
             };
             let name = column_name(sql, node, alias);
             let value = self.worded(&scope, node);
+            // `bucket.name` and the other parameter queries go on calling the column by its old name.
+            if let (None, Kind::Field { name, .. }) = (alias, &*node.kind)
+                && let Some((capital, _)) = self.report.capitals.get_mut(&sql.site(&name.span).span.start)
+            {
+                capital.alias = Alias::KeepsName(sql.site(&node.span).span.end);
+            }
             let fault = if alias.is_none() && !matches!(*node.kind, Kind::Field { .. }) {
                 "this column has no name; add `AS name`"
             } else if name == "_priority" {

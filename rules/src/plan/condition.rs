@@ -1,34 +1,46 @@
 //! Conditions to formulas. Logic is two-valued, so `NOT` can be pushed down to the tests.
 
 use super::{
+    claims::Sense,
     formula::{Atom, Formula},
     planner::{Owner, Planner, Reads, Role},
     scope::{Columns, Scope},
 };
 use crate::{
     diagnostic::{Note, Span},
-    ir::{Condition, Elements, Expr, Form, Origin},
+    ir::{Condition, Elements, Expr, Form},
     sql::{Column, Kind, Node, Operator, SUBQUERY_DEPTH},
     value::Value,
 };
 
 impl Planner<'_> {
-    pub fn condition(&mut self, scope: &Scope, node: &Node, is_negated: bool) -> Formula {
+    pub fn condition(&mut self, scope: &Scope, node: &Node, sense: Sense) -> Formula {
         let formula = self.nested(1, scope.sql, &node.span, |planner| match &*node.kind {
-            Kind::Operation(Operator::Not, operands) => planner.condition(scope, &operands[0], !is_negated),
-            Kind::Operation(operator @ (Operator::And | Operator::Or), operands) => {
-                let parts = operands.iter().map(|operand| planner.condition(scope, operand, is_negated)).collect();
-                if (*operator == Operator::And) != is_negated { Formula::All(parts) } else { planner.any(parts) }
+            Kind::Operation(Operator::Not, operands) => {
+                let formula = planner.condition(scope, &operands[0], sense.reversed());
+                planner.widen_doubts(scope.sql, &operands[0].span, &node.span, sense);
+                formula
             }
-            _ => planner.leaf(scope, node, is_negated),
+            Kind::Operation(operator @ (Operator::And | Operator::Or), operands) => {
+                let first = planner.query.doubts.len();
+                let parts: Vec<_> = operands.iter().map(|operand| planner.condition(scope, operand, sense)).collect();
+                if (*operator == Operator::And) == (sense == Sense::Plain) {
+                    planner.settle_all(first, &parts);
+                    Formula::All(parts)
+                } else {
+                    planner.settle_any(first, &parts);
+                    planner.any(parts)
+                }
+            }
+            _ => planner.leaf(scope, node, sense),
         });
         formula.unwrap_or(Formula::All(Vec::new()))
     }
 
-    fn leaf(&mut self, scope: &Scope, node: &Node, is_negated: bool) -> Formula {
+    fn leaf(&mut self, scope: &Scope, node: &Node, sense: Sense) -> Formula {
         let mut parts = Vec::new();
-        match (&*node.kind, is_negated) {
-            (Kind::Exists(select), false) if self.allows_subquery(scope, &node.span) => {
+        match (&*node.kind, sense) {
+            (Kind::Exists(select), Sense::Plain) if self.allows_subquery(scope, &node.span) => {
                 self.nested(SUBQUERY_DEPTH, scope.sql, &node.span, |planner| {
                     let inner = planner.open(scope.sql, select, Some(scope), &mut parts);
                     for column in &select.columns {
@@ -38,35 +50,37 @@ impl Planner<'_> {
                     }
                 });
             }
-            (Kind::Operation(Operator::In, sides), false) | (Kind::Operation(Operator::NotIn, sides), true)
+            (Kind::Operation(Operator::In, sides), Sense::Plain)
+            | (Kind::Operation(Operator::NotIn, sides), Sense::Reversed)
                 if self.is_relation(&sides[1]) =>
             {
                 let sides = [self.expression(scope, &sides[0]), self.member(scope, &sides[1], &mut parts)];
                 parts.push(self.equality(scope, node, sides));
             }
-            (Kind::Operation(Operator::Overlap, sides), false) if sides.iter().any(|side| self.is_relation(side)) => {
+            (Kind::Operation(Operator::Overlap, sides), Sense::Plain)
+                if sides.iter().any(|side| self.is_relation(side)) =>
+            {
                 let sides = [self.member(scope, &sides[0], &mut parts), self.member(scope, &sides[1], &mut parts)];
                 parts.push(self.equality(scope, node, sides));
             }
-            _ => return self.test(scope, node, is_negated),
+            _ => return self.test(scope, node, sense),
         }
         Formula::All(parts)
     }
 
     /// A condition without subqueries.
-    fn test(&mut self, scope: &Scope, node: &Node, is_negated: bool) -> Formula {
+    fn test(&mut self, scope: &Scope, node: &Node, sense: Sense) -> Formula {
+        let first = self.query.clock_uses.len();
         let expr = self.expression(scope, node);
-        let mut expr = if is_negated { expr.not() } else { expr };
+        self.allow_window(scope.sql, node, &expr, first);
+        let mut expr = if sense == Sense::Reversed { expr.not() } else { expr };
         while let Some(inner) = negation(&expr).and_then(negation) {
             expr = inner.clone();
         }
-        if negation(&expr).is_some_and(is_claim_test) {
-            let note = Note::new(&node.span, "this also holds for a token that lacks the claim");
-            self.warn(scope.sql, note.hint("list the values that are allowed, or add `AND … IS NOT NULL`"));
-        }
+        self.doubt(scope.sql, &node.span, &expr, sense);
         if !self.spans_owners(&expr) {
             let text = scope.words(&node.span);
-            let text = if is_negated { format!("NOT ({text})").into() } else { text };
+            let text = if sense == Sense::Reversed { format!("NOT ({text})").into() } else { text };
             return Formula::atom(Atom::Test(Condition { expr, text }));
         }
         let mut parts = Vec::new();
@@ -129,7 +143,7 @@ impl Planner<'_> {
     fn allows_subquery(&mut self, scope: &Scope, span: &Span) -> bool {
         if self.query.role != Role::Stream {
             let note = Note::new(span, "a bucket definition cannot use subqueries");
-            self.error(scope.sql, note.hint("streams can; `sakia rules convert` rewrites a file as streams"));
+            self.error(scope.sql, note.hint("streams can: take the subquery out, run `sakia rules convert`, and put it into the stream that you get"));
         }
         self.query.role == Role::Stream
     }
@@ -156,7 +170,7 @@ impl Planner<'_> {
             }
         };
         match columns {
-            Columns::Named(mut columns) if columns.len() == 1 => columns.remove(0).1.expr,
+            Columns::Named(mut columns) if columns.len() == 1 => columns.remove(0).value.expr,
             Columns::Named(columns) => {
                 let note = Note::new(&node.span, format!("this must give one column, not {}", columns.len()));
                 self.error(scope.sql, note.hint("pick one, as in `IN (SELECT column FROM …)`, or use a `JOIN`"))
@@ -205,19 +219,5 @@ impl Planner<'_> {
 }
 
 fn negation(expr: &Expr) -> Option<&Expr> {
-    match expr {
-        Expr::Call(Form::Function(function), operands) if function.name == "NOT" => operands.first(),
-        _ => None,
-    }
-}
-
-/// Whether this compares a bare claim with something.
-fn is_claim_test(expr: &Expr) -> bool {
-    let is_claim =
-        |expr: &Expr| matches!(expr, Expr::Call(Form::Extract(_), path) if path[0] == Expr::Request(Origin::Claims));
-    match expr {
-        Expr::Call(Form::Function(function), operands) => function.name == "=" && operands.iter().any(is_claim),
-        Expr::Call(Form::In(_) | Form::InList, operands) => is_claim(&operands[0]),
-        _ => false,
-    }
+    expr.arguments_of("NOT")?.first()
 }

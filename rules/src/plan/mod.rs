@@ -8,6 +8,9 @@
 
 mod branches;
 mod buckets;
+mod call;
+mod claims;
+mod clock;
 mod condition;
 mod expression;
 mod formula;

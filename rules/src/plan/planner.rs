@@ -8,9 +8,11 @@ use std::{
 use super::formula::{Atom, Formula};
 use crate::{
     collection::CollectionPattern,
-    diagnostic::{Note, Report, Span},
+    diagnostic::{Note, Span},
     file::{Config, Cte},
     ir::{Condition, Elements, Expr, Loop, Mention},
+    repair::{Capital, Loophole},
+    report::Report,
     sql::{self, DEPTH_MAX, Sql},
     view::View,
 };
@@ -58,6 +60,19 @@ pub(super) struct Table {
     pub alias: Option<String>,
     /// Of the file.
     pub unquoted_alias: Option<Span>,
+    pub capital_alias: Option<Capital>,
+}
+
+/// A loophole, unless a condition around it says what a token without the claim gets.
+pub(super) struct Doubt {
+    pub claim: Expr,
+    pub loophole: Loophole,
+}
+
+/// A call of `datetime` or `unixepoch` that works only in a comparison with `'now'`, at these bytes of the file.
+pub(super) enum ClockUse {
+    Now(Span),
+    Modifier(Span),
 }
 
 pub(super) struct Planner<'a> {
@@ -81,6 +96,11 @@ pub(super) struct QueryState {
     /// Once set, expressions may be stand-ins, and only serve to find more errors.
     pub has_failed: bool,
     pub open_ctes: Vec<usize>,
+    /// Each claim that has been read, with its SQL.
+    pub claims: Vec<(Expr, String)>,
+    pub doubts: Vec<Doubt>,
+    /// Those that no such comparison has taken.
+    pub clock_uses: Vec<ClockUse>,
     depth: usize,
     weight: usize,
 }
@@ -93,6 +113,9 @@ impl QueryState {
             loops: Vec::new(),
             has_failed: false,
             open_ctes: Vec::new(),
+            claims: Vec::new(),
+            doubts: Vec::new(),
+            clock_uses: Vec::new(),
             depth: 0,
             weight: 0,
         }
@@ -134,6 +157,11 @@ impl<'a> Planner<'a> {
 
     pub fn warn(&mut self, sql: &Sql, note: Note) {
         self.report.warnings.add(sql.place(note));
+    }
+
+    /// An error that only new rules get. The plan is whole all the same.
+    pub fn refuse(&mut self, sql: &Sql, note: Note) {
+        self.report.refusals.add(sql.place(note));
     }
 
     fn has_room(&self) -> bool {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::{
+    claims::Sense,
     formula::{Atom, Formula},
     planner::{Planner, Reads, Role, TABLES_MAX, Table},
 };
@@ -10,6 +11,7 @@ use crate::{
     collection::CollectionPattern,
     diagnostic::{Note, Span},
     ir::{Condition, Elements, Expr, Mention},
+    repair::{Alias, Capital, Subject},
     sql::{self, Column, Kind, Name, Node, SUBQUERY_DEPTH, Select, Source, Sql},
 };
 
@@ -28,9 +30,17 @@ pub(super) struct Relation {
 
 pub(super) enum Columns {
     Table(usize),
-    Named(Vec<(String, Condition)>),
+    Named(Vec<NamedColumn>),
     /// After an error.
     Unknown,
+}
+
+#[derive(Clone)]
+pub(super) struct NamedColumn {
+    pub name: String,
+    pub value: Condition,
+    /// Refused only if the name reaches the output.
+    pub capital: Option<Capital>,
 }
 
 impl Scope<'_> {
@@ -81,7 +91,7 @@ impl Planner<'_> {
             scope.relations.push(Relation { name: name.map(|name| name.text.clone()), columns });
         }
         for condition in &select.conditions {
-            parts.push(self.condition(&scope, condition, false));
+            parts.push(self.condition(&scope, condition, Sense::Plain));
         }
         scope
     }
@@ -95,7 +105,7 @@ impl Planner<'_> {
         let refused = select.from.iter().enumerate().find(|table| !is_allowed(table));
         if let Some((_, table)) = refused.filter(|_| self.config.edition < 3) {
             let note = Note::new(&table.span, "before edition 3, this query reads exactly one collection");
-            self.error(sql, note.hint("streams in edition 3 can use joins, `json_each` and subqueries in `FROM`"));
+            self.error(sql, note.hint("edition 3 can join: take the other tables out, run `sakia rules convert`, and put them into the stream that you get"));
         }
     }
 
@@ -108,7 +118,6 @@ impl Planner<'_> {
         parts: &mut Vec<Formula>,
     ) -> Columns {
         for name in database.into_iter().chain([name]) {
-            self.check_case(sql, name);
             if name.text.is_empty() || name.text.contains('\0') {
                 self.error(sql, Note::new(&name.span, "MongoDB allows no such name"));
             }
@@ -122,6 +131,10 @@ impl Planner<'_> {
             name: prefix.unwrap_or(&name.text).to_owned(),
             is_prefix: prefix.is_some(),
         };
+        if let Some(database) = database {
+            self.check_case(sql, database, Subject::Database);
+        }
+        self.check_case(sql, name, Subject::Collection(pattern.clone()));
         self.spend(table.span.len() / 16, sql, &table.span);
         self.mentions.insert(Mention::new(sql.in_file(&table.span), &pattern, None));
         let alias = table.alias.as_ref();
@@ -129,20 +142,30 @@ impl Planner<'_> {
             pattern,
             alias: alias.map(|alias| alias.text.clone()),
             unquoted_alias: alias.filter(|alias| !alias.is_quoted).map(|alias| sql.in_file(&alias.span)),
+            capital_alias: alias.and_then(|alias| sql.capital(alias)),
         });
         parts.push(Formula::atom(Atom::Table(self.query.tables.len() - 1)));
         Columns::Table(self.query.tables.len() - 1)
     }
 
-    pub fn check_case(&mut self, sql: &Sql, name: &Name) {
-        let written = &sql.text[name.span.clone()];
-        if !name.is_quoted && written != name.text {
-            let note = Note::new(&name.span, format!("`{written}` is read as `{}`", name.text));
-            self.warn(
-                sql,
-                note.hint(format!("unquoted names fold to lower case; write \"{written}\" to keep the capitals")),
-            );
+    /// For a name that leaves the query. Those that stay inside it may ignore case.
+    pub fn check_case(&mut self, sql: &Sql, name: &Name, subject: Subject) {
+        if let Some(capital) = sql.capital(name) {
+            self.report.refuse_capital(capital, subject);
         }
+    }
+
+    pub fn named_column(&mut self, scope: &Scope, node: &Node, alias: Option<&Name>) -> NamedColumn {
+        let sql = scope.sql;
+        let capital = match (alias, &*node.kind) {
+            (Some(alias), _) => sql.capital(alias),
+            (None, Kind::Field { name, .. }) => {
+                let alias = Alias::GivesName(sql.site(&node.span).span.end);
+                sql.capital(name).map(|capital| Capital { alias, ..capital })
+            }
+            _ => None,
+        };
+        NamedColumn { name: column_name(sql, node, alias), value: self.worded(scope, node), capital }
     }
 
     fn json_each(&mut self, scope: &Scope, name: &Name, arguments: &[Node], parts: &mut Vec<Formula>) -> Columns {
@@ -159,8 +182,10 @@ impl Planner<'_> {
         }
         let text = source.text.clone();
         let slot = self.add_loop(source, Elements::JsonEach { is_fixed: self.config.fixed_json_extract }, parts);
-        let column = |name: &str| {
-            (name.to_owned(), Condition { expr: Expr::Element { slot, is_key: name == "key" }, text: text.clone() })
+        let column = |name: &str| NamedColumn {
+            name: name.to_owned(),
+            value: Condition { expr: Expr::Element { slot, is_key: name == "key" }, text: text.clone() },
+            capital: None,
         };
         Columns::Named(vec![column("key"), column("value")])
     }
@@ -201,9 +226,7 @@ impl Planner<'_> {
         let columns = self.nested(SUBQUERY_DEPTH, sql, &select.span, |planner| {
             let scope = planner.open(sql, select, outer, parts);
             let named = |column: &Column| match column {
-                Column::Value { node, alias } => {
-                    Some((column_name(sql, node, alias.as_ref()), planner.worded(&scope, node)))
-                }
+                Column::Value { node, alias } => Some(planner.named_column(&scope, node, alias.as_ref())),
                 Column::Star { span, .. } => {
                     planner.error(sql, Note::new(span, "a subquery cannot select `*`").hint("name its columns"));
                     None

@@ -10,9 +10,10 @@ use super::{
     planner::{Owner, Planner, QueryState, Role},
 };
 use crate::{
-    diagnostic::{Note, Report},
+    diagnostic::Note,
     file::{DEFAULT_PRIORITY, Definition, File},
     ir::{Branch, Expr, Grant, Input, Origin, Query, Resolver, ViewKind, Yields},
+    report::Report,
     rules::Rules,
     sql::Sql,
     stream::SyncStream,

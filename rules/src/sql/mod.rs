@@ -7,6 +7,7 @@ mod select;
 mod syntax;
 mod text;
 
+pub(crate) use parser::WINDOW_FORM;
 pub use parser::quote;
 pub(crate) use syntax::{
     Column, DEPTH_MAX, Kind, Name, Node, Operator, SUBQUERY_DEPTH, Select, Source, Table, too_deep,

@@ -17,6 +17,8 @@ const RESERVED: &str = "all and any array as asc case cast check collate column 
 
 const NO_OUTER_JOINS: &str =
     "all columns come from one collection, so use `JOIN … ON`, or sync both and join on the device";
+pub(crate) const WINDOW_FORM: &str = "compare a field with the time in `WHERE`, as in \
+    `due > datetime('now', '-30 days')` or `unixepoch(until) > unixepoch('now')`";
 pub(super) const NO_SUMMARIES: &str = "each document is synced by itself; sort, limit and sum up on the device";
 const UNSUPPORTED: [(&str, &str, &str); 15] = [
     ("group", "GROUP BY", NO_SUMMARIES),
@@ -99,6 +101,7 @@ impl<'a> Parser<'a> {
         };
         let note = Note::new(self.span(), format!("expected {expected}, found {found}"));
         Box::new(match wants_name && is_reserved(word) {
+            true if ["current_date", "current_time", "current_timestamp"].contains(&word) => note.hint(WINDOW_FORM),
             true => note.hint(format!("this word is reserved; as a name it needs quotes: \"{word}\"")),
             false => note,
         })

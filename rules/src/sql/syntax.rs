@@ -46,6 +46,19 @@ pub(crate) struct Name {
     pub span: Span,
 }
 
+impl Name {
+    /// What a name refers to inside its query. Without quotes it also finds a name that has capitals.
+    pub fn find_in<'a, T>(
+        &self,
+        mut items: impl Iterator<Item = &'a T> + Clone,
+        name_of: impl Fn(&'a T) -> Option<&'a str>,
+    ) -> Option<&'a T> {
+        let exact = items.clone().find(|item| name_of(item) == Some(&self.text));
+        let is_alike = |name: &str| !self.is_quoted && name.to_lowercase() == self.text;
+        exact.or_else(|| items.find(|item| name_of(item).is_some_and(is_alike)))
+    }
+}
+
 pub(crate) struct Node {
     pub kind: Box<Kind>,
     pub span: Span,

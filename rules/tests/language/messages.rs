@@ -60,14 +60,11 @@ fn likely_mistakes_are_warnings() {
             "SELECT * FROM t WHERE a = auth.user_id() OR a IN (SELECT a FROM u WHERE b = connection.parameter('b'))",
             "any client can choose",
         ),
-        ("SELECT * FROM t WHERE auth.parameter('role') != 'guest'", "lacks the claim"),
-        ("SELECT * FROM t WHERE ownerId = 1", "is read as `ownerid`"),
         ("SELECT _id AS id, * FROM t", "replaces an earlier column"),
         ("SELECT x.* FROM t x, u", "names the table on the device"),
         ("SELECT *, t.table_suffix() AS s FROM t", "no wildcard"),
         ("SELECT *, a + 1 FROM t", "no name"),
-        ("SELECT a FROM t", "no `id`"),
-        ("SELECT * FROM t WHERE a > datetime('now')", "always NULL"),
+        ("SELECT *, datetime(a, '+1 day') AS b FROM t", "always NULL"),
     ] {
         let warnings = compile(&stream(query)).warnings;
         assert!(matches!(&warnings[..], [only] if only.message.contains(warning)), "{query}: {warnings:?}");
@@ -90,7 +87,7 @@ fn samples_show_what_the_database_lacks() {
 streams:
   a:
     queries:
-      - SELECT * FROM cards WHERE ownerId = auth.user_id() OR titel = 'x' OR title = 'x'
+      - SELECT * FROM cards WHERE ownerid = auth.user_id() OR titel = 'x' OR title = 'x'
       - SELECT *, _id AS id FROM bords
       - SELECT *, _id AS id FROM empty WHERE anything";
     let sample = |name: &str| Sample {
@@ -102,16 +99,9 @@ streams:
     let documents = vec![raw(&json!({"_id": 7, "ownerId": "ann", "title": "x"})).into_bytes()];
     let samples = [Sample { documents, ..sample("cards") }, sample("boards"), sample("empty")];
     let warnings = rules(text).check_samples(&samples);
-    assert_eq!(marked(text, &warnings), ["ownerId", "titel", "bords"]);
+    assert_eq!(marked(text, &warnings), ["ownerid", "titel", "bords"]);
     let hints: Vec<_> = warnings.iter().map(|warning| warning.hint.as_deref().unwrap()).collect();
-    assert_eq!(
-        hints,
-        [
-            "did you mean `\"ownerId\"`? unquoted names fold to lower case",
-            "did you mean `title`?",
-            "did you mean `boards`?"
-        ]
-    );
+    assert_eq!(hints, ["did you mean `\"ownerId\"`?", "did you mean `title`?", "did you mean `boards`?"]);
 }
 
 #[test]
@@ -130,4 +120,50 @@ fn a_verdict_names_the_buckets_or_the_condition_in_the_way() {
     let faulty = explain(json!({"readers": "word"}));
     assert!(faulty[0].contains("matches nobody") && faulty[1].contains("not JSON"), "{faulty:?}");
     assert!(rules.streams()[0].explain(&collection("u"), &Document::new(&[], 0)).is_empty());
+}
+
+#[test]
+fn a_near_miss_is_an_absent_name_close_to_a_common_one() {
+    let text = stream("SELECT * EXCEPT (secrt) FROM t WHERE ownr = auth.user_id() AND NOT (archived OR flagg OR m)");
+    let document = |n| if n == 0 { json!({"flag": 1}) } else { json!({"owner": "ann", "secret": 1, "n": n}) };
+    let documents = (0..20).map(|n| raw(&document(n)).into_bytes()).collect();
+    let samples = [Sample { name: "t".into(), is_default_database: true, documents, ..Sample::default() }];
+    assert_eq!(marked(&text, &rules(&text).near_misses(&samples)), ["secrt", "ownr"]);
+    assert_eq!(rules(&text).check_samples(&samples).len(), 5);
+}
+
+#[test]
+fn quotes_around_a_number_or_a_boolean_are_named() {
+    let text = "config: {edition: \"3\"}\nstreams: {a: {priority: '1', auto_subscribe: \"true\", queries: []}}";
+    let hints: Vec<_> = compile(text).errors.into_iter().map(|error| error.hint.unwrap()).collect();
+    let cures = ["edition: 3", "priority: 1", "auto_subscribe: true"];
+    assert_eq!(hints, cures.map(|cure| format!("write it without quotes: `{cure}`")));
+    assert_eq!(compile("config: {edition: '2'}\nbucket_definitions: {}").errors.len(), 1);
+}
+
+#[test]
+fn source_table_options_may_be_empty_but_cannot_filter() {
+    let file = |options: &str| format!("config:\n  edition: 3\n  source_table_options: {options}\nstreams: {{}}");
+    for options in ["", "{}", "{todos: , 'log_%': {}}"] {
+        assert_eq!(compile(&file(options)).errors, []);
+    }
+    let error = compile(&file("{todos: {initial_snapshot_filter: {mongo: {done: false}}}}")).errors[0].to_string();
+    assert!(error.contains("`initial_snapshot_filter`") && error.contains("would sync more rows"), "{error}");
+    assert!(refusal(&file("[todos]")).contains("must hold a map"));
+}
+
+#[test]
+fn a_hint_that_names_convert_says_what_to_do_before_it() {
+    let old = "bucket_definitions: {a: {data: ['SELECT * FROM t']}}\n";
+    let streams = "streams: {b: {query: 'SELECT * FROM u'}}\n";
+    for (text, step) in [
+        (format!("config: {{edition: 3}}\n{old}"), "set `edition` back"),
+        (format!("config: {{edition: 3}}\n{old}{streams}"), "move them to a file"),
+        (format!("{old}{streams}"), "take it out"),
+        (old.replace("FROM t", "FROM t WHERE a IN (SELECT a FROM u)"), "take the subquery out"),
+    ] {
+        let error = compile(&text).errors[0].to_string();
+        assert!(error.contains(step) && error.contains("sakia rules convert"), "{error}");
+    }
+    assert!(sakia_rules::convert(old).text.is_some(), "which is what each step leaves");
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use proptest::prelude::*;
-use sakia_rules::compile;
+use sakia_rules::compile_stored;
 use serde_json::{Value, json};
 
 use crate::support::{config, try_rows};
@@ -180,7 +180,8 @@ fn the_plan_gives_the_rows_of_a_naive_evaluation() {
         let world = World { documents: &documents, claims: &claims };
         let ids = |(select, n): (&Select, u8)| world.run(select, &[]).into_iter().map(move |row| format!("{n}/{}", row["_id"]));
         let expected: BTreeSet<_> = granted.iter().zip(0..).flat_map(ids).collect();
-        let compiled = compile(&text);
+        // Stored rules may negate a claim without saying what its absence means.
+        let compiled = compile_stored(&text);
         prop_assume!(compiled.errors.iter().all(|error| !error.message.contains("256 branches")));
         prop_assert!(compiled.errors.is_empty(), "{:?}\n{}", compiled.errors, text);
         let rows = try_rows(&compiled.rules.unwrap(), &documents, &json!({"claims": claims})).unwrap();

@@ -53,7 +53,7 @@ fn a_bucket_view_survives_edits_that_leave_its_rows_alone() {
     let before = identities(SAMPLE, ViewKind::Bucket);
     let cards = "      - SELECT _id AS id, * FROM cards WHERE board IN mine AND points > 1\n";
     for after in [
-        edited("SELECT _id AS id, * FROM cards", "select _ID id, /* all */ *\n          from \"cards\""),
+        edited("SELECT _id AS id, * FROM cards", "select _id id, /* all */ *\n          from \"cards\""),
         edited("  boards:\n", "  # A comment.\n  renamed:\n    priority: 1\n    auto_subscribe: true\n"),
         edited("streams:\n", "streams:\n  first: {query: SELECT * FROM cards}\n"),
         edited(cards, "").replace("  files:", &format!("{cards}  files:")),

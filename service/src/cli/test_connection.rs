@@ -137,7 +137,8 @@ fn check_rules(config: &Config, stored: Option<String>, checks: &mut Checks) -> 
         }
     };
     let text = text.inspect_err(|error| checks.add("Rules", Verdict::Failed, format!("{error:#}"))).ok()?;
-    let compiled = sakia_rules::compile(&text);
+    let compiled =
+        if config.rules.is_some() { sakia_rules::compile(&text) } else { sakia_rules::compile_stored(&text) };
     checks.require("Rules", compiled.errors.iter().map(|error| format!("{name}: {error}")), &name);
     compiled.rules
 }

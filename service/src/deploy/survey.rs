@@ -6,7 +6,8 @@ use sakia_rules::{CollectionPattern, Rules, Sample, View, ViewKind};
 use sakia_source::{Collection, Error, Pattern, Source};
 
 /// How many documents of a collection the rules are tried on.
-const SAMPLE_DOCUMENTS: usize = 100;
+const SAMPLE_DOCUMENTS: i32 = 1000;
+const SAMPLE_BYTES_MAX: usize = 8 << 20;
 
 /// One name in a FROM clause.
 pub struct Table {
@@ -88,13 +89,17 @@ pub async fn samples(source: &Source, rules: &Rules) -> Result<Vec<Sample>, Erro
             name: collection.name.to_owned(),
             is_default_database: collection.is_default_database,
             now: jiff::Timestamp::now().as_second(),
-            ..Sample::default()
+            documents: Vec::new(),
         };
         if patterns.iter().any(|pattern| pattern.matches(&collection)) {
-            let page = source.scan(&found, None).await?.next().await?.unwrap_or_default();
-            sample.documents = page.iter().take(SAMPLE_DOCUMENTS).map(|document| document.to_vec()).collect();
-            // The first documents are the oldest, and may predate a field.
-            sample.fields = source.fields(&found.namespace).await?.into_keys().collect();
+            let mut bytes = 0;
+            let keep = |document: &bson::RawDocument| {
+                if bytes < SAMPLE_BYTES_MAX {
+                    bytes += document.as_bytes().len();
+                    sample.documents.push(document.as_bytes().to_vec());
+                }
+            };
+            source.sample(&found.namespace, SAMPLE_DOCUMENTS, keep).await?;
         }
         samples.push(sample);
     }

@@ -14,7 +14,7 @@ use crate::deploy::survey;
 
 #[derive(clap::Args)]
 #[command(after_help = "Needs no database. With -c it also samples MongoDB, for missing collections and fields, \
-    rows without an id, and post-images that are off.\n\nExits with 1 on an error, and with 0 on warnings alone.")]
+    and for documents that the rules cannot evaluate.\n\nExits with 1 on an error, and with 0 on warnings alone.")]
 pub struct Args {
     /// The rule file
     file: PathBuf,
@@ -43,7 +43,8 @@ impl Args {
             compiled.warnings.extend(rules.check_samples(&samples));
             compiled.warnings.sort_by_key(|warning| warning.span.start);
         }
-        let (errors, warnings) = (compiled.errors.len(), compiled.warnings.len());
+        let errors = compiled.errors.len();
+        let warnings = compiled.warnings.len();
         if self.json {
             print_json(&json!({ "errors": compiled.errors, "warnings": compiled.warnings }));
         } else {

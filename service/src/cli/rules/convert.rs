@@ -24,7 +24,8 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<ExitCode> {
-        let (name, old) = (self.file.display().to_string(), read_text(&self.file)?);
+        let name = self.file.display().to_string();
+        let old = read_text(&self.file)?;
         let Converted { text, errors, warnings } = sakia_rules::convert(&old);
         if self.json {
             print_json(&json!({ "rules": text, "errors": errors, "warnings": warnings }));

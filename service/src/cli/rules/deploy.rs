@@ -9,6 +9,8 @@ use sakia_storage::{Deployment, DeploymentState, Storage, Version};
 use serde_json::json;
 
 use super::history::{find, state_name};
+use super::report::compile;
+use super::typos;
 use super::watch::{Ending, watch};
 use crate::cli::connect;
 use crate::cli::output::{note, print, print_json};
@@ -30,6 +32,9 @@ pub struct Deploy {
     /// Build every view anew. Devices download everything again
     #[arg(long)]
     rebuild: bool,
+    /// Do not ask when a name looks like a typo
+    #[arg(long, short)]
+    yes: bool,
     #[command(flatten)]
     wait: Wait,
 }
@@ -69,7 +74,11 @@ impl Deploy {
         let config = config.load()?;
         refuse_if_configured(&config)?;
         let text = read_text(&self.file)?;
-        super::compile(&self.file.display().to_string(), &text)?;
+        let name = self.file.display().to_string();
+        let rules = compile(&name, &text)?;
+        if typos::report(&config, &name, &text, &rules).await && !self.yes {
+            typos::confirm()?;
+        }
         deploy(&connect(&config).await?, &text, "deploy", self.rebuild, self.wait).await
     }
 }
@@ -95,7 +104,13 @@ impl Rollback {
                 previous.context("no other rules were ever active, so there is nothing to go back to")?
             }
         };
-        super::compile(&format!("version {}", target.version), &target.rules)?;
+        if compile(&format!("version {}", target.version), &target.rules).is_err() {
+            bail!(
+                "version {0} is refused as it stands, so nothing is deployed. Save it with `sakia rules show {0} > FILE`, \
+                 mend it with `sakia rules fix FILE`, and deploy that",
+                target.version
+            );
+        }
         deploy(&storage, &target.rules, &format!("rollback to {}", target.version), false, self.wait).await
     }
 }

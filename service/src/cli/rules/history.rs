@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use sakia_storage::{Deployment, DeploymentState, Storage, Version, ViewState};
 use serde_json::{Value, json};
 
+use super::report::count;
 use crate::cli::connect;
 use crate::cli::output::{ago, print, print_exactly, print_json, share};
 use crate::config::ConfigArgs;
@@ -52,6 +53,7 @@ impl Status {
             }));
             return Ok(ExitCode::SUCCESS);
         }
+        let refusals = active.as_ref().map_or(0, |active| sakia_rules::compile(&active.rules).errors.len());
         let describe = |one: &Deployment, at_ms| {
             format!("version {} ({}, {})", one.version, one.origin, ago(status.now_ms, at_ms))
         };
@@ -61,6 +63,10 @@ impl Status {
         let next =
             next.map(|one| format!("{}: {}{progress}", describe(&one, one.requested_at_ms), state_name(one.state)));
         print(format!("In progress  {}", next.as_deref().unwrap_or("none")));
+        if refusals > 0 {
+            let cure = "save them with `sakia rules show > FILE`, run `sakia rules fix FILE`, and deploy that";
+            print(format!("Unsafe       the active rules run, but have {}: {cure}", count(refusals, "error")));
+        }
         if retired > 0 {
             print(format!("Deleting     retired views: {retired}"));
         }

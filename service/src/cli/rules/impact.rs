@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
 use indicatif::HumanCount;
-use sakia_rules::{Limits, Request, Rules};
+use sakia_rules::{Limits, Preview, Request, Rules};
 use sakia_source::Source;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use super::live;
-use super::preview::{Previewed, parse_object, subscription};
+use super::request::{parse_object, subscription};
+use super::rows::{Previewed, from_source};
 use crate::base::refusal::excerpt;
 use crate::cli::output::print;
 use crate::config::Config;
@@ -48,11 +48,11 @@ pub struct Impact {
 #[derive(Serialize)]
 struct Listed {
     count: usize,
-    rows: Vec<Row>,
+    rows: Vec<ListedRow>,
 }
 
 #[derive(Serialize)]
-struct Row {
+struct ListedRow {
     table: String,
     id: String,
     data: String,
@@ -83,15 +83,20 @@ impl Args {
             subscriptions: self.subscribe.iter().map(|text| subscription(new, text)).collect::<Result<_>>()?,
         };
         let limits = Limits { buckets: config.limits.buckets, lookup_results: config.limits.lookup_results };
+        let now = jiff::Timestamp::now().as_second();
         let before = match old {
-            Some(old) => live::rows(source, old, &request, limits).await.context("under the active rules")?,
+            Some(old) => {
+                from_source(source, Preview::new(old, &request, limits), now).await.context("under the active rules")?
+            }
             None => Previewed::default(),
         };
-        let after = live::rows(source, new, &request, limits).await.context("under the new rules")?;
-        let (old_rows, new_rows) = (by_id(&before), by_id(&after));
+        let after =
+            from_source(source, Preview::new(new, &request, limits), now).await.context("under the new rules")?;
+        let old_rows = by_id(&before);
+        let new_rows = by_id(&after);
         let list = |rows: &Rows, others: &Rows, test: fn(&BTreeSet<&str>, Option<&BTreeSet<&str>>) -> bool| {
             let chosen: Vec<_> = rows.iter().filter(|(key, data)| test(data, others.get(key))).collect();
-            let rows = chosen.iter().take(self.limit).map(|((table, id), data)| Row {
+            let rows = chosen.iter().take(self.limit).map(|((table, id), data)| ListedRow {
                 table: table.to_string(),
                 id: id.to_string(),
                 data: data.last().map(ToString::to_string).unwrap_or_default(),
@@ -121,7 +126,7 @@ impl Impact {
             [&self.gained, &self.lost, &self.changed].map(|listed| HumanCount(listed.count as u64));
         print(format!("\nRows of this user: {gained} gained, {lost} lost, {changed} changed."));
         for (sign, Listed { count, rows }) in [('+', &self.gained), ('-', &self.lost), ('~', &self.changed)] {
-            for Row { table, id, data } in rows {
+            for ListedRow { table, id, data } in rows {
                 print(escape(&excerpt(&format!("  {sign} {table} {id} {data}"))));
             }
             if *count > rows.len() {

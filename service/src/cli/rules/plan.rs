@@ -1,26 +1,25 @@
 //! `sakia rules plan`: what a deployment would cost. It changes nothing.
-//!
-//! A view is kept if storage holds a live one with its identity, which is the test that the replicator applies.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use indicatif::HumanCount;
-use sakia_rules::{Rules, SyncStream, View, ViewKind};
-use sakia_source::Source;
+use sakia_rules::{Diagnostic, Rules, Sample};
+use sakia_source::{Namespace, Source};
 use sakia_storage::{Deployment, Storage, Version, ViewState};
 use serde::Serialize;
 
+use super::estimate::Sampled;
 use super::impact::{self, Impact};
+use super::report::{compile, render_all};
+use super::steps::{Identities, Step, steps};
 use crate::cli::connect;
-use crate::cli::output::{print, print_json};
+use crate::cli::output::{note, print, print_json};
 use crate::config::{ConfigArgs, read_text};
-use crate::deploy::survey::{survey, tables};
+use crate::deploy::survey::{samples, survey, tables};
 use crate::observe::logging::escape;
-
-type Identities = BTreeSet<[u8; 32]>;
 
 #[derive(clap::Args)]
 #[command(after_help = "Exits with 1 if the rules are invalid or a database cannot be read.")]
@@ -45,55 +44,50 @@ struct Plan {
     documents: u64,
     /// Names in the rules that match no collection.
     warnings: Vec<String>,
+    /// The warnings about the file, which are printed with their lines.
+    diagnostics: Vec<Diagnostic>,
     user: Option<Impact>,
-}
-
-#[derive(Serialize)]
-struct Step {
-    name: String,
-    action: Action,
-    is_new: bool,
-    /// Present if it changes.
-    auto_subscribe: Option<bool>,
-    /// The collections whose rows of this stream devices download in full.
-    downloads: BTreeSet<String>,
-    /// The collections whose present rows of this stream devices delete.
-    removes: BTreeSet<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-enum Action {
-    Keep,
-    Build,
-    Drop,
 }
 
 impl Args {
     pub async fn run(self, config: &ConfigArgs) -> Result<ExitCode> {
         let config = config.load()?;
         let text = read_text(&self.file)?;
-        let new = super::compile(&self.file.display().to_string(), &text)?;
+        let name = self.file.display().to_string();
+        let new = compile(&name, &text)?;
         let (active, next, live) = match stored(&connect(&config).await?).await {
             Err(error) if error.is_unmigrated() => Default::default(),
             stored => stored?,
         };
         let old = active.as_ref().and_then(|active| sakia_rules::compile_stored(&active.rules).rules);
         let source = Source::connect(config.require_source()?);
-        let mut built =
-            tables(views(&new).filter(|view| !live.contains(&view.identity())), &source.settings().database);
+        let unbuilt = new.views().iter().filter(|view| !live.contains(&view.identity()));
+        let mut built = tables(unbuilt.map(AsRef::as_ref), &source.settings().database);
         survey(&source, &mut built).await?;
         let mut scans = BTreeMap::new();
         for collection in built.iter().flat_map(|table| &table.collections) {
             scans.insert(collection.namespace.to_string(), source.estimate(&collection.namespace).await?);
         }
+        let mut sampled = samples(&source, &new).await?;
+        let typos = new.near_misses(&sampled);
+        if !typos.is_empty() {
+            note(render_all(&name, &text, &[], &typos) + "\n");
+        }
+        // An edit may also take a collection out of a view.
+        if let Some(old) = old.as_ref().filter(|old| old.patterns() != new.patterns()) {
+            let is_unread = |sample: &Sample| !reads(&new, sample);
+            sampled.extend(samples(&source, old).await?.into_iter().filter(is_unread));
+        }
+        let collections = with_sizes(&source, sampled).await?;
+        let absent = built.iter().filter(|table| table.collections.is_empty()).map(|table| table.absence());
         let plan = Plan {
             active_version: active.map(|active| active.version),
             supersedes: next.filter(|next| next.rules != text).map(|next| next.version),
-            streams: steps(old.as_ref(), &new, &live),
+            streams: steps(old.as_ref(), &new, &live, &collections),
             documents: scans.values().sum(),
             scans,
-            warnings: built.iter().filter(|table| table.collections.is_empty()).map(|table| table.absence()).collect(),
+            warnings: absent.collect(),
+            diagnostics: [sakia_rules::compile(&text).warnings, typos].concat(),
             user: self.user.measure(&config, &source, old.as_ref(), &new).await?,
         };
         if self.json {
@@ -113,80 +107,17 @@ async fn stored(
     Ok((active, next, live.map(|view| view.identity).collect()))
 }
 
-fn views(rules: &Rules) -> impl Iterator<Item = &View> {
-    rules.views().iter().map(AsRef::as_ref)
+fn reads(rules: &Rules, sample: &Sample) -> bool {
+    rules.views().iter().any(|view| view.reads(&sample.collection()))
 }
 
-/// The stream's views that are not among `others`.
-fn lacking<'a>(rules: &'a Rules, stream: &SyncStream, others: &Identities) -> Vec<&'a View> {
-    stream.views.iter().map(|&view| &*rules.views()[view]).filter(|view| !others.contains(&view.identity())).collect()
-}
-
-/// Devices hold no lookups, so only bucket views count.
-fn synced_collections(views: &[&View]) -> BTreeSet<String> {
-    let buckets = views.iter().filter(|view| view.kind() == ViewKind::Bucket);
-    buckets.flat_map(|view| view.patterns()).map(ToString::to_string).collect()
-}
-
-fn steps(old: Option<&Rules>, new: &Rules, live: &Identities) -> Vec<Step> {
-    let wanted: Identities = views(new).map(View::identity).collect();
-    let mut removals: BTreeMap<&str, _> = BTreeMap::new();
-    if let Some(old) = old {
-        removals.extend(
-            old.streams()
-                .iter()
-                .map(|stream| (stream.name.as_str(), synced_collections(&lacking(old, stream, &wanted)))),
-        );
+async fn with_sizes(source: &Source, samples: Vec<Sample>) -> Result<Vec<Sampled>> {
+    let mut collections = Vec::new();
+    for sample in samples.into_iter().filter(|sample| !sample.documents.is_empty()) {
+        let namespace = Namespace { database: sample.database.clone(), name: sample.name.clone() };
+        collections.push(Sampled { size: source.estimate(&namespace).await?, sample });
     }
-    let mut steps = Vec::new();
-    for stream in new.streams() {
-        let (built, removes) = (lacking(new, stream, live), removals.remove(stream.name.as_str()));
-        let before = old.and_then(|old| old.streams().iter().find(|one| one.name == stream.name));
-        steps.push(Step {
-            name: stream.name.clone(),
-            action: if built.is_empty() { Action::Keep } else { Action::Build },
-            is_new: before.is_none(),
-            auto_subscribe: before.filter(|before| before.is_default != stream.is_default).map(|_| stream.is_default),
-            downloads: synced_collections(&built),
-            removes: removes.unwrap_or_default(),
-        });
-    }
-    let dropped = |(name, removes): (&str, _)| Step {
-        name: name.into(),
-        action: Action::Drop,
-        is_new: false,
-        auto_subscribe: None,
-        downloads: BTreeSet::new(),
-        removes,
-    };
-    steps.extend(removals.into_iter().map(dropped));
-    steps
-}
-
-impl Step {
-    fn effect(&self) -> String {
-        let phrase = |words: &str, names: Vec<&String>| {
-            (!names.is_empty()).then(|| words.replace("{}", &Vec::from_iter(names.into_iter().cloned()).join(", ")))
-        };
-        let phrases = [
-            phrase("download {} again", self.downloads.intersection(&self.removes).collect()),
-            phrase("download {}", self.downloads.difference(&self.removes).collect()),
-            phrase("delete its rows of {}", self.removes.difference(&self.downloads).collect()),
-        ];
-        let phrases: Vec<String> = phrases.into_iter().flatten().collect();
-        let effect = match (self.action, phrases.is_empty()) {
-            (_, false) => format!("devices {}", phrases.join(" and ")),
-            (Action::Build, _) => "only a lookup is built; devices download just the buckets that they gain".into(),
-            (Action::Keep, _) if self.is_new => "new, and made of existing buckets".into(),
-            (Action::Keep, _) => "devices keep its buckets".into(),
-            (Action::Drop, _) => "its buckets live on in another stream".into(),
-        };
-        match self.auto_subscribe {
-            Some(true) => format!("{effect}; those that do not subscribe now download it too"),
-            Some(false) => format!("{effect}; those that do not subscribe now delete its rows"),
-            None => effect,
-        }
-    }
+    Ok(collections)
 }
 
 impl Plan {
@@ -217,50 +148,5 @@ impl Plan {
         if let Some(user) = &self.user {
             user.print();
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn rules(streams: &str) -> Rules {
-        sakia_rules::compile(&format!("config: {{ edition: 3 }}\nstreams:\n{streams}")).rules.unwrap()
-    }
-
-    #[test]
-    fn each_stream_is_told_what_devices_will_do() {
-        let old = rules(
-            "  same: { query: 'SELECT _id AS id FROM a' }
-  wider: { query: 'SELECT _id AS id FROM b' }
-  joined: { query: 'SELECT _id AS id FROM c WHERE k IN (SELECT k FROM m WHERE u = auth.user_id())' }
-  before: { query: 'SELECT _id AS id FROM d' }
-  opened: { query: 'SELECT _id AS id FROM g' }
-  gone: { query: 'SELECT _id AS id FROM e' }",
-        );
-        let new = rules(
-            "  same: { query: 'select   _id as id from a' }
-  wider: { query: 'SELECT _id AS id, title FROM b' }
-  joined: { query: 'SELECT _id AS id FROM c WHERE k IN (SELECT k FROM m WHERE u = auth.user_id() AND ok = 1)' }
-  after: { query: 'SELECT _id AS id FROM d' }
-  opened: { auto_subscribe: true, query: 'SELECT _id AS id FROM g' }
-  added: { query: 'SELECT _id AS id FROM f' }",
-        );
-        let live = views(&old).map(View::identity).collect();
-        let told: Vec<String> = steps(Some(&old), &new, &live)
-            .iter()
-            .map(|step| format!("{:?} {}: {}", step.action, step.name, step.effect()))
-            .collect();
-        let expected = [
-            "Keep same: devices keep its buckets",
-            "Build wider: devices download b again",
-            "Build joined: only a lookup is built; devices download just the buckets that they gain",
-            "Keep after: new, and made of existing buckets",
-            "Keep opened: devices keep its buckets; those that do not subscribe now download it too",
-            "Build added: devices download f",
-            "Drop before: its buckets live on in another stream",
-            "Drop gone: devices delete its rows of e",
-        ];
-        assert_eq!(told, expected);
     }
 }

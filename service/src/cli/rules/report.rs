@@ -45,6 +45,31 @@ fn render_one(name: &str, text: &str, level: Level, diagnostic: &Diagnostic) -> 
     Renderer::plain().render(&[group.elements(hint.as_deref().map(|hint| Level::HELP.message(escape(hint))))])
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("the rules in {0} are not valid, so nothing is deployed")]
+pub struct Invalid(String);
+
+impl Invalid {
+    /// Prints the errors with their lines.
+    pub fn show(name: &str, text: &str, compiled: &Compiled) -> Self {
+        show(name, text, compiled);
+        Self(name.into())
+    }
+}
+
+/// Prints errors and warnings on the way.
+pub fn compile(name: &str, text: &str) -> Result<Rules, Invalid> {
+    let compiled = sakia_rules::compile(text);
+    show(name, text, &compiled);
+    compiled.rules.ok_or_else(|| Invalid(name.into()))
+}
+
+fn show(name: &str, text: &str, compiled: &Compiled) {
+    if !compiled.errors.is_empty() || !compiled.warnings.is_empty() {
+        note(render(name, text, compiled) + "\n");
+    }
+}
+
 /// Reads and compiles a file for a command that needs valid rules. Errors go to stderr.
 pub fn load(path: &Path) -> Result<Rules> {
     let (name, text) = (path.display().to_string(), read_text(path)?);

@@ -29,7 +29,8 @@ pub enum Ending {
 
 pub async fn watch(storage: &Storage, version: Version, timeout: Option<Duration>) -> Ending {
     let started = Instant::now();
-    let (mut display, mut give_up_at) = (Display::new(), started + FIRST_LEADER_WAIT);
+    let mut display = Display::new();
+    let mut give_up_at = started + FIRST_LEADER_WAIT;
     loop {
         let look = async { anyhow::Ok((storage.inspect().status().await?, find(storage, version).await?)) };
         let ending = match look.await {
@@ -78,7 +79,8 @@ impl Display {
             let size = collection.progress().1;
             self.sizes.insert(collection.id, size);
         }
-        let (total, left) = (self.sizes.values().sum::<u64>(), estimated - scanned);
+        let total: u64 = self.sizes.values().sum();
+        let left = estimated - scanned;
         let done = total.saturating_sub(left);
         let (stage, detail) = match Health::of(status).stall {
             Some(why) => ("Waiting", format!(": {}", escape(&why))),

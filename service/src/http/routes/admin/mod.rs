@@ -11,6 +11,7 @@ use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
+use sakia_rules::{Compiled, Diagnostic};
 use sakia_source::Source;
 use sakia_storage::{Deployment, Version};
 use serde_json::{Value, json};
@@ -74,12 +75,13 @@ async fn validate(state: extract::State<State>, request: Request) -> Answer {
 }
 
 async fn validate_rules(state: extract::State<State>, request: Request) -> Answer {
-    Ok(Json(report::info(&state, &rules_text(request).await?).await).into_response())
+    let compiled = sakia_rules::compile(&rules_text(request).await?);
+    Ok(Json(report::info(&state, &compiled).await).into_response())
 }
 
 async fn current(state: extract::State<State>) -> Answer {
     let describe = async |deployment: Deployment| {
-        let mut info = report::info(&state, &deployment.rules).await;
+        let mut info = report::info(&state, &sakia_rules::compile_stored(&deployment.rules)).await;
         info["slot_name"] = slot_name(deployment.version).into();
         info["content"] = deployment.rules.into();
         info
@@ -99,12 +101,15 @@ async fn deploy(state: extract::State<State>, request: Request) -> Answer {
         let description = "The config supplies the rules: remove sync_config from it to deploy through the API";
         return Err(Refusal::new(Kind::RulesFromConfig, description));
     }
-    let errors: Vec<String> = sakia_rules::compile(&text).errors.iter().map(ToString::to_string).collect();
+    let lines = |all: &[Diagnostic]| all.iter().map(ToString::to_string).collect::<Vec<_>>();
+    let Compiled { errors, warnings, .. } = sakia_rules::compile(&text);
     if !errors.is_empty() {
-        return Err(Refusal::new(Kind::InvalidRules, "The sync rules are not valid").with_details(errors.join("\n")));
+        let refusal = Refusal::new(Kind::InvalidRules, "The sync rules are not valid");
+        return Err(refusal.with_details(lines(&errors).join("\n")));
     }
     let version = state.storage.requests().request_deployment(&text, "admin API", false).await.map_err(unavailable)?;
-    Ok(data(json!({ "slot_name": slot_name(version) })))
+    warnings.iter().for_each(|warning| tracing::warn!("version {version} of the sync rules: {warning}"));
+    Ok(data(json!({ "slot_name": slot_name(version), "warnings": lines(&warnings) })))
 }
 
 async fn reprocess(state: extract::State<State>) -> Answer {

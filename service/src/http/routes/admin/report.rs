@@ -95,8 +95,7 @@ pub async fn deployment(
 }
 
 /// What a rule text defines and reads.
-pub async fn info(state: &State, text: &str) -> Value {
-    let compiled = sakia_rules::compile(text);
+pub async fn info(state: &State, compiled: &Compiled) -> Value {
     let Some(rules) = &compiled.rules else {
         return json!({ "valid": false, "errors": compiled.errors.iter().map(ToString::to_string).collect::<Value>() });
     };

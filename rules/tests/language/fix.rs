@@ -1,0 +1,136 @@
+//! `fix` mends what is refused, and leaves the rest of the file alone.
+
+use sakia_rules::{Sample, compile, fix};
+use serde_json::{Value, json};
+
+use crate::support::{ann, ids, raw, stream};
+
+fn fixed(text: &str, samples: &[Sample]) -> String {
+    let new = fix(text, samples).text;
+    assert_eq!(compile(&new).errors, [], "{new}");
+    assert_eq!(fix(&new, samples).text, new);
+    new
+}
+
+fn plain(query: &str) -> String {
+    format!("config: {{edition: 3}}\nstreams:\n  s:\n    auto_subscribe: true\n    query: {query}\n")
+}
+
+fn sample(name: &str, document: Value) -> Sample {
+    let documents = vec![raw(&document).into_bytes()];
+    Sample { database: "app".into(), name: name.into(), is_default_database: true, documents, now: 0 }
+}
+
+#[test]
+fn every_scalar_style_keeps_its_comments_layout_and_line_endings() {
+    let old = "\u{feff}# Ünïcode ownerId\r
+config: {edition: 3} # é\r
+streams:\r
+  a:\r
+    queries:\r
+      - SELECT 'é' AS id,\r
+        ownerId FROM t # ownerId\r
+      - 'SELECT ownerId FROM t WHERE auth.parameter(''role'') != ''guest'''\r
+      - \"SELECT \\u00c9lan,\\n\\\r
+        ownerId FROM t WHERE 1 != auth.parameter('a\\\\b')\"\r
+      - >- # ownerId\r
+\r
+        SELECT * FROM t -- ownerId\r
+\r
+        WHERE ownerId = 'ownerId'\r
+      - &both |\r
+        SELECT * FROM t WHERE auth.parameter( -- why\r
+          'role') NOT LIKE 'g%'\r
+  b: {queries: [*both, SELECT ownerId FROM t]}\r
+";
+    let new = "\u{feff}# Ünïcode ownerId\r
+config: {edition: 3} # é\r
+streams:\r
+  a:\r
+    queries:\r
+      - SELECT 'é' AS id,\r
+        \"ownerId\" FROM t # ownerId\r
+      - 'SELECT \"ownerId\" FROM t WHERE (auth.parameter(''role'') IS NOT NULL AND auth.parameter(''role'') != ''guest'')'\r
+      - \"SELECT \\\"Élan\\\",\\n\\\r
+        \\\"ownerId\\\" FROM t WHERE (auth.parameter('a\\\\b') IS NOT NULL AND 1 != auth.parameter('a\\\\b'))\"\r
+      - >- # ownerId\r
+\r
+        SELECT * FROM t -- ownerId\r
+\r
+        WHERE \"ownerId\" = 'ownerId'\r
+      - &both |\r
+        SELECT * FROM t WHERE (auth.parameter( 'role') IS NOT NULL AND auth.parameter( -- why\r
+          'role') NOT LIKE 'g%')\r
+  b: {queries: [*both, SELECT \"ownerId\" FROM t]}\r
+";
+    assert_eq!(fixed(old, &[]), new);
+}
+
+#[test]
+fn what_refers_to_a_respelled_name_still_finds_it() {
+    for (old, new) in [
+        ("SELECT _ID AS Id FROM Notes WHERE NOTES.a", "SELECT _id AS id FROM \"Notes\" WHERE NOTES.a"),
+        ("SELECT N.a FROM notes AS N", "SELECT N.a FROM notes AS \"N\""),
+        (
+            "SELECT s.listId FROM (SELECT listId FROM t) s WHERE s.listId > 1",
+            "SELECT s.listId AS \"listId\" FROM (SELECT \"listId\" FROM t) s WHERE s.listId > 1",
+        ),
+    ] {
+        assert_eq!(fixed(&plain(old), &[]), plain(new));
+    }
+    let old = "bucket_definitions:
+  lists:
+    parameters:
+      - SELECT listId FROM members WHERE userId = request.user_id() AND NOT token_parameters.isBanned = 1
+      - SELECT 'public' AS listId
+    data: [SELECT * FROM items WHERE listId = bucket.listId]
+";
+    let new = fixed(old, &[]);
+    assert!(new.contains("SELECT \"listId\" AS listId FROM members"), "{new}");
+    let documents = json!({
+        "members": [{"listId": "own", "userId": "ann"}],
+        "items": [{"id": 1, "listId": "own"}, {"id": 2, "listId": "public"}, {"id": 3, "listId": "other"}],
+    });
+    assert_eq!(
+        ids(&new, &documents, &json!({"claims": {"sub": "ann", "parameters": {"isBanned": false}}})),
+        ["1", "2"]
+    );
+}
+
+#[test]
+fn samples_choose_the_spelling_and_only_guesses_are_pointed_out() {
+    let samples = [sample("myNotes", json!({"title": 1, "isPrivate": 1, "passwordHash": 1, "dueAt": 1, "dueat": 1}))];
+    let old = plain("SELECT Title, dueAt, neverSeen, NULL AS PASSWORDHASH FROM MYNOTES WHERE NOT IsPrivate");
+    let new =
+        "SELECT title, \"dueAt\", \"neverSeen\", NULL AS \"passwordHash\" FROM \"myNotes\" WHERE NOT \"isPrivate\"";
+    assert_eq!(fixed(&old, &samples), plain(new));
+    let result = fix(&old, &samples);
+    let guessed: Vec<_> = result.guesses.into_iter().map(|guess| &result.text[guess.span]).collect();
+    assert_eq!(guessed, ["\"dueAt\"", "\"neverSeen\""]);
+}
+
+#[test]
+fn a_token_without_the_claim_loses_its_rows_and_no_other_token_does() {
+    let documents = json!({"t": [{"_id": 1}]});
+    for condition in [
+        "ROLE != 'guest'",
+        "NOT (a OR ROLE = 'guest')",
+        "NOT NOT ROLE NOT IN ('guest', 'x')",
+        "NOT (a OR NOT ROLE NOT LIKE 'g%')",
+    ] {
+        let condition = condition.replace("ROLE", "auth.parameter('role')");
+        let text = fixed(&stream(&format!("SELECT * FROM t WHERE {condition}")), &[]);
+        let count = |client: Value| ids(&text, &documents, &client).len();
+        let role = |role| json!({"claims": {"role": role}});
+        assert_eq!([count(ann()), count(role("guest")), count(role("admin"))], [0, 0, 1], "{text}");
+    }
+}
+
+#[test]
+fn other_errors_stay_and_do_not_stop_it() {
+    assert_eq!(
+        fix(&plain("SELECT shout(ownerId) AS a FROM t"), &[]).text,
+        plain("SELECT shout(\"ownerId\") AS a FROM t")
+    );
+    assert_eq!(fix("streams: [", &[]).text, "streams: [");
+}
