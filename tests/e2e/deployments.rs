@@ -113,7 +113,7 @@ async fn a_change_is_planned_deployed_and_rolled_back() {
         .collect();
     let expected = json!([
         ["notices", "keep", []],
-        ["todos", "build", ["todos"]],
+        ["todos", "edit", []],
         ["items", "keep", []],
         ["archive", "build", ["archive"]]
     ]);
@@ -121,7 +121,7 @@ async fn a_change_is_planned_deployed_and_rolled_back() {
     assert_eq!((&plan["user"]["gained"]["count"], &plan["user"]["lost"]["count"]), (&json!(300), &json!(2)));
     let text = on_file(&app, "plan", &new, &["--as", "ann"]).ended().await.success().stdout;
     assert!(
-        ["devices download todos again", "About 520 documents", "- todos ann-0"]
+        ["devices get the rows of todos that differ: about 2 rows to delete", "About 520 documents", "- todos ann-0"]
             .iter()
             .all(|words| text.contains(words)),
         "{text}"

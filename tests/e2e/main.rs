@@ -16,6 +16,7 @@ mod leader;
 mod outage;
 mod reload;
 mod replication;
+mod rule_safety;
 mod rule_tools;
 mod sandbox;
 mod seeded;
