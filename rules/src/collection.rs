@@ -4,6 +4,9 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+/// Of the collections that sakia keeps for uploads. No wildcard matches them.
+pub(crate) const OWN_PREFIX: &str = "_sakia_";
+
 #[derive(Clone, Copy, Debug)]
 pub struct Collection<'a> {
     pub database: &'a str,
@@ -33,7 +36,12 @@ impl CollectionPattern {
 
     pub(crate) fn names(&self, name: &str) -> bool {
         match self.is_prefix {
-            true => name.starts_with(&self.name) && name != "_powersync_checkpoints" && !name.starts_with("system."),
+            true => {
+                name.starts_with(&self.name)
+                    && name != "_powersync_checkpoints"
+                    && !name.starts_with("system.")
+                    && !name.starts_with(OWN_PREFIX)
+            }
             false => name == self.name,
         }
     }

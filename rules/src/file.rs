@@ -1,7 +1,10 @@
 //! The shape of a rule file: its keys and their types, down to the SQL text.
 
+mod writes;
+
 use std::collections::HashSet;
 
+pub(crate) use self::writes::{SetDefinition, WriteDefinition};
 use crate::{
     diagnostic::{Note, Span},
     repair::Quotes,
@@ -20,6 +23,7 @@ pub(crate) struct File {
     pub config: Config,
     pub ctes: Vec<Cte>,
     pub definitions: Vec<Definition>,
+    pub writes: Option<Vec<WriteDefinition>>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -88,7 +92,7 @@ struct FileReader<'a> {
 impl FileReader<'_> {
     fn file(&mut self, root: &Yaml) -> File {
         let top = Entry { key: "", span: &root.span, value: root };
-        let keys = ["config", "streams", "with", "bucket_definitions", "event_definitions"];
+        let keys = ["config", "streams", "with", "bucket_definitions", "event_definitions", "writes"];
         let Some(entries) = self.record(&top, &keys) else { return File::default() };
         self.has_bucket_definitions = find(&entries, "bucket_definitions").is_some();
         let mut file = File { config: self.config(find(&entries, "config")), ..File::default() };
@@ -96,6 +100,7 @@ impl FileReader<'_> {
         for entry in &entries {
             match entry.key {
                 "with" => file.ctes = self.ctes(entry, edition),
+                "writes" => file.writes = Some(self.writes(entry)),
                 "event_definitions" => {
                     self.map(entry);
                     self.report.warnings.add(Note::new(entry.span, "`event_definitions` has no effect"));
@@ -273,13 +278,17 @@ impl FileReader<'_> {
     }
 
     fn sql(&mut self, entry: &Entry, value: &Yaml) -> Option<Sql> {
+        self.parse(entry, value, sql::Grammar::Statement)
+    }
+
+    fn parse(&mut self, entry: &Entry, value: &Yaml, grammar: sql::Grammar) -> Option<Sql> {
         let scalar = self.text(entry, value)?;
         let quotes = match self.text.as_bytes().get(value.span.start) {
             Some(b'\'') => Quotes::Single,
             Some(b'"') => Quotes::Double,
             _ => Quotes::None,
         };
-        Some(sql::parse(&scalar.text, scalar.offsets(self.text, &value.span), quotes, &mut self.report.errors))
+        Some(sql::parse(&scalar.text, grammar, scalar.offsets(self.text, &value.span), quotes, &mut self.report.errors))
     }
 
     fn text<'y>(&mut self, entry: &Entry, value: &'y Yaml) -> Option<&'y yaml::Scalar> {

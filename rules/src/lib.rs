@@ -27,6 +27,7 @@ mod stream;
 mod tables;
 mod value;
 mod view;
+pub mod writes;
 pub mod yaml;
 
 pub use collection::{Collection, CollectionPattern};

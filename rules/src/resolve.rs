@@ -81,7 +81,7 @@ pub enum ResolveError {
     Evaluation { stream: String, message: String },
 }
 
-type Lookups<'l> = &'l mut dyn FnMut(usize, &str) -> Option<Arc<[String]>>;
+pub(crate) type Lookups<'l> = &'l mut dyn FnMut(usize, &str) -> Option<Arc<[String]>>;
 /// The interned value of each variable, or of each column of a step's input.
 type Values = Vec<u32>;
 
@@ -127,6 +127,24 @@ impl Rules {
         }
         Ok(Resolution { buckets: join.buckets, streams })
     }
+}
+
+/// Whether any of the grants gives a bucket. A fault costs only its own grant. `None` past a limit.
+pub(crate) fn grants_any<'a>(
+    grants: &'a [Grant],
+    context: Context<'a>,
+    limits: Limits,
+    lookups: Lookups,
+) -> Option<bool> {
+    let mut join = Join { context, ..Join::new(limits, lookups) };
+    for grant in grants {
+        match join.grant(grant, Reason::Default(0), 0) {
+            Ok(()) if !join.buckets.is_empty() => return Some(true),
+            Ok(()) | Err(Stop::Fault(_)) if !join.context.is_spent() => {}
+            _ => return None,
+        }
+    }
+    Some(false)
 }
 
 /// Values as their JSON keys, each stored once, so that a combination is a few numbers however long its values are.

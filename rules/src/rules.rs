@@ -2,16 +2,22 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use crate::{collection::CollectionPattern, ir::Mention, stream::SyncStream, view::View};
+use crate::{collection::CollectionPattern, ir::Mention, stream::SyncStream, view::View, writes::WriteRules};
 
 pub struct Rules {
     pub(crate) text: String,
     pub(crate) streams: Vec<SyncStream>,
     pub(crate) views: Vec<Arc<View>>,
     pub(crate) mentions: Vec<Mention>,
+    pub(crate) writes: Option<WriteRules>,
 }
 
 impl Rules {
+    /// `None` if the file has no `writes` section.
+    pub fn writes(&self) -> Option<&WriteRules> {
+        self.writes.as_ref()
+    }
+
     /// In the order of the file.
     pub fn streams(&self) -> &[SyncStream] {
         &self.streams

@@ -53,6 +53,12 @@ impl Rules {
                 }
             }
         }
+        for written in self.writes.iter().flat_map(|writes| &writes.tables) {
+            let Some(table) = tables.get_mut(&written.name) else { continue };
+            for column in written.columns.iter().filter(|column| column.value_type.merges()) {
+                table.columns.entry(column.name.clone()).or_default().is_merged = true;
+            }
+        }
         tables
     }
 }

@@ -9,6 +9,7 @@ mod http;
 mod observe;
 mod replicator;
 mod sync;
+mod uploads;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

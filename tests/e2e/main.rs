@@ -28,5 +28,6 @@ mod storage_faults;
 mod tls;
 mod tokens;
 mod transport;
+mod uploads;
 mod websocket;
 mod write_checkpoints;

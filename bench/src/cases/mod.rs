@@ -3,6 +3,7 @@
 mod replicating;
 mod serving;
 mod upkeep;
+mod uploads;
 
 use std::str::FromStr;
 
@@ -49,6 +50,8 @@ pub enum Case {
     Rewrites,
     /// The processor time of a server with 100 clients and no writes
     Idle,
+    /// 16 devices upload 10,000 transactions of one operation
+    Uploads,
 }
 
 impl Case {
@@ -74,6 +77,7 @@ impl Case {
             Self::Resnapshot => replicating::resnapshot(rig, size).await,
             Self::AddStream => upkeep::add_stream(rig, size).await,
             Self::Rewrites => upkeep::rewrites(rig, size).await,
+            Self::Uploads => uploads::uploads(rig, size).await,
             Self::Idle => upkeep::idle(rig, size).await,
         }
     }

@@ -26,7 +26,7 @@ pub(crate) struct RequestValues<'a> {
     pub subscription: &'a Map<String, Json>,
 }
 
-/// What expressions read: a document or a request, never both.
+/// What expressions read: a document or a request. Only a write condition reads both.
 #[derive(Default)]
 pub(crate) struct Context<'a> {
     pub document: Option<(&'a Collection<'a>, &'a Document<'a>)>,

@@ -36,7 +36,12 @@ impl Planner<'_> {
         {
             self.refuse(sql, Note::new(&now.span, "this is the text `now`, and no time").hint(WINDOW_FORM));
         }
-        if test.is_window() && matches!(self.reads(test), Reads::One(Owner::Table(_))) {
+        let reads_document = match self.reads(test) {
+            Reads::One(Owner::Table(_)) => true,
+            Reads::One(Owner::Request) => self.query.written_table.is_some(),
+            _ => false,
+        };
+        if test.is_window() && reads_document {
             let is_operand = |(ClockUse::Now(span) | ClockUse::Modifier(span)): &mut ClockUse| {
                 operands.iter().any(|operand| sql.in_file(&operand.span) == *span)
             };

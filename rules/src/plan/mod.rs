@@ -19,6 +19,7 @@ mod projection;
 mod scope;
 mod split;
 mod streams;
+mod writes;
 
 pub(crate) use scope::column_name;
 pub(crate) use streams::rules;

@@ -96,6 +96,8 @@ pub(super) struct QueryState {
     /// Once set, expressions may be stand-ins, and only serve to find more errors.
     pub has_failed: bool,
     pub open_ctes: Vec<usize>,
+    /// In a write condition, the table of the written document, which counts as part of the request.
+    pub written_table: Option<usize>,
     /// Each claim that has been read, with its SQL.
     pub claims: Vec<(Expr, String)>,
     pub doubts: Vec<Doubt>,
@@ -113,6 +115,7 @@ impl QueryState {
             loops: Vec::new(),
             has_failed: false,
             open_ctes: Vec::new(),
+            written_table: None,
             claims: Vec::new(),
             doubts: Vec::new(),
             clock_uses: Vec::new(),
@@ -143,6 +146,12 @@ impl<'a> Planner<'a> {
             self.views.push(view.clone());
             self.views.len() - 1
         })
+    }
+
+    /// Later views are numbered from 0 again.
+    pub fn take_views(&mut self) -> Vec<Arc<View>> {
+        self.view_indexes.clear();
+        std::mem::take(&mut self.views)
     }
 
     /// Returns a stand-in for the expression at fault.
@@ -210,6 +219,11 @@ impl<'a> Planner<'a> {
         expr.walk(&mut |expr| {
             reads = reads.and(match expr {
                 Expr::Literal(_) | Expr::Call(..) | Expr::Window(_) => Reads::Nothing,
+                Expr::Field { table, .. } | Expr::Collection { table, .. }
+                    if self.query.written_table == Some(*table) =>
+                {
+                    Reads::One(Owner::Request)
+                }
                 Expr::Field { table, .. } | Expr::Collection { table, .. } => Reads::One(Owner::Table(*table)),
                 Expr::Element { slot, .. } => Reads::One(self.query.loops[*slot].1),
                 Expr::Request(_) | Expr::Member(..) | Expr::UserId => Reads::One(Owner::Request),

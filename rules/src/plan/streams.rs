@@ -48,8 +48,10 @@ pub(crate) fn rules(text: &str, file: &File, report: &mut Report) -> Rules {
         stream.views.dedup();
         streams.push(stream);
     }
+    let views = planner.take_views();
+    let writes = file.writes.as_ref().map(|definitions| planner.writes(definitions));
     planner.close_ctes(0);
-    Rules { text: text.to_owned(), streams, views: planner.views, mentions: planner.mentions.into_iter().collect() }
+    Rules { text: text.to_owned(), streams, views, writes, mentions: planner.mentions.into_iter().collect() }
 }
 
 /// The queries of one view, each with its number in the stream.

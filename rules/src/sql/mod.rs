@@ -12,4 +12,4 @@ pub use parser::quote;
 pub(crate) use syntax::{
     Column, DEPTH_MAX, Kind, Name, Node, Operator, SUBQUERY_DEPTH, Select, Source, Table, too_deep,
 };
-pub(crate) use text::{Sql, parse};
+pub(crate) use text::{Grammar, Sql, parse};

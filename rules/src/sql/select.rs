@@ -23,6 +23,15 @@ pub(super) fn statement(text: &str, tokens: &[(Token, Span)]) -> Parsed<Select> 
     }
 }
 
+pub(super) fn lone_expression(text: &str, tokens: &[(Token, Span)]) -> Parsed<Select> {
+    let mut parser = Parser { text, tokens, at: 0, depth: 0 };
+    let node = parser.expression()?;
+    if *parser.token() != Token::End {
+        return Err(parser.unexpected("the end of the expression"));
+    }
+    Ok(Select { span: node.span.clone(), columns: Vec::new(), from: Vec::new(), conditions: vec![node] })
+}
+
 impl Parser<'_> {
     pub fn select(&mut self) -> Parsed<Select> {
         self.descend(SUBQUERY_DEPTH)?;

@@ -54,9 +54,20 @@ impl Sql {
     }
 }
 
-pub(crate) fn parse(text: &str, offsets: Vec<usize>, quotes: Quotes, errors: &mut Notes) -> Sql {
+#[derive(Clone, Copy)]
+pub(crate) enum Grammar {
+    Statement,
+    /// It becomes the one condition of a query with no tables.
+    Expression,
+}
+
+pub(crate) fn parse(text: &str, grammar: Grammar, offsets: Vec<usize>, quotes: Quotes, errors: &mut Notes) -> Sql {
     let mut sql = Sql { text: text.to_owned(), select: None, offsets, quotes };
-    match lexer::tokens(text).and_then(|tokens| select::statement(text, &tokens)) {
+    let read = match grammar {
+        Grammar::Statement => select::statement,
+        Grammar::Expression => select::lone_expression,
+    };
+    match lexer::tokens(text).and_then(|tokens| read(text, &tokens)) {
         Ok(select) => sql.select = Some(select),
         Err(note) => errors.add(sql.place(*note)),
     }

@@ -17,3 +17,4 @@ mod rows;
 mod support;
 mod views;
 mod windows;
+mod writes;

@@ -22,7 +22,7 @@ use crate::config::{Config, ConfigArgs};
 use crate::deploy::configured::Configured;
 use crate::http::{self, State, probes};
 use crate::sync::Hub;
-use crate::{observe::logging, observe::metrics, replicator};
+use crate::{observe::logging, observe::metrics, replicator, uploads};
 
 const CUTS_DEADLINE: Duration = Duration::from_secs(10);
 
@@ -84,6 +84,9 @@ pub async fn serve(config: Arc<Config>, keyring: Arc<Keyring>, role: Role, shutd
     let heartbeat = probes::heartbeat(config.probes.files);
     // A client of its own, since a request can be abandoned in the middle of a command.
     let inspected = config.source.as_ref().map(Source::connect);
+    if serves {
+        tokio::spawn(uploads::warn_of_missing_rights(config.clone(), storage.clone()));
+    }
     let mut servers = JoinSet::new();
     if let Some(listener) = listener {
         tracing::info!("sakia {} listens on http://{}", env!("CARGO_PKG_VERSION"), listener.local_addr()?);

@@ -13,6 +13,7 @@ use super::output::{ago, print, print_json, share};
 use crate::config::ConfigArgs;
 use crate::observe::health::{Health, iso_time};
 use crate::observe::logging::escape;
+use crate::uploads::Refusals;
 
 /// Tells a stall from a failure to ask.
 const STALLED: u8 = 3;
@@ -30,13 +31,18 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self, config: &ConfigArgs) -> Result<ExitCode> {
-        let storage = connect(&config.load()?).await?;
+        let config = config.load()?;
+        let storage = connect(&config).await?;
+        let refusals = Refusals::if_uploads_are_taken(&config, &storage).await;
         let (status, skipped) =
             (storage.inspect().status().await?, storage.inspect().problems(self.limit as usize).await?);
         if self.json {
-            print_json(&to_json(&status, &skipped))
+            let mut json = to_json(&status, &skipped);
+            json["upload_refusals"] = json!(refusals);
+            print_json(&json)
         } else {
-            print_text(&status, &skipped)
+            print_text(&status, &skipped);
+            refusals.iter().flat_map(Refusals::lines).for_each(|line| print(escape(&line)));
         }
         Ok(if Health::of(&status).stall.is_some() { STALLED.into() } else { ExitCode::SUCCESS })
     }

@@ -81,9 +81,11 @@ impl Args {
             None
         });
         let rules = check_rules(&config, stored_rules, &mut checks);
+        let uploads = check_uploads(&config, rules.as_ref()).await;
         if let Err(error) = check_source(&config, rules, &mut checks).await {
             checks.add("MongoDB", Verdict::Failed, format!("{error:#}"));
         }
+        checks.0.extend(uploads);
         if let Some(fault) = config.client_auth.fault() {
             checks.add("Clients", Verdict::Warning, fault);
         }
@@ -141,6 +143,14 @@ fn check_rules(config: &Config, stored: Option<String>, checks: &mut Checks) -> 
         if config.rules.is_some() { sakia_rules::compile(&text) } else { sakia_rules::compile_stored(&text) };
     checks.require("Rules", compiled.errors.iter().map(|error| format!("{name}: {error}")), &name);
     compiled.rules
+}
+
+/// `None` without write rules.
+async fn check_uploads(config: &Config, rules: Option<&sakia_rules::Rules>) -> Option<Check> {
+    let missing = crate::uploads::missing_rights(config.uploads.as_ref()?, rules?.writes()?).await;
+    let fault = missing.unwrap_or_else(|error| Some(error.to_string()));
+    let result = if fault.is_some() { Verdict::Failed } else { Verdict::Ok };
+    Some(Check { name: "Uploads", result, message: fault.unwrap_or("the user can write what the rules allow".into()) })
 }
 
 async fn check_source(config: &Config, rules: Option<sakia_rules::Rules>, checks: &mut Checks) -> Result<()> {

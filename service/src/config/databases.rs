@@ -54,6 +54,17 @@ pub fn source(section: &Section) -> Result<sakia_source::Settings> {
     Ok(settings)
 }
 
+/// The source's password is never tried for another user.
+pub fn uploads(section: &Section, source: Option<&sakia_source::Settings>) -> Result<Option<sakia_source::Settings>> {
+    let login = Login { username: section.text("username")?, password: section.text("password")? };
+    match (&login.username, &login.password) {
+        (None, None) => Ok(source.cloned()),
+        (Some(_), None) => Err(section.error("password", "is missing: give it together with `username`")),
+        (None, Some(_)) => Err(section.error("username", "is missing: give it together with `password`")),
+        _ => source.map(|source| source.with_login(&login)).transpose().map_err(|why| section.error("username", why)),
+    }
+}
+
 pub fn storage(section: &Section) -> Result<sakia_storage::Settings> {
     if section.word("type")?.is_some_and(|kind| kind.eq_ignore_ascii_case("mongodb")) {
         return Err(section.error("type", MOVE_TO_POSTGRES));

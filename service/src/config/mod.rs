@@ -33,6 +33,8 @@ pub struct Config {
     pub port: u16,
     /// Absent if the config lists no connection, which is enough to serve clients.
     pub source: Option<sakia_source::Settings>,
+    /// The source again, with the login for uploads.
+    pub uploads: Option<sakia_source::Settings>,
     pub storage: sakia_storage::Settings,
     /// Absent if rules are deployed through the CLI or the admin API.
     pub rules: Option<RulesSource>,
@@ -180,10 +182,12 @@ impl Config {
             "localhost" => Some(Ipv4Addr::LOCALHOST.into()),
             _ => word.trim_matches(['[', ']']).parse().ok(),
         })?;
+        let source = root.section("replication")?.only("connections")?.as_ref().map(databases::source).transpose()?;
         Ok(Self {
             host: host.unwrap_or(Ipv4Addr::UNSPECIFIED.into()),
             port: root.integer("port", 0..=65_535)?.unwrap_or(8080),
-            source: root.section("replication")?.only("connections")?.as_ref().map(databases::source).transpose()?,
+            uploads: databases::uploads(&root.section("uploads")?, source.as_ref())?,
+            source,
             storage: databases::storage(&storage)?,
             rules,
             exit_on_invalid_rules,

@@ -51,14 +51,18 @@ impl Rates {
         self.admit(&USER_RATE, &token.user, "user")
     }
 
-    fn admit(&self, rate: &Rate, caller: impl Hash, kind: &str) -> Result<(), Refusal> {
+    pub fn admits(&self, rate: &Rate, caller: impl Hash) -> bool {
         let (now, mut callers) = (Instant::now(), self.rested_at.lock());
         if callers.len() == callers.capacity() {
             callers.retain(|_, rested_at| *rested_at > now);
             let left = callers.len();
             callers.reserve(left);
         }
-        if rate.admits(callers.entry(self.hasher.hash_one(caller)).or_insert(now), now) {
+        rate.admits(callers.entry(self.hasher.hash_one(caller)).or_insert(now), now)
+    }
+
+    fn admit(&self, rate: &Rate, caller: impl Hash, kind: &str) -> Result<(), Refusal> {
+        if self.admits(rate, caller) {
             return Ok(());
         }
         let per_second = 1000 / rate.interval.as_millis();

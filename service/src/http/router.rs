@@ -10,7 +10,7 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use super::answer::no_route;
-use super::routes::{admin, console, probes, stream, write_checkpoint};
+use super::routes::{admin, console, probes, stream, upload, write_checkpoint};
 use super::state::State;
 use super::transport::server::serve_router;
 use super::transport::websocket;
@@ -20,6 +20,7 @@ pub async fn serve(listener: TcpListener, state: State, shutdown: CancellationTo
     let router = Router::new()
         .route("/sync/stream", post(stream::open))
         .merge(write_checkpoint::router())
+        .merge(upload::router())
         .merge(admin::router(&state))
         .merge(probes::router())
         .merge(console::router(&state))

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use axum::http::HeaderMap;
 use sakia_source::Source;
 use sakia_storage::Storage;
+use sakia_uploads::Uploader;
 
 use super::limits::{Rates, Slots};
 use crate::auth::{self, Keyring, Token};
@@ -19,6 +20,7 @@ pub struct State {
     /// Absent in a process that only replicates.
     pub hub: Option<Arc<Hub>>,
     pub source: Option<Source>,
+    pub uploader: Option<Arc<Uploader>>,
     pub(super) keyring: Arc<Keyring>,
     pub(super) http_slots: Slots,
     pub(super) websocket_slots: Slots,
@@ -35,6 +37,7 @@ impl State {
     ) -> Self {
         Self {
             keyring,
+            uploader: config.uploads.as_ref().map(|settings| Arc::new(Uploader::new(settings))),
             http_slots: Slots::new(config.limits.connections),
             websocket_slots: Slots::new(config.limits.connections),
             write_checkpoint_rates: Arc::default(),

@@ -19,6 +19,7 @@ use sakia_source::{Lsn, Source};
 use sakia_storage::{Cause, Storage};
 
 use crate::observe::health::Health;
+use crate::uploads::UploadMetrics;
 
 /// A scrape must be answered most of all when a database is not.
 const REFRESH_DEADLINE: Duration = Duration::from_secs(2);
@@ -31,6 +32,7 @@ pub struct Metrics {
     pub operations_synced: Counter,
     pub data_synced_bytes: Counter,
     pub data_sent_bytes: Counter,
+    pub uploads: UploadMetrics,
 
     rows_replicated: Counter,
     data_replicated_bytes: Counter,
@@ -116,6 +118,7 @@ impl Metrics {
             operations_synced: add(all, "powersync_operations_synced", "Ops sent to clients"),
             data_synced_bytes: add(all, "powersync_data_synced_bytes", "Bytes sent to clients, before compression"),
             data_sent_bytes: add(all, "powersync_data_sent_bytes", "Bytes sent to clients, after compression"),
+            uploads: UploadMetrics::register(all),
             rows_replicated: add(all, "powersync_rows_replicated", "Documents read by scans and from changes"),
             data_replicated_bytes: add(all, "powersync_data_replicated_bytes", "Bytes read from the source"),
             transactions_replicated: add(all, "powersync_transactions_replicated", "Transactions of the source"),

@@ -78,6 +78,11 @@ impl Hub {
         let _ = looks.wait_for(|looks| *looks >= done).await;
     }
 
+    /// The rules of the newest checkpoint.
+    pub async fn deployed(&self) -> Result<Arc<Deployed>, Refusal> {
+        Ok(self.current().await?.deployed)
+    }
+
     /// What is being served, or why nothing is.
     pub(super) async fn current(&self) -> Result<Current, Refusal> {
         let _ = self.looks.subscribe().wait_for(|looks| *looks >= 2).await;

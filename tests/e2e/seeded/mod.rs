@@ -3,6 +3,7 @@
 mod oracle;
 mod plan;
 mod seeds;
+mod uploads;
 mod world;
 
 #[test]

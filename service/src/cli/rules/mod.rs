@@ -17,7 +17,9 @@ mod schema;
 mod steps;
 mod table;
 mod typos;
+mod upload;
 mod watch;
+mod write_steps;
 
 pub use command::Command;
 pub use report::{Invalid, render};

@@ -15,6 +15,7 @@ use super::estimate::Sampled;
 use super::impact::{self, Impact};
 use super::report::{compile, render_all};
 use super::steps::{Identities, Step, steps};
+use super::write_steps::WriteSteps;
 use crate::cli::connect;
 use crate::cli::output::{note, print, print_json};
 use crate::config::{ConfigArgs, read_text};
@@ -39,6 +40,7 @@ struct Plan {
     /// The deployment in progress, which this one would supersede.
     supersedes: Option<Version>,
     streams: Vec<Step>,
+    writes: WriteSteps,
     /// The estimated size of each collection that must be read.
     scans: BTreeMap<String, u64>,
     documents: u64,
@@ -84,6 +86,7 @@ impl Args {
             active_version: active.map(|active| active.version),
             supersedes: next.filter(|next| next.rules != text).map(|next| next.version),
             streams: steps(old.as_ref(), &new, &live, &collections),
+            writes: WriteSteps::new(old.as_ref(), &new),
             documents: scans.values().sum(),
             scans,
             warnings: absent.collect(),
@@ -145,6 +148,7 @@ impl Plan {
             print(format!("Deploying would supersede version {version}, which is in progress."));
         }
         self.warnings.iter().for_each(|warning| print(format!("warning: {}.", escape(warning))));
+        self.writes.print();
         if let Some(user) = &self.user {
             user.print();
         }

@@ -45,6 +45,9 @@ pub struct Args {
     /// What 'now' stands for: 2030-01-31, 2030-01-31T09:00:00Z, or seconds since 1970. UTC unless it has an offset
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
     at: Option<Timestamp>,
+    /// Try a write instead, changing nothing: an operation, or a list of them. Exits with 1 if it is refused
+    #[arg(long, value_name = "JSON", conflicts_with_all = ["documents", "subscribe", "parameters"])]
+    upload: Option<String>,
     /// How many rows of each table to list; --json lists all
     #[arg(long, value_name = "COUNT", default_value_t = 50)]
     limit: usize,
@@ -56,6 +59,16 @@ pub struct Args {
 impl Args {
     pub async fn run(self, config: &ConfigArgs) -> Result<ExitCode> {
         let rules = load(&self.file)?;
+        if let Some(crud) = &self.upload {
+            let now = bson::DateTime::from_millis(self.at.unwrap_or_else(Timestamp::now).as_millisecond()).into();
+            let previewed = super::upload::preview(&config.load()?, &rules, &self.claims, crud, now).await?;
+            if self.json {
+                previewed.print_json()
+            } else {
+                previewed.print()
+            }
+            return Ok(previewed.exit_code());
+        }
         let request = Request {
             subscriptions: self.subscribe.iter().map(|text| subscription(&rules, text)).collect::<Result<_>>()?,
             claims: self.claims,

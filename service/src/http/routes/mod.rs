@@ -4,4 +4,5 @@ pub mod admin;
 pub mod console;
 pub mod probes;
 pub mod stream;
+pub mod upload;
 pub mod write_checkpoint;

@@ -63,16 +63,33 @@ async fn read_json(request: Request, bytes_max: usize) -> Result<Vec<u8>, Refusa
 }
 
 async fn read(request: Request, bytes_max: usize) -> Result<Vec<u8>, Refusal> {
+    let mut body = Vec::new();
+    let keep = |chunk: &[u8]| {
+        body.extend_from_slice(chunk);
+        Ok(())
+    };
+    each_chunk(request, bytes_max, keep).await.map(|()| body)
+}
+
+pub async fn each_chunk(
+    request: Request,
+    bytes_max: usize,
+    mut take: impl FnMut(&[u8]) -> Result<(), Refusal>,
+) -> Result<(), Refusal> {
     if request.body().size_hint().lower() > bytes_max as u64 {
         return Err(too_large(bytes_max));
     }
-    let (mut chunks, mut body) = (request.into_body().into_data_stream(), Vec::new());
+    let mut chunks = request.into_body().into_data_stream();
+    let mut received = 0;
     let deadline = Instant::now() + WHOLE_BODY_DEADLINE;
     loop {
         match timeout_at(deadline.min(Instant::now() + READ_DEADLINE), chunks.next()).await {
-            Ok(None) => return Ok(body),
-            Ok(Some(Ok(chunk))) if body.len() + chunk.len() > bytes_max => return Err(too_large(bytes_max)),
-            Ok(Some(Ok(chunk))) => body.extend_from_slice(&chunk),
+            Ok(None) => return Ok(()),
+            Ok(Some(Ok(chunk))) if received + chunk.len() > bytes_max => return Err(too_large(bytes_max)),
+            Ok(Some(Ok(chunk))) => {
+                received += chunk.len();
+                take(&chunk)?;
+            }
             Ok(Some(Err(error))) => return Err(Refusal::invalid(format!("the body cannot be read: {error}"))),
             Err(_) => return Err(Refusal::new(Kind::Late, "The body did not arrive in time")),
         }

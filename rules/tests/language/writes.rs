@@ -1,0 +1,111 @@
+//! The `writes` section: what it refuses, what it points out, and what it asks of MongoDB.
+
+use bson::doc;
+use sakia_rules::{Collection, Rules, compile};
+
+const STREAMS: &str = "config: { edition: 3 }
+with:
+  mine: SELECT list FROM seats WHERE person = auth.user_id()
+streams:
+  own:
+    queries:
+      - SELECT _id AS id, * FROM notes WHERE owner = auth.user_id()
+      - SELECT _id AS id, * FROM cards WHERE list IN mine
+";
+
+fn file(writes: &str) -> String {
+    format!("{STREAMS}writes:\n  {writes}\n")
+}
+
+fn rules(writes: &str) -> Rules {
+    let compiled = compile(&file(writes));
+    compiled.rules.unwrap_or_else(|| panic!("{writes}: {:?}", compiled.errors))
+}
+
+#[test]
+fn a_faulty_write_rule_is_an_error_on_its_line() {
+    let cases = [
+        ("notes: { colums: {} }", "unknown key `colums`"),
+        ("notes: { columns: { a: text } }", "cannot have the type `text`"),
+        ("notes: { id: date }", "cannot have the type `date`"),
+        ("notes: { columns: { a: { field: b } } }", "lacks `type`"),
+        ("notes: { columns: { _id: string } }", "`_id` comes from the row's id"),
+        ("notes: { columns: { a: { field: $set, type: int } } }", "cannot be written"),
+        ("notes: { columns: { a: { field: b.c, type: int } } }", "cannot be written"),
+        ("notes: { columns: { a: int, b: { field: a, type: int } } }", "both write the field"),
+        ("notes: { columns: { a: string, a.b: int } }", "no path inside a `json` column"),
+        ("notes: { set: { state: open } }", "cannot read the document"),
+        ("notes: { set: { a: connection.parameter('a') } }", "no connection or subscription"),
+        ("notes: { insert: owner = subscription.parameter('a') }", "no connection or subscription"),
+        ("notes: { insert: ownerId = auth.user_id() }", "ownerId"),
+        ("notes: { insert: auth.parameter('role') != 'guest' }", "claim"),
+        ("notes: { insert: list NOT IN mine }", "not negated"),
+        ("notes: { insert: 'a IN (SELECT a FROM \"log_%\")' }", "cannot look into"),
+        ("notes: { insert: true ORDER BY 1 }", "ORDER BY"),
+        ("notes: { insert: }", "must hold text"),
+        ("_sakia_receipts: { insert: true }", "devices cannot write"),
+        ("notes: { collection: system.users }", "devices cannot write"),
+    ];
+    for (writes, expected) in cases {
+        let errors = compile(&file(writes)).errors;
+        assert!(
+            errors.iter().any(|error| error.message.contains(expected) && error.line == 10),
+            "{writes}: {errors:?}"
+        );
+    }
+}
+
+#[test]
+fn write_rules_add_no_view() {
+    let identities = |rules: Rules| rules.views().iter().map(|view| view.identity()).collect::<Vec<_>>();
+    let with = rules("cards: { insert: list IN mine OR list IN (SELECT _id FROM lists WHERE open) }");
+    assert_eq!(identities(with), identities(compile(STREAMS).rules.unwrap()));
+}
+
+#[test]
+fn no_wildcard_matches_the_collections_of_uploads() {
+    let rejections = Collection { database: "app", name: "_sakia_rejections", is_default_database: true };
+    for (from, reads) in [("%", false), ("_sakia_%", false), ("_sakia_rejections", true)] {
+        let text = format!("config: {{ edition: 3 }}\nstreams:\n  all:\n    query: SELECT _id AS id FROM \"{from}\"");
+        assert_eq!(compile(&text).rules.unwrap().views()[0].reads(&rejections), reads, "{from}");
+    }
+}
+
+#[test]
+fn a_lookup_is_keyed_by_the_document_and_the_token() {
+    let rules = rules("cards: { insert: list IN mine }");
+    let lookup = &rules.writes().unwrap().lookups[0];
+    assert_eq!(lookup.paths(), ["list", "person"]);
+    let filter = doc! { "$and": [{ "list": { "$in": ["$where"] } }, { "person": { "$in": ["ann"] } }] };
+    assert_eq!(lookup.filter(&[r#"["$where","ann"]"#]), filter);
+
+    let unkeyed = compile(&file("cards: { insert: \"'a' IN (SELECT lower(list) FROM seats)\" }"));
+    assert!(unkeyed.warnings.iter().any(|warning| warning.message.contains("all of `seats`")));
+}
+
+#[test]
+fn rules_that_reach_further_than_the_streams_are_pointed_out() {
+    let cases: [(&str, &[&str]); 9] = [
+        ("notes: { set: { owner: auth.user_id() }, insert: true, update: owner = auth.user_id() }", &[]),
+        ("notes: { columns: { owner: string }, insert: owner = auth.user_id() }", &[]),
+        ("cards: { columns: { list: string }, insert: list IN mine, delete: list IN mine }", &[]),
+        ("notes: { delete: true }", &["delete a row that she cannot read"]),
+        ("notes: { columns: { owner: string }, insert: true }", &["cannot read", "another owner, by setting `owner`"]),
+        ("notes: { update: owner = auth.user_id() OR shared }", &["cannot read"]),
+        ("notes: { columns: { owner: string }, update: editor = auth.user_id() }", &["cannot read", "another owner"]),
+        ("cards: { update: list IN (SELECT _id FROM lists) }", &["cannot read"]),
+        ("logs: { insert: true }", &["no stream reads `logs`"]),
+    ];
+    for (writes, expected) in cases {
+        let notes = rules(writes).review_writes();
+        let is_as_expected = notes.iter().zip(expected).all(|(note, expected)| note.contains(expected));
+        assert!(notes.len() == expected.len() && is_as_expected, "{writes}: {notes:?}");
+    }
+}
+
+#[test]
+fn the_manual_s_example_compiles_cleanly() {
+    let manual = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/uploads.md")).unwrap();
+    let compiled = compile(manual.split_once("```yaml\n").unwrap().1.split_once("```").unwrap().0);
+    assert_eq!([compiled.errors, compiled.warnings].concat(), []);
+}

@@ -1,0 +1,150 @@
+//! `POST /api/data`: the writes that devices have queued.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use axum::extract::{self, Request};
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use axum::routing::post;
+use axum::{Json, Router};
+use parking_lot::Mutex;
+use sakia_uploads::limits::BODY_BYTES_MAX;
+use sakia_uploads::{Body, Device, Outcome, Upload, Uploader};
+use serde_json::json;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::{Instant, sleep};
+
+use crate::base::rate::Rate;
+use crate::base::refusal::{Kind, Refusal};
+use crate::deploy::deployed::Deployed;
+use crate::http::limits::Rates;
+use crate::http::{State, body};
+use crate::observe::metrics::METRICS;
+
+/// Each request holds up to 50 transactions.
+const USER_RATE: Rate = Rate { burst: 2000, interval: Duration::from_millis(2) };
+const REQUESTS_MAX: usize = 1024;
+/// What all bodies may hold beyond their first `FREE_BYTES`, so that large ones never keep small ones out.
+const SHARED_BYTES: usize = 128 << 20;
+const FREE_BYTES: usize = 64 << 10;
+/// A process that has not heard from storage for longer may have missed a deployment that took a right away.
+const RULES_AGE_MAX: Duration = Duration::from_secs(30);
+/// A small first snapshot ends sooner than a device would try again.
+const FIRST_RULES_WAIT: Duration = Duration::from_secs(3);
+const LOG_RATE: Rate = Rate { burst: 1, interval: Duration::from_secs(10) };
+
+/// What the route's requests share.
+struct Intake {
+    rates: Rates,
+    requests: Arc<Semaphore>,
+    bytes: Arc<Semaphore>,
+    log_rested_at: Mutex<Instant>,
+}
+
+pub fn router() -> Router<State> {
+    let intake = Arc::new(Intake {
+        rates: Rates::default(),
+        requests: Arc::new(Semaphore::new(REQUESTS_MAX)),
+        bytes: Arc::new(Semaphore::new(SHARED_BYTES)),
+        log_rested_at: Mutex::new(Instant::now()),
+    });
+    let handler = async move |extract::State(state): extract::State<State>, request: Request| {
+        upload(state, intake, request).await.unwrap_or_else(refuse)
+    };
+    Router::new().route("/api/data", post(handler))
+}
+
+/// Connectors read `message`.
+fn refuse(refusal: Refusal) -> Response {
+    let status = StatusCode::from_u16(refusal.kind.status()).expect("the table holds valid statuses");
+    let details = refusal.details.map(|details| format!(": {details}")).unwrap_or_default();
+    (status, Json(json!({ "message": refusal.description + &details, "code": refusal.kind.code() }))).into_response()
+}
+
+async fn upload(state: State, intake: Arc<Intake>, request: Request) -> Result<Response, Refusal> {
+    if state.hub()?.deployed().await.is_ok_and(|deployed| deployed.rules.writes().is_none()) {
+        return Err(no_write_rules());
+    }
+    let token = state.token(request.headers()).await?;
+    if !intake.rates.admits(&USER_RATE, &token.user) {
+        let per_second = 1000 / USER_RATE.interval.as_millis();
+        return Err(Refusal::new(
+            Kind::TooMany,
+            format!("Too many uploads for one user (limit of {per_second} a second)"),
+        ));
+    }
+    let (upload, bytes) = intake.read(request).await?;
+    let place = intake.requests.clone().try_acquire_owned().map_err(|_| busy())?;
+    // Read after the body, which may have taken minutes.
+    let deployed = rules_in_force(&state).await?;
+    let uploader = uploader(&state)?;
+    // A task of its own, so that a device that hangs up leaves no transaction open.
+    let outcomes = tokio::spawn(async move {
+        let _held = (bytes, place);
+        let rules = deployed.rules.writes().ok_or_else(no_write_rules)?;
+        let device = Device { user: &token.user, claims: &token.claims, client_id: upload.client_id.as_deref() };
+        let outcomes = uploader.upload(rules, device, &upload.transactions, SystemTime::now()).await;
+        outcomes.iter().for_each(|outcome| intake.observe(outcome));
+        Ok::<_, Refusal>(outcomes)
+    });
+    let results: Vec<_> = outcomes.await.map_err(Refusal::internal)??.iter().map(Outcome::to_json).collect();
+    Ok(Json(json!({ "results": results })).into_response())
+}
+
+async fn rules_in_force(state: &State) -> Result<Arc<Deployed>, Refusal> {
+    let hub = state.hub()?;
+    let deadline = Instant::now() + FIRST_RULES_WAIT;
+    loop {
+        match hub.deployed().await {
+            Err(_) if Instant::now() < deadline => sleep(Duration::from_millis(50)).await,
+            Ok(_) if hub.staleness() > RULES_AGE_MAX => {
+                return Err(Refusal::new(
+                    Kind::Unavailable,
+                    "The storage cannot be read, so the write rules are unknown",
+                ));
+            }
+            deployed => return deployed,
+        }
+    }
+}
+
+fn uploader(state: &State) -> Result<Arc<Uploader>, Refusal> {
+    let description = "This process cannot write: its config names no MongoDB under replication.connections";
+    state.uploader.clone().ok_or_else(|| Refusal::new(Kind::Unavailable, description))
+}
+
+fn no_write_rules() -> Refusal {
+    Refusal::new(Kind::NotFound, "The rules have no `writes` section, so this service takes no uploads")
+}
+
+fn busy() -> Refusal {
+    Refusal::new(Kind::Unavailable, "Too many uploads are under way: try again")
+}
+
+impl Intake {
+    /// The permit stands for the upload's memory.
+    async fn read(&self, request: Request) -> Result<(Upload, OwnedSemaphorePermit), Refusal> {
+        let take = |bytes: usize| self.bytes.clone().try_acquire_many_owned(bytes as u32).map_err(|_| busy());
+        let mut permit = take(0)?;
+        let mut gathered = Body::default();
+        let reading = body::each_chunk(request, BODY_BYTES_MAX, |chunk| {
+            gathered.push(chunk).map_err(|_| Refusal::new(Kind::TooLarge, "The request is too large"))?;
+            permit.merge(take(gathered.held().len().saturating_sub(FREE_BYTES + permit.num_permits()))?);
+            Ok(())
+        });
+        reading.await?;
+        Ok((Upload::parse(gathered.held()).map_err(Refusal::invalid)?, permit))
+    }
+
+    fn observe(&self, outcome: &Outcome) {
+        METRICS.uploads.count(outcome);
+        match outcome {
+            Outcome::Refused(refused) => tracing::debug!("refused an upload: {}", refused.message),
+            Outcome::Failed { cause } if LOG_RATE.admits(&mut self.log_rested_at.lock(), Instant::now()) => {
+                tracing::warn!("uploads fail, and devices will try again: {cause}");
+            }
+            _ => {}
+        }
+    }
+}

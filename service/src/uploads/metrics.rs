@@ -1,0 +1,28 @@
+//! Uploads on the Prometheus port.
+
+use prometheus_client::metrics::{counter::Counter, family::Family};
+use prometheus_client::registry::Registry;
+use sakia_uploads::Outcome;
+
+#[derive(Clone, Default)]
+pub struct UploadMetrics {
+    transactions: Family<[(&'static str, &'static str); 1], Counter>,
+    refusals: Family<[(&'static str, String); 1], Counter>,
+}
+
+impl UploadMetrics {
+    pub fn register(registry: &mut Registry) -> Self {
+        let metrics = Self::default();
+        let Self { transactions, refusals } = metrics.clone();
+        registry.register("sakia_upload_transactions", "Transactions that devices sent, by outcome", transactions);
+        registry.register("sakia_upload_refusals", "Transactions refused, by the rule that refused them", refusals);
+        metrics
+    }
+
+    pub fn count(&self, outcome: &Outcome) {
+        self.transactions.get_or_create(&[("outcome", outcome.name())]).inc();
+        if let Outcome::Refused(refused) = outcome {
+            self.refusals.get_or_create(&[("rule", refused.rule.clone())]).inc();
+        }
+    }
+}

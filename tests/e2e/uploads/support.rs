@@ -1,0 +1,58 @@
+use sakia_testkit::*;
+use serde_json::{Value, json};
+
+pub const WRITES: &str = "config: { edition: 3 }
+with:
+  mine: SELECT list FROM seats WHERE person = auth.user_id()
+streams:
+  own:
+    auto_subscribe: true
+    queries:
+      - SELECT _id AS id, * FROM todos WHERE owner = auth.user_id()
+      - SELECT _id AS id, * FROM cards WHERE list IN mine
+writes:
+  todos:
+    columns: { title: string, n: counter, extra: json }
+    set: { owner: auth.user_id() }
+    insert: true
+    update: owner = auth.user_id()
+    delete: owner = auth.user_id()
+  cards:
+    columns: { list: string, title: string }
+    insert: list IN mine
+    update: list IN mine
+";
+
+pub fn put(table: &str, id: &str, data: Value) -> Value {
+    json!({ "op": "PUT", "table": table, "id": id, "op_data": data })
+}
+
+pub fn patch(table: &str, id: &str, data: Value, previous: Value) -> Value {
+    json!({ "op": "PATCH", "table": table, "id": id, "op_data": data, "previous_values": previous })
+}
+
+/// `success`, the code of a refusal, or another status.
+pub fn verdicts(reply: &Reply) -> Vec<String> {
+    let results = reply.json["results"].as_array().unwrap_or_else(|| panic!("{reply:?}"));
+    let verdict = |result: &Value| {
+        result["failed_operation"]["error_code"].as_str().or(result["status"].as_str()).unwrap().to_owned()
+    };
+    results.iter().map(verdict).collect()
+}
+
+/// One transaction from the phone of `user`. An equal one is a repeat.
+pub async fn upload(app: &App, user: &str, crud: &[Value]) -> String {
+    let body = json!({ "client_id": "phone", "transactions": [{ "transaction_id": 1, "crud": crud }] });
+    verdicts(&app.post("/api/data", &token(user), body).await).remove(0)
+}
+
+pub async fn start(app: &mut App, rules: &str) -> Service {
+    app.rules = rules.into();
+    let service = app.start().await;
+    let nothing = json!({ "transactions": [{ "crud": [] }] });
+    app.until("uploads are taken", async || {
+        app.post("/api/data", &token("nobody"), nothing.clone()).await.status == 200
+    })
+    .await;
+    service
+}

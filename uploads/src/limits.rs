@@ -1,0 +1,31 @@
+//! Every bound on an upload. `docs/uploads.md` states them.
+
+use std::time::Duration;
+
+pub const TRANSACTIONS_MAX: usize = 50;
+pub const CLIENT_ID_BYTES_MAX: usize = 1024;
+/// A body is read to its end, so that a transaction that is too large can be refused, but little of it is held.
+pub const BODY_BYTES_MAX: usize = 256 << 20;
+/// Transactions that come after this much wait for the next request.
+pub const HELD_BYTES_MAX: usize = 12 << 20;
+
+/// As text it then fits one document of rejected work.
+pub const TRANSACTION_BYTES_MAX: usize = 8 << 20;
+pub const OPERATIONS_MAX: usize = 10_000;
+pub const ID_BYTES_MAX: usize = 1000;
+/// In one JSON text. A parsed value takes some 200 bytes.
+pub const VALUES_MAX: usize = 250_000;
+/// Of one column. MongoDB allows a document 100 levels.
+pub const DEPTH_MAX: usize = 64;
+/// MongoDB's own.
+pub const DOCUMENT_BYTES_MAX: usize = 16 << 20;
+
+/// The stored documents that one transaction writes to, and again those that it looks up.
+pub const READ_BYTES_MAX: usize = 64 << 20;
+pub const LOOKED_UP_DOCUMENTS_MAX: usize = 100_000;
+/// Each operation costs the size of its document, and of the lookup results that its conditions use.
+pub const WORK_BYTES_MAX: usize = 512 << 20;
+
+pub const KEPT_FOR: Duration = Duration::from_secs(30 * 86_400);
+/// For each device. One only ever repeats its last request.
+pub const RECEIPTS_KEPT: i64 = 10_000;

@@ -1,0 +1,17 @@
+//! Everything that talks to MongoDB.
+
+mod attempt;
+mod fault;
+mod read;
+mod receipt;
+mod rejections;
+mod rights;
+mod session;
+mod upkeep;
+mod uploader;
+mod write;
+
+pub use fault::Fault;
+pub use rejections::RuleRefusals;
+pub use rights::{Need, needs};
+pub use uploader::Uploader;

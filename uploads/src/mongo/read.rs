@@ -1,0 +1,128 @@
+//! Reads what a transaction's decision needs: one query for each collection, then one for each lookup.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use bson::{Document, Utf8Lossy, doc};
+use sakia_rules::{Collection, writes::id_filter};
+
+use super::{fault::Stop, session::Session};
+use crate::{
+    admit::Step,
+    decide::{Decision, Stored, Terms, Write, decide},
+    entries::LookupKey,
+    limits::{LOOKED_UP_DOCUMENTS_MAX, READ_BYTES_MAX},
+    refused::Refused,
+};
+
+/// A query holds a few forms of each, and must stay under 16 MiB.
+const KEY_BYTES_PER_QUERY: usize = 256 << 10;
+/// Deciding about more keeps a thread busy for milliseconds.
+const LIGHT_BYTES_MAX: usize = 256 << 10;
+
+pub async fn writes(session: &mut Session, terms: Terms<'_>, steps: &[Step<'_>]) -> Result<Vec<Write>, Stop> {
+    let mut reader = Reader { session, terms, stored: Stored::default(), bytes: 0, looked_up: 0 };
+    reader.documents(steps).await?;
+    let is_light = (reader.bytes + 1024) * steps.len() < LIGHT_BYTES_MAX;
+    reader.bytes = 0;
+    loop {
+        let run = || decide(terms, steps, &reader.stored);
+        match if is_light { run() } else { tokio::task::block_in_place(run) } {
+            Decision::LookUp(keys) => reader.lookups(&keys).await?,
+            Decision::Refuse(refused) => return Err(refused.into()),
+            Decision::Write(writes) => return Ok(writes),
+        }
+    }
+}
+
+struct Reader<'a, 's> {
+    session: &'s mut Session,
+    terms: Terms<'a>,
+    stored: Stored,
+    bytes: usize,
+    looked_up: usize,
+}
+
+impl Reader<'_, '_> {
+    async fn documents(&mut self, steps: &[Step<'_>]) -> Result<(), Stop> {
+        let mut ids: BTreeMap<&str, BTreeSet<&str>> = BTreeMap::new();
+        for step in steps {
+            ids.entry(&step.table.collection).or_default().extend([&step.operation.id[..], &step.read_id]);
+        }
+        for (collection, ids) in ids {
+            for ids in portions(ids) {
+                let find = doc! { "find": collection, "filter": id_filter(ids.iter().copied()) };
+                let reading = self.session.find(self.terms.database, find, |raw| {
+                    spend(&mut self.bytes, raw.as_bytes().len())?;
+                    let Utf8Lossy(document) = Utf8Lossy::<Document>::try_from(raw)?;
+                    // Under a collation, MongoDB also gives the documents of other rows.
+                    let id = document.get("_id").and_then(|id| self.terms.rules.mapping.id(id));
+                    if let Some(id) = id.filter(|id| ids.binary_search(&&id[..]).is_ok()) {
+                        self.stored.documents.entry((collection.to_owned(), id)).or_default().push(document);
+                    }
+                    Ok(())
+                });
+                reading.await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn lookups(&mut self, keys: &BTreeSet<LookupKey>) -> Result<(), Stop> {
+        let Terms { rules, database: default, now, .. } = self.terms;
+        for (index, lookup) in rules.lookups.iter().enumerate() {
+            let pattern = lookup.collection();
+            let database = pattern.database.as_deref().unwrap_or(default);
+            let collection = Collection { database, name: &pattern.name, is_default_database: database == default };
+            let own = keys.iter().filter(|(own, _)| *own == index).map(|(_, values)| &values[..]).collect();
+            for keys in portions(own) {
+                let filter = if keys[0].len() > KEY_BYTES_PER_QUERY {
+                    doc! {}
+                } else {
+                    lookup.filter(&keys)
+                };
+                let find = doc! { "find": &pattern.name, "filter": filter, "projection": lookup.projection() };
+                let reading = self.session.find(database, find, |raw| {
+                    spend(&mut self.bytes, raw.as_bytes().len())?;
+                    self.looked_up += 1;
+                    if self.looked_up > LOOKED_UP_DOCUMENTS_MAX {
+                        let what =
+                            format!("needs more than the limit of {LOOKED_UP_DOCUMENTS_MAX} looked-up documents");
+                        return Err(Refused::past_limit(what).into());
+                    }
+                    let document = sakia_rules::Document::new(raw.as_bytes(), now);
+                    let is_wanted = |key: &str| keys.binary_search(&key).is_ok();
+                    self.stored.entries.count((index, lookup), &collection, &document, 1, is_wanted);
+                    Ok(())
+                });
+                reading.await?;
+            }
+        }
+        keys.iter().for_each(|key| self.stored.entries.open(key.clone()));
+        Ok(())
+    }
+}
+
+fn spend(bytes: &mut usize, more: usize) -> Result<(), Refused> {
+    *bytes += more;
+    if *bytes <= READ_BYTES_MAX {
+        return Ok(());
+    }
+    Err(Refused::past_limit(format!("reads more than the limit of {} MiB", READ_BYTES_MAX >> 20)))
+}
+
+/// Sorted runs that each fit one query. A key that fits none is alone in its run.
+fn portions(keys: BTreeSet<&str>) -> Vec<Vec<&str>> {
+    let mut portions: Vec<Vec<&str>> = Vec::new();
+    let mut bytes = 0;
+    for key in keys {
+        bytes += key.len() + 16;
+        match portions.last_mut() {
+            Some(last) if bytes <= KEY_BYTES_PER_QUERY => last.push(key),
+            _ => {
+                portions.push(vec![key]);
+                bytes = key.len();
+            }
+        }
+    }
+    portions
+}

@@ -1,0 +1,72 @@
+//! Sends a transaction's writes in as few commands as their order allows.
+
+use bson::{RawArrayBuf, RawDocumentBuf, doc, rawdoc};
+
+use super::{
+    fault::{Fault, Stop},
+    session::Session,
+};
+use crate::{
+    admit::Step,
+    decide::{Change, Write},
+};
+
+/// A larger statement goes alone. A command must stay under 16 MiB.
+const COMMAND_BYTES_MAX: usize = 8 << 20;
+
+/// Statements of one kind for one collection.
+struct Command<'w> {
+    first: &'w Write,
+    statements: RawArrayBuf,
+    operation_indexes: Vec<usize>,
+}
+
+pub async fn send(session: &mut Session, steps: &[Step<'_>], mut writes: Vec<Write>) -> Result<(), Stop> {
+    // Unique indexes make the order within a collection matter, and no other.
+    writes.sort_by(|left, right| left.collection.cmp(&right.collection));
+    let database = session.database().to_owned();
+    for Command { first, statements, operation_indexes } in commands(&writes)? {
+        let collection = first.collection.as_str();
+        let command = match first.change {
+            Change::Insert(_) => rawdoc! { "insert": collection, "documents": statements },
+            Change::Set(_) => rawdoc! { "update": collection, "updates": statements },
+            Change::Delete => rawdoc! { "delete": collection, "deletes": statements },
+        };
+        let Err(fault) = session.run_in(&database, command).await else { continue };
+        let at = if let Fault::Statement { index, .. } = fault { index } else { 0 };
+        return Err(match fault.lasting().zip(operation_indexes.get(at)) {
+            Some(((code, part, why), index)) => steps[*index].refused(code, part, &why).into(),
+            None => fault.into(),
+        });
+    }
+    Ok(())
+}
+
+fn commands(writes: &[Write]) -> Result<Vec<Command<'_>>, Fault> {
+    let mut commands: Vec<Command> = Vec::new();
+    for write in writes {
+        let statement = statement(write)?;
+        let continues = |last: &Command| {
+            last.first.collection == write.collection
+                && std::mem::discriminant(&last.first.change) == std::mem::discriminant(&write.change)
+                && last.statements.as_bytes().len() + statement.as_bytes().len() <= COMMAND_BYTES_MAX
+        };
+        if !commands.last().is_some_and(continues) {
+            commands.push(Command { first: write, statements: RawArrayBuf::new(), operation_indexes: Vec::new() });
+        }
+        let last = commands.last_mut().expect("one was just added");
+        last.statements.push(statement);
+        last.operation_indexes.push(write.operation_index);
+    }
+    Ok(commands)
+}
+
+/// The names under `$set` come from the rules, and its values are literal.
+fn statement(Write { id, change, .. }: &Write) -> Result<RawDocumentBuf, bson::error::Error> {
+    let filter = doc! { "_id": { "$eq": id } };
+    match change {
+        Change::Insert(document) => document.try_into(),
+        Change::Set(fields) => doc! { "q": filter, "u": { "$set": fields } }.try_into(),
+        Change::Delete => doc! { "q": filter, "limit": 1 }.try_into(),
+    }
+}

@@ -1,0 +1,205 @@
+//! Requests to decisions, with documents in memory standing for MongoDB.
+
+use bson::{Bson, Document, doc, oid::ObjectId};
+use sakia_rules::Collection;
+use serde_json::{Value as Json, json};
+
+use crate::{
+    Body, Change, Code, Refused, Upload, Write,
+    admit::admit,
+    decide::{Decision, Stored, Terms, decide},
+    limits::{OPERATIONS_MAX, TRANSACTION_BYTES_MAX},
+};
+
+const RULES: &str = "config: { edition: 3 }
+with:
+  mine: SELECT list FROM seats WHERE person = auth.user_id()
+streams: {}
+writes:
+  lists:
+    columns: { name: string }
+    set: { owner: auth.user_id(), open: true, made: datetime('now') }
+    insert: true
+    update: owner = auth.user_id()
+  seats:
+    columns: { list: string, person: string }
+    insert: list IN mine OR list IN (SELECT _id FROM lists WHERE owner = auth.user_id())
+    delete: list IN mine AND person != 'boss'
+  cards:
+    columns: { list: string, size: int, due: date }
+    insert: list IN mine AND size <= auth.parameter('quota')
+    update: list IN mine
+    delete: due < datetime('now')
+  notes:
+    id: objectId
+    set: { region: \"auth.parameter('region')\" }
+    insert: true
+";
+
+fn put(table: &str, id: &str, data: Json) -> Json {
+    json!({ "op": "PUT", "table": table, "id": id, "op_data": data })
+}
+
+fn patch(table: &str, id: &str, data: Json) -> Json {
+    json!({ "op": "PATCH", "table": table, "id": id, "op_data": data })
+}
+
+fn delete(table: &str, id: &str) -> Json {
+    json!({ "op": "DELETE", "table": table, "id": id })
+}
+
+fn parse(body: &str) -> Result<Upload, String> {
+    let mut gathered = Body::default();
+    body.as_bytes().chunks(1000).try_for_each(|chunk| gathered.push(chunk)).unwrap();
+    Upload::parse(gathered.held())
+}
+
+fn database() -> Vec<(&'static str, Document)> {
+    vec![
+        ("lists", doc! { "_id": ObjectId::from_bytes([1; 12]), "owner": "bob" }),
+        ("seats", doc! { "_id": "s", "list": "a", "person": "ann" }),
+        ("cards", doc! { "_id": "own", "list": "a", "due": bson::DateTime::from_millis(0) }),
+        ("cards", doc! { "_id": 7, "list": "a" }),
+        ("cards", doc! { "_id": "theirs", "list": "b", "size": 1, "due": bson::DateTime::from_millis(9_000_000) }),
+    ]
+}
+
+/// As ann, at second 1000.
+fn run(crud: &[Json]) -> Result<Vec<Write>, Refused> {
+    let rules = sakia_rules::compile(RULES).rules.unwrap();
+    let rules = rules.writes().unwrap();
+    let upload = parse(&json!({ "transactions": [{ "crud": crud }] }).to_string()).unwrap();
+    let operations = upload.transactions[0].read().operations?;
+    let steps = admit(rules, &operations)?;
+    let claims = json!({ "sub": "ann", "quota": 10 });
+    let terms = Terms { rules, claims: claims.as_object().unwrap(), database: "app", now: 1000 };
+    let mut stored = Stored::default();
+    for (collection, document) in database() {
+        let id = rules.mapping.id(document.get("_id").unwrap()).unwrap();
+        stored.documents.entry((collection.into(), id)).or_default().push(document);
+    }
+    loop {
+        let keys = match decide(terms, &steps, &stored) {
+            Decision::LookUp(keys) => keys,
+            Decision::Refuse(refused) => return Err(refused),
+            Decision::Write(writes) => return Ok(writes),
+        };
+        for (index, key) in keys {
+            for (name, document) in database() {
+                let collection = Collection { database: "app", name, is_default_database: true };
+                let bytes = document.to_vec().unwrap();
+                let document = sakia_rules::Document::new(&bytes, 1000);
+                stored.entries.count((index, &rules.lookups[index]), &collection, &document, 1, |own| own == key);
+            }
+            stored.entries.open((index, key));
+        }
+    }
+}
+
+#[test]
+fn a_transaction_is_judged_after_its_earlier_operations() {
+    let card = |list| put("cards", "new", json!({ "list": list, "size": 1 }));
+    let seat = |list| put("seats", "new", json!({ "list": list, "person": "ann" }));
+    let bobs = "01".repeat(12);
+    // The number of writes, or the rule that refuses and the operation that it refuses.
+    let cases = [
+        (vec![card("a")], Ok(1)),
+        (vec![put("lists", "n", json!({})), seat("n"), card("n")], Ok(3)),
+        (vec![card("a"), patch("cards", "new", json!({ "size": 2 }))], Ok(2)),
+        (vec![patch("cards", "missing", json!({ "size": 2 })), delete("cards", "missing")], Ok(0)),
+        (vec![patch("cards", "own", json!({ "list": "a" }))], Ok(0)),
+        (vec![patch("lists", "missing", json!({ "owner": "bob" }))], Ok(0)),
+        (vec![delete("cards", "own"), patch("cards", "own", json!({ "size": 2 }))], Ok(1)),
+        (vec![card("n"), put("lists", "n", json!({})), seat("n")], Err(("cards.insert", 0))),
+        (vec![seat("b")], Err(("seats.insert", 0))),
+        (vec![delete("seats", "s"), card("a")], Err(("cards.insert", 1))),
+        (vec![put("cards", "new", json!({ "list": "a", "size": 11 }))], Err(("cards.insert", 0))),
+        (vec![patch("cards", "own", json!({ "list": "b" }))], Err(("cards.update", 0))),
+        (vec![patch("cards", "theirs", json!({ "list": "a" }))], Err(("cards.update", 0))),
+        (vec![patch("cards", "theirs", json!({}))], Err(("cards.update", 0))),
+        (vec![delete("cards", "theirs")], Err(("cards.delete", 0))),
+        (vec![put("lists", &bobs, json!({})), seat(&bobs)], Err(("lists.update", 0))),
+        (vec![delete("lists", "missing")], Err(("lists.delete", 0))),
+        (vec![card("a"), patch("cards", "own", json!({ "list.0": 1 }))], Err(("cards.columns", 1))),
+        (vec![put("users", "u", json!({}))], Err(("unlisted table", 0))),
+        (vec![patch("cards", "own", json!({ "size": "big" }))], Err(("cards.types", 0))),
+        (vec![put("notes", "short", json!({}))], Err(("notes.types", 0))),
+        (vec![put("notes", &bobs, json!({}))], Err(("notes.set", 0))),
+    ];
+    for (crud, expected) in cases {
+        let result = run(&crud);
+        let result =
+            result.as_ref().map(Vec::len).map_err(|refused| (&refused.rule[..], refused.operation_index.unwrap()));
+        assert_eq!(result, expected, "{crud:?}");
+    }
+}
+
+#[test]
+fn the_server_sets_its_fields_at_insert_and_ignores_the_device() {
+    let writes = run(&[put("lists", "n", json!({ "name": "x", "owner": "bob" }))]).unwrap();
+    let made = bson::DateTime::from_millis(1_000_000);
+    assert_eq!(
+        writes[0].change,
+        Change::Insert(doc! { "_id": "n", "name": "x", "owner": "ann", "open": true, "made": made })
+    );
+}
+
+#[test]
+fn a_row_is_the_document_whose_id_reads_as_its_own() {
+    let writes = run(&[put("cards", "7", json!({ "list": "a", "size": 2 }))]).unwrap();
+    assert_eq!((&writes[0].id, &writes[0].change), (&Bson::Int32(7), &Change::Set(doc! { "size": 2 })));
+}
+
+#[test]
+fn a_refusal_does_not_depend_on_what_a_forbidden_document_holds() {
+    let guess = |size: Json| run(&[patch("cards", "theirs", json!({ "size": size }))]).unwrap_err();
+    assert_eq!(guess(json!(1)).error_code, Code::Unauthorized);
+    assert_eq!([guess(json!(2)), guess(json!("big"))], [guess(json!(1)), guess(json!(1))]);
+    let message = |id| run(&[put("cards", id, json!({ "list": "b" }))]).unwrap_err().message.replace(id, "");
+    assert_eq!(message("theirs"), message("unknown"));
+}
+
+#[test]
+fn a_request_of_the_wrong_shape_is_an_error() {
+    let many = json!({ "transactions": vec![json!({ "crud": [] }); 51] }).to_string();
+    let bodies = ["", "[]", "{}", r#"{"transactions":[]}"#, r#"{"transactions":[{"crud":[{"op":"MERGE"}]}]}"#, &many];
+    for body in bodies {
+        assert!(parse(body).is_err(), "{body}");
+    }
+}
+
+#[test]
+fn what_the_app_s_data_can_cause_is_a_refusal_of_one_transaction() {
+    let with = |value: &str| format!(r#"{{"crud":[{{"op":"PUT","table":"t","id":"a","op_data":{{"v":{value}}}}}]}}"#);
+    let text = |bytes: usize| with(&format!(r#""}}]\"{}""#, "x".repeat(bytes)));
+    let refused = [
+        with(&("[".repeat(100_000) + &"]".repeat(100_000))),
+        with(r#""\ud800""#),
+        with("1e999"),
+        text(TRANSACTION_BYTES_MAX),
+        json!({ "crud": vec![delete("t", "a"); OPERATIONS_MAX + 1] }).to_string(),
+    ];
+    for transaction in refused {
+        let upload = parse(&format!(r#"{{"transactions":[{transaction},{}],"client_id":"c"}}"#, with("1"))).unwrap();
+        let codes: Vec<_> =
+            upload.transactions.iter().map(|each| each.read().operations.err().map(|it| it.error_code)).collect();
+        assert_eq!(codes, [Some(Code::InvalidData), None]);
+    }
+    let upload = parse(&format!(r#"{{"transactions":[{0},{0}]}}"#, text(7 << 20))).unwrap();
+    assert_eq!(upload.transactions.iter().map(|queued| queued.had_no_room()).collect::<Vec<_>>(), [false, true]);
+}
+
+#[test]
+fn a_digest_covers_everything_but_the_order_of_keys() {
+    let digest = |id: u8, rest: &str| {
+        let body = format!(
+            r#"{{"transactions":[{{"transaction_id":{id},"crud":[{{"op":"PATCH","table":"t","id":"a",{rest}}}]}}]}}"#
+        );
+        parse(&body).unwrap().transactions[0].read().digest
+    };
+    let first = digest(1, r#""op_data":{"a":1,"b":2}"#);
+    assert_eq!(first, digest(1, r#""op_data":{"b":2, "a":1}"#));
+    assert_ne!(first, digest(2, r#""op_data":{"a":1,"b":2}"#));
+    assert_ne!(first, digest(1, r#""op_data":{"a":1,"b":3}"#));
+    assert_ne!(first, digest(1, r#""op_data":{"a":1,"b":2},"previous_values":{"a":0}"#));
+}

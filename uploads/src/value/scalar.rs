@@ -1,0 +1,96 @@
+//! Values that are no container. Kotlin and Swift may send any of them as a string.
+
+use bson::{Bson, DateTime, Decimal128, Uuid, oid::ObjectId};
+use sakia_rules::writes::{Mapping, ValueType};
+use serde_json::{Number, Value as Json};
+
+/// Null suits every type.
+pub fn convert(sent: &Json, value_type: ValueType) -> Result<Bson, String> {
+    let converted = match value_type {
+        _ if sent.is_null() => Some(Bson::Null),
+        ValueType::String => text(sent).map(Bson::from),
+        ValueType::Int => integer(sent).and_then(|integer| i32::try_from(integer).ok()).map(Bson::from),
+        ValueType::Long => integer(sent).map(Bson::from),
+        ValueType::Double => number(sent).and_then(|number| number.as_f64()).map(Bson::from),
+        ValueType::Decimal => text(sent).and_then(|text| decimal(&text)).map(Bson::from),
+        ValueType::Bool => boolean(sent).map(Bson::from),
+        ValueType::Date => sent.as_str().and_then(Mapping::parse_date).map(|time| DateTime::from_millis(time).into()),
+        ValueType::ObjectId => sent.as_str().and_then(|text| ObjectId::parse_str(text).ok()).map(Bson::from),
+        ValueType::Uuid => sent.as_str().and_then(|text| Uuid::parse_str(text).ok()).map(Bson::from),
+        ValueType::Counter => integer(sent).map(Number::from).or_else(|| number(sent)).map(|number| smallest(&number)),
+        ValueType::Json => None,
+    };
+    converted.ok_or_else(|| format!("must be {}", form(value_type)))
+}
+
+/// A number must be spelled as it reads, or two rows would be one document.
+pub fn id(text: &str, value_type: ValueType) -> Option<Bson> {
+    let is_number = matches!(value_type, ValueType::Int | ValueType::Long);
+    let is_exact = !is_number || text.parse::<i64>().is_ok_and(|integer| integer.to_string() == text);
+    convert(&text.into(), value_type).ok().filter(|_| is_exact)
+}
+
+pub fn form(value_type: ValueType) -> &'static str {
+    match value_type {
+        ValueType::String => "text",
+        ValueType::Int => "a whole number of 32 bits",
+        ValueType::Long => "a whole number of 64 bits",
+        ValueType::Double | ValueType::Counter => "a number",
+        ValueType::Decimal => "a decimal number of at most 34 digits",
+        ValueType::Bool => "0, 1, true or false",
+        ValueType::Date => "a date such as 2026-03-09T07:05:03Z",
+        ValueType::ObjectId => "an ObjectId of 24 hex digits",
+        ValueType::Uuid => "a UUID",
+        ValueType::Json => "JSON",
+    }
+}
+
+pub fn smallest(number: &Number) -> Bson {
+    match number.as_i64() {
+        Some(integer) => i32::try_from(integer).map_or(Bson::Int64(integer), Bson::Int32),
+        None => number.as_f64().map_or(Bson::Null, Bson::Double),
+    }
+}
+
+pub fn number(sent: &Json) -> Option<Number> {
+    match sent {
+        Json::Number(number) => Some(number.clone()),
+        Json::String(text) => {
+            text.parse::<i64>().map(Number::from).ok().or_else(|| Number::from_f64(text.parse().ok()?))
+        }
+        _ => None,
+    }
+}
+
+/// Past 2⁵³ a real may have been rounded.
+pub fn integer(sent: &Json) -> Option<i64> {
+    let number = number(sent)?;
+    let is_exact = |real: &f64| real.fract() == 0.0 && real.abs() <= (1u64 << 53) as f64;
+    number.as_i64().or_else(|| number.as_f64().filter(is_exact).map(|real| real as i64))
+}
+
+/// As SQLite compares: 3 and 3.0 are the same.
+pub fn is_same(left: &Json, right: &Json) -> bool {
+    left == right || left.is_number() && right.is_number() && integer(left).is_some() && integer(left) == integer(right)
+}
+
+/// SQLite does not turn a number into text for a text column of a view, so an SDK can queue one.
+fn text(sent: &Json) -> Option<String> {
+    match sent {
+        Json::String(text) => Some(text.clone()),
+        Json::Number(number) => Some(number.to_string()),
+        _ => None,
+    }
+}
+
+fn decimal(text: &str) -> Option<Decimal128> {
+    text.is_ascii().then(|| text.parse().ok()).flatten()
+}
+
+fn boolean(sent: &Json) -> Option<bool> {
+    match sent {
+        Json::Bool(value) => Some(*value),
+        Json::String(text) if let Ok(value) = text.parse() => Some(value),
+        _ => integer(sent).filter(|integer| matches!(integer, 0 | 1)).map(|integer| integer == 1),
+    }
+}
