@@ -1,14 +1,18 @@
 //! A server-side cursor read as raw batches, whose size adapts to the documents.
 
-use std::time::{Duration, Instant};
+use std::{
+    sync::{Arc, OnceLock},
+    time::{Duration, Instant},
+};
 
 use bson::{RawDocument, RawDocumentBuf, rawdoc};
 use bytes::Bytes;
-use mongodb::ClientSession;
+use mongodb::{ClientSession, ServerType, action::Action, options::SelectionCriteria};
 
 use crate::{
-    Error, Source, Time,
-    server::{DEADLINE, time_of},
+    Error, Lsn, Source, Time,
+    server::{DEADLINE, cluster_time, time_of},
+    topology::Topology,
 };
 
 /// Large enough to hide the round trip, small enough that the server, sakia and Postgres all work at once.
@@ -20,6 +24,8 @@ pub(crate) const FIRST_BATCH_SIZE: i32 = 128;
 pub(crate) struct Cursor {
     source: Source,
     session: Option<ClientSession>,
+    /// On a cluster: the router that has the cursor.
+    router: Option<SelectionCriteria>,
     database: String,
     collection: String,
     id: i64,
@@ -31,9 +37,25 @@ pub(crate) struct Batch {
     /// Slices of one reply.
     pub documents: Vec<Bytes>,
     /// A change stream's `postBatchResumeToken`.
-    pub token: Option<Bytes>,
-    /// The reply's `operationTime`. A majority read has seen nothing later.
+    token: Option<Bytes>,
+    /// A majority read has seen nothing later.
     pub time: Time,
+}
+
+impl Batch {
+    /// How far a change stream has come.
+    pub fn reached(&self) -> Result<Lsn, Error> {
+        Ok(Lsn::from_token(self.token.as_ref().ok_or_else(|| Error::Reply("a batch has no resume token".into()))?)?)
+    }
+}
+
+/// Takes the first router that it is offered, and then no other.
+fn one_router() -> SelectionCriteria {
+    let chosen = OnceLock::new();
+    SelectionCriteria::Predicate(Arc::new(move |server| {
+        server.server_type() == ServerType::Mongos
+            && chosen.get_or_init(|| server.address().clone()) == server.address()
+    }))
 }
 
 impl Cursor {
@@ -47,6 +69,7 @@ impl Cursor {
         let mut cursor = Self {
             source: source.clone(),
             session: Some(source.session().await?),
+            router: (source.topology().await? == Topology::Sharded).then(one_router),
             database: database.to_owned(),
             collection: String::new(),
             id: 0,
@@ -80,8 +103,9 @@ impl Cursor {
         let started = Instant::now();
         let session = self.session.as_mut().expect("held until the cursor is dropped");
         let database = session.client().database(&self.database);
-        let reply =
-            self.source.within(self.deadline, database.run_raw_command(command).session(session).as_raw()).await?;
+        let action =
+            database.run_raw_command(command).optional(self.router.clone(), |it, one| it.selection_criteria(one));
+        let reply = self.source.within(self.deadline, action.session(session).as_raw()).await?;
         let reply = Bytes::from(reply.into_bytes());
 
         let fields = RawDocument::from_bytes(&reply)?;
@@ -90,7 +114,9 @@ impl Cursor {
         if let Some((_, collection)) = cursor.get_str("ns")?.split_once('.') {
             collection.clone_into(&mut self.collection);
         }
-        let time = time_of(fields.get_timestamp("operationTime").map_err(|_| Error::Standalone)?);
+        // A router may answer from what its shards sent earlier, which only its own clock bounds.
+        let time =
+            if self.router.is_some() { cluster_time(fields)? } else { time_of(fields.get_timestamp("operationTime")?) };
         let mut batch = Batch { documents: Vec::new(), token: None, time };
         for document in cursor.get_array(field)? {
             let document = document?.as_document().ok_or_else(|| Error::Reply("a batch holds a scalar".into()))?;
@@ -119,8 +145,10 @@ impl Drop for Cursor {
             let database = session.client().database(&self.database);
             let kill = rawdoc! { "killCursors": self.collection.as_str(), "cursors": [self.id] };
             // If this fails, the server ends the cursor by its own timeout.
+            let router = self.router.take();
             runtime.spawn(async move {
-                tokio::time::timeout(DEADLINE, database.run_raw_command(kill).session(&mut session).as_raw()).await
+                let action = database.run_raw_command(kill).optional(router, |it, one| it.selection_criteria(one));
+                tokio::time::timeout(DEADLINE, action.session(&mut session).as_raw()).await
             });
         }
     }

@@ -13,6 +13,8 @@ pub enum Break {
     Foreign(&'static str),
     #[error("MongoDB restarted before sakia had found the change that tells it from an older copy")]
     Unproven,
+    #[error("the source is another sharded cluster, or has changed between a replica set and a cluster")]
+    OtherCluster,
     #[error("the oplog no longer reaches back to the stored resume token (a larger oplog prevents this)")]
     HistoryLost,
     #[error("the change stream was invalidated, as when the database is dropped")]
@@ -32,8 +34,16 @@ pub enum Error {
         "MongoDB is a standalone server, which has no change streams. Start it with --replSet and run rs.initiate()"
     )]
     Standalone,
-    #[error("MongoDB is a sharded cluster, whose transactions cannot be synced whole. Use a replica set")]
-    Sharded,
+    #[error(
+        "the source is {0}. It speaks MongoDB's protocol, but cannot show its data at one moment, so devices could get \
+         wrong rows. Use MongoDB 6.0 or later"
+    )]
+    Lookalike(&'static str),
+    #[error(
+        "MongoDB is a sharded cluster, and its user lacks the role clusterMonitor, without which a transaction could be \
+         synced in part. Grant it: db.grantRolesToUser(USER, [{{ role: \"clusterMonitor\", db: \"admin\" }}])"
+    )]
+    NoClusterMonitor,
     #[error("MongoDB did not answer within {} s. Check the network and the server's load", .0.as_secs())]
     Deadline(Duration),
     #[error("MongoDB has not yet committed the stored position on a majority of its members")]

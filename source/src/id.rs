@@ -36,6 +36,14 @@ impl<'a> Id<'a> {
         }
     }
 
+    /// Whether they have one key.
+    pub(crate) fn is_same(self, other: Self) -> bool {
+        match self.integer() {
+            Some(integer) => other.integer() == Some(integer),
+            None => self.kind == other.kind && self.value == other.value,
+        }
+    }
+
     /// MongoDB treats equal numbers of different types as one key.
     fn integer(self) -> Option<i64> {
         match self.kind {

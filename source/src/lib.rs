@@ -4,9 +4,11 @@
 
 mod catalog;
 mod clock;
+mod cluster;
 mod cursor;
 mod error;
 mod exact;
+mod exactness;
 mod feed;
 mod id;
 mod identity;
@@ -16,12 +18,14 @@ mod scan;
 mod server;
 mod settings;
 mod stream;
+mod topology;
 mod uri;
 
 pub use catalog::{Collection, Listing, Namespace, Pattern};
 pub use clock::Clock;
 pub use error::{Break, Error};
-pub use exact::{Changes, Dirty, Exactness, Fetch, Version};
+pub use exact::{Changes, Dirty, Existence, Fetch, Version};
+pub use exactness::Exactness;
 pub use feed::{Feed, Outlet};
 pub use id::Id;
 pub use identity::{Identity, Witness};

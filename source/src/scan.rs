@@ -4,14 +4,18 @@ use bson::{Binary, cstr, rawdoc, spec::BinarySubtype};
 use bytes::Bytes;
 
 use crate::{
-    Collection, Error, Id, Namespace, Source, Time,
+    Collection, Error, Existence, Id, Namespace, Source, Time,
     cursor::{Cursor, FIRST_BATCH_SIZE},
     server::timestamp,
+    topology::Topology,
 };
 
 pub struct Scan {
     cursor: Cursor,
-    first: Option<Vec<Bytes>>,
+    /// Read, and not yet given.
+    held: Vec<Bytes>,
+    is_fresh: bool,
+    topology: Topology,
     as_of: Time,
 }
 
@@ -43,19 +47,54 @@ impl Source {
             command.append(cstr!("filter"), rawdoc! { "$expr": { "$gt": ["$_id", after.wrapped("$literal")] } });
         }
         let (cursor, first) = Cursor::open(self, &collection.namespace.database, command, 2).await?;
-        Ok(Scan { cursor, first: Some(first.documents), as_of: first.time })
+        Ok(Scan { cursor, held: first.documents, is_fresh: true, topology: self.topology().await?, as_of: first.time })
     }
 }
 
 impl Scan {
-    /// The next page of raw documents.
+    /// The next page of raw documents. Those with one `_id` are on one page.
     pub async fn next(&mut self) -> Result<Option<Vec<Bytes>>, Error> {
-        if self.first.is_some() || self.cursor.is_exhausted() {
-            return Ok(self.first.take());
+        if std::mem::take(&mut self.is_fresh) && !self.held.is_empty() {
+            return self.take_page().map(Some);
         }
-        let batch = self.cursor.more().await?;
-        self.as_of = batch.time;
-        Ok(Some(batch.documents))
+        while !self.cursor.is_exhausted() {
+            let batch = self.cursor.more().await?;
+            self.as_of = batch.time;
+            self.held.extend(batch.documents);
+            let page = self.take_page()?;
+            if !page.is_empty() {
+                return Ok(Some(page));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The same with each `_id` once.
+    pub async fn next_unique(&mut self) -> Result<Option<Vec<(Bytes, Existence)>>, Error> {
+        let Some(documents) = self.next().await? else { return Ok(None) };
+        let mut page: Vec<(Bytes, Existence)> = Vec::with_capacity(documents.len());
+        for document in documents {
+            match page.last_mut().filter(|_| self.topology == Topology::Sharded) {
+                Some((last, existence)) if Id::of(last)?.is_same(Id::of(&document)?) => {
+                    *existence = Existence::Duplicated
+                }
+                _ => page.push((document, Existence::Present)),
+            }
+        }
+        Ok(Some(page))
+    }
+
+    /// On a cluster, the last `_id` may come again from another shard.
+    fn take_page(&mut self) -> Result<Vec<Bytes>, Error> {
+        let mut count = self.held.len();
+        if let Some(last) =
+            self.held.last().filter(|_| self.topology == Topology::Sharded && !self.cursor.is_exhausted())
+        {
+            while count > 0 && Id::of(&self.held[count - 1])?.is_same(Id::of(last)?) {
+                count -= 1;
+            }
+        }
+        Ok(self.held.drain(..count).collect())
     }
 
     /// No version that it has given is later than this.

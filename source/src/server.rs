@@ -1,15 +1,19 @@
-//! The connection to the replica set's primary. Every command has a deadline, since the driver has none.
+//! The connection to the replica set's primary, or to a cluster's routers. Every command has a deadline, since the driver has none.
 
 use std::{
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use bson::{RawDocumentBuf, Timestamp, rawdoc};
+use bson::{RawDocument, RawDocumentBuf, Timestamp, rawdoc};
 use mongodb::{Client, ClientSession};
 use tokio::sync::Mutex;
 
-use crate::{Clock, Error, Settings, Time};
+use crate::{
+    Clock, Error, Settings, Time,
+    cluster::{Config, Look},
+    topology::Topology,
+};
 
 /// For commands that do little work.
 pub(crate) const DEADLINE: Duration = Duration::from_secs(10);
@@ -18,6 +22,8 @@ pub(crate) const DEADLINE: Duration = Duration::from_secs(10);
 pub struct Source {
     settings: Arc<Settings>,
     client: Arc<Mutex<Option<Client>>>,
+    /// As the last `hello` showed it.
+    topology: Arc<Mutex<Option<Topology>>>,
 }
 
 /// The end of the source's history.
@@ -27,15 +33,23 @@ pub struct Head {
     pub time: Time,
     /// The last write that a majority holds. Change streams deliver up to here.
     pub committed: Time,
-    /// The primary's process. It changes with every restart and failover.
+    /// The primary's process, which changes with every restart and failover. A cluster has only its id.
     pub process: [u8; 12],
     pub clock: Clock,
+    /// The id of a sharded cluster.
+    pub cluster: Option<[u8; 12]>,
+}
+
+impl Head {
+    pub(crate) fn topology(&self) -> Topology {
+        if self.cluster.is_some() { Topology::Sharded } else { Topology::ReplicaSet }
+    }
 }
 
 impl Source {
     /// Connects at the first command.
     pub fn connect(settings: &Settings) -> Self {
-        Self { settings: Arc::new(settings.clone()), client: Arc::default() }
+        Self { settings: Arc::new(settings.clone()), client: Arc::default(), topology: Arc::default() }
     }
 
     pub fn settings(&self) -> &Settings {
@@ -43,21 +57,60 @@ impl Source {
     }
 
     pub async fn head(&self) -> Result<Head, Error> {
-        let hello = self.command("admin", rawdoc! { "hello": 1 }).await?;
-        if hello.get_str("msg").is_ok_and(|role| role == "isdbgrid") {
-            return Err(Error::Sharded);
+        let (hello, topology) = self.hello().await?;
+        let clock = Clock::new(Instant::now(), hello.get_datetime("localTime")?.timestamp_millis());
+        if topology == Topology::Sharded {
+            let (Look { time, .. }, Config { cluster, .. }) = self.ask_cluster(None).await?;
+            return Ok(Head { time, committed: time, process: cluster, clock, cluster: Some(cluster) });
         }
-        if !hello.get_bool("isWritablePrimary")? {
-            return Err(Error::Reply("this member is not the primary, or the replica set is not initiated".into()));
-        }
-        let last_write = hello.get_document("lastWrite").map_err(|_| Error::Standalone)?;
+        let last_write = hello.get_document("lastWrite")?;
         let time = |name: &str| last_write.get_document(name)?.get_timestamp("ts").map(time_of);
         Ok(Head {
             time: time("opTime")?,
             committed: time("majorityOpTime")?,
             process: hello.get_document("topologyVersion")?.get_object_id("processId")?.bytes(),
-            clock: Clock::new(Instant::now(), hello.get_datetime("localTime")?.timestamp_millis()),
+            clock,
+            cluster: None,
         })
+    }
+
+    async fn hello(&self) -> Result<(RawDocumentBuf, Topology), Error> {
+        let hello = self.command("admin", rawdoc! { "hello": 1 }).await?;
+        let topology = Topology::of(&hello, &self.settings.address())?;
+        *self.topology.lock().await = Some(topology);
+        Ok((hello, topology))
+    }
+
+    pub(crate) async fn topology(&self) -> Result<Topology, Error> {
+        let known = *self.topology.lock().await;
+        Ok(match known {
+            Some(topology) => topology,
+            None => self.hello().await?.1,
+        })
+    }
+
+    pub(crate) async fn look(&self) -> Result<Look, Error> {
+        Look::parse(&self.monitor(Look::DATABASE, Look::command(None)).await?)
+    }
+
+    /// Has every shard and the config server log something at or after `time`, and then looks.
+    pub(crate) async fn reach(&self, time: Time) -> Result<Look, Error> {
+        Ok(self.ask_cluster(Some(time)).await?.0)
+    }
+
+    async fn ask_cluster(&self, reach: Option<Time>) -> Result<(Look, Config), Error> {
+        let (look, config) = tokio::join!(
+            self.monitor(Look::DATABASE, Look::command(reach)),
+            self.monitor(Config::DATABASE, Config::command(reach)),
+        );
+        let look = Look::parse(&look?)?;
+        let config = Config::parse(&config?)?;
+        Ok((Look { time: look.time.max(config.time), ..look }, config))
+    }
+
+    async fn monitor(&self, database: &str, command: RawDocumentBuf) -> Result<RawDocumentBuf, Error> {
+        let reply = self.command(database, command).await;
+        reply.map_err(|error| if error.is_unauthorized() { Error::NoClusterMonitor } else { error })
     }
 
     /// Moves the cluster time on to the present, which an idle source does only every 10 s. It is a read, of a kind
@@ -106,6 +159,10 @@ impl Source {
         };
         Ok(result?)
     }
+}
+
+pub(crate) fn cluster_time(reply: &RawDocument) -> Result<Time, Error> {
+    Ok(time_of(reply.get_document("$clusterTime")?.get_timestamp("clusterTime")?))
 }
 
 pub(crate) fn time_of(timestamp: Timestamp) -> Time {

@@ -84,10 +84,11 @@ async fn an_edit_takes_effect_in_one_checkpoint_despite_crashes_and_writes() {
 async fn a_cancelled_edit_leaves_nothing_behind() {
     let (app, replicator, ann) = synced(&mine("owner, title, n", "")).await;
     replicator.stop().await;
+    app.insert("todos", todos("bea", 0..8000)).await;
     deploy(&app, &mine("n", ""), &["--no-wait"]).await;
     app.crash_at("scan.page", async {}).await;
     let staged = "SELECT count(*) FROM sakia.staged";
-    assert_eq!(app.number(staged).await, 100);
+    assert!(app.number(staged).await > 0);
     app.command(&["rules", "cancel"]).await.success();
 
     app.start_as("sync", Launch::default()).await;

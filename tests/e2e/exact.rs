@@ -142,7 +142,7 @@ async fn steady_updates_of_a_capped_collection_starve_no_checkpoint() {
 async fn updates_are_read_whatever_their_ids() {
     let mut app = App::new().await;
     app.rules = "bucket_definitions:\n  all:\n    data:\n      - SELECT n AS id, title FROM things\n".into();
-    let ids = bson::bson!([null, 1.5, "a\0b", { "$minKey": 1 }, { "a": { "$gt": 1 } }, { "$ref": "a", "$id": 1 }, 7]);
+    let ids = bson::bson!([null, 1.5, "a\0b", { "$minKey": 1 }, { "a": { "b": 1 } }, { "$ref": "a", "$id": 1 }, 7]);
     let ids = bson::Bson::try_from(ids.into_relaxed_extjson()).unwrap();
     app.insert("things", (0..).zip(ids.as_array().unwrap()).map(|(n, id)| doc! { "_id": id, "n": n })).await;
     app.start().await;

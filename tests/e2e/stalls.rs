@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use bson::doc;
 use sakia_testkit::*;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 async fn status(app: &App) -> Value {
     serde_json::from_str(&app.command(&["status", "--json"]).await.stdout).unwrap()
@@ -149,8 +149,7 @@ async fn deleting_documents_with_many_readers_is_stored_in_parts_and_published_w
 
 #[tokio::test]
 async fn mongodb_is_asked_seldom_when_idle_and_at_a_bounded_rate_under_write_checkpoints() {
-    let mut app = App::on(private_mongo(mongo_options()), shared_postgres()).await;
-    app.configure_source(json!({ "uri": format!("{}&appName=counted", app.mongo.direct_url(&app.mongo.members()[0].address(), &app.name)) }));
+    let app = App::on(private_mongo(mongo_options()), shared_postgres()).await;
     app.insert("todos", todos("ann", 0..1)).await;
     app.start().await;
     app.client("ann").caught_up().await;
@@ -159,22 +158,18 @@ async fn mongodb_is_asked_seldom_when_idle_and_at_a_bounded_rate_under_write_che
     })
     .await;
 
-    // MongoDB's profiler records each command of the service.
-    let databases = [app.db.clone(), app.db.client().database("admin")];
-    for database in &databases {
-        database.run_command(doc! { "profile": 2 }).await.unwrap();
-    }
-    let started = Instant::now();
-    let asked = async || {
-        let mut count = 0;
-        for database in &databases {
-            let profile = database.collection::<bson::Document>("system.profile");
-            count += profile.count_documents(doc! { "appName": "counted" }).await.unwrap();
-        }
-        count as f64
+    let total = async || {
+        let status = app.mongo_admin(doc! { "serverStatus": 1 }).await;
+        let commands = status.get_document("metrics").unwrap().get_document("commands").unwrap();
+        let count = |name| commands.get_document(name).unwrap().get_i64("total").unwrap();
+        ["getMore", "aggregate", "killCursors", "find", "listCollections", "hello"].map(count).iter().sum::<i64>()
     };
-    app.until("the stream was polled a few times", async || asked().await >= 4.0).await;
-    assert!(asked().await <= started.elapsed().as_secs_f64() + 1.0, "more than one a second");
+    let before = total().await;
+    let started = Instant::now();
+    let asked = async || (total().await - before) as f64;
+    app.until("the stream was polled a few times", async || asked().await >= 8.0).await;
+    // The drivers' own heartbeats are counted too.
+    assert!(asked().await <= started.elapsed().as_secs_f64() + 3.0, "more than one a second");
 
     let devices: Vec<Client> = (0..10).map(|n| app.client(&format!("user-{n}"))).collect();
     futures_util::future::join_all(devices.iter().map(async |device| {

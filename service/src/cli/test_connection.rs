@@ -165,7 +165,11 @@ async fn check_source(config: &Config, rules: Option<sakia_rules::Rules>, checks
     let fault = is_old.then(|| format!("version {version} is too old. Use {MONGO_MAJOR_MIN}.0 or later"));
     checks.require("MongoDB", fault, format!("{}, version {version}", settings.address()));
     let head = source.head().await;
-    checks.require("Replica set", head.as_ref().err().map(ToString::to_string), "it has a primary and is not sharded");
+    let deployment = match &head {
+        Ok(head) if head.cluster.is_some() => "it is a sharded cluster, and the user may see what its shards commit",
+        _ => "it has a primary",
+    };
+    checks.require("Replica set", head.as_ref().err().map(ToString::to_string), deployment);
     let Ok(head) = head else { return Ok(()) };
 
     let views = rules.iter().flat_map(|rules| rules.views()).map(AsRef::as_ref);

@@ -64,7 +64,7 @@ impl Health {
 fn describe(cause: Cause) -> &'static str {
     match cause {
         Cause::Snapshot => "a collection that clients read is being scanned",
-        Cause::Transaction => "a large transaction is being stored",
+        Cause::Transaction => "a transaction is only partly committed or stored",
         Cause::CatchingUp => "the change stream is catching up with documents that were read ahead of it",
         Cause::Due => "rows are entering or leaving a time window",
         Cause::Switch => "rows are being switched to new rules",

@@ -1,7 +1,7 @@
 //! Faults that tests ask for. A release build has none.
 //!
-//! `SAKIA_CRASH_AT=NAME[:N]` kills the process the Nth time that it reaches the point NAME. `SAKIA_BREAK=exact-read`
-//! takes present versions for exact ones.
+//! `SAKIA_CRASH_AT=NAME[:N]` kills the process the Nth time that it reaches the point NAME. `SAKIA_BREAK` switches
+//! off `exact-read` or `fence`.
 
 use std::sync::{
     Arc,
@@ -29,8 +29,12 @@ impl Faults {
             let (point, times) = setting.split_once(':').unwrap_or((&setting, "1"));
             Some(Arc::new(Crash { point: point.to_owned(), times_left: AtomicI64::new(times.parse().ok()?) }))
         });
-        let is_inexact = setting("SAKIA_BREAK").is_some_and(|part| part == "exact-read");
-        Self { crash, exactness: if is_inexact { Exactness::Broken } else { Exactness::Exact } }
+        let exactness = match setting("SAKIA_BREAK").as_deref() {
+            Some("exact-read") => Exactness::NoExactRead,
+            Some("fence") => Exactness::NoFence,
+            _ => Exactness::Exact,
+        };
+        Self { crash, exactness }
     }
 
     pub fn exactness(&self) -> Exactness {

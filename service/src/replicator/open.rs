@@ -97,7 +97,7 @@ pub async fn open(context: &Context, writer: &Mutex<Writer>, attempt: &Attempt) 
             epoch: stored.epoch + 1,
             // Just after the last write: that one may be the very event that ended the last epoch.
             lsn: Lsn::before(before.committed.next()),
-            identity: Identity::new(plan.default_database(), &filter),
+            identity: Identity::new(plan.default_database(), &filter, &before),
         },
     };
     let demand = Demand::default();
@@ -121,8 +121,7 @@ pub async fn open(context: &Context, writer: &Mutex<Writer>, attempt: &Attempt) 
 
     // The listing is a version too: a view that is filled from it misses a collection that was dropped just before.
     let mut gate = Gate::new(plan.stage(), waits);
-    let is_switching = matches!(plan.stage(), Stage::Switching(_));
-    if history == History::NewEpoch || is_switching || collections.scans(&plan) == Scans::Live {
+    if history == History::NewEpoch || plan.is_switching() || collections.scans(&plan) == Scans::Live {
         gate.note_versions(listed_at);
     }
     if plan.building().is_some() {

@@ -58,6 +58,10 @@ impl Plan {
         self.stage
     }
 
+    pub fn is_switching(&self) -> bool {
+        matches!(self.stage, Stage::Switching(_))
+    }
+
     pub fn building(&self) -> Option<Version> {
         if let Stage::Building(version) = self.stage { Some(version) } else { None }
     }

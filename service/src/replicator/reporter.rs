@@ -9,7 +9,7 @@ use sakia_storage::{Cause, Failure, Held, Report};
 
 /// Even an idle stream answers sooner.
 const SILENCE_MAX: Duration = IDLE_WAIT.saturating_mul(2);
-/// MongoDB logs a no-op every 10 s. If no later time closes, it has lost its majority.
+/// MongoDB logs a no-op every 10 s. If the position stands still for longer, it has lost its majority.
 const STILLNESS_MAX: Duration = Duration::from_secs(20);
 
 /// A moment in the past, which may lie before this process began.
@@ -41,8 +41,8 @@ pub struct Reporter {
     heard: Heard,
     /// The answer that the newest checkpoint stands for.
     published: Heard,
-    closed: Option<Time>,
-    closed_at: Instant,
+    position: Time,
+    moved_at: Instant,
     hold: Option<Cause>,
     commit_took: Duration,
     error: Option<String>,
@@ -60,8 +60,8 @@ impl Reporter {
         Self {
             heard,
             published: heard,
-            closed: None,
-            closed_at: now,
+            position: Time::default(),
+            moved_at: now,
             hold: Some(Cause::Source),
             commit_took: Duration::ZERO,
             error: None,
@@ -71,12 +71,12 @@ impl Reporter {
         }
     }
 
-    pub fn note_stream(&mut self, closed: Option<Time>, behind: Duration, now: Instant) {
-        if closed.is_some() && closed != self.closed {
-            self.closed = closed;
-            self.closed_at = now;
+    pub fn note_stream(&mut self, position: Time, behind: Duration, now: Instant) {
+        if position != self.position {
+            self.position = position;
+            self.moved_at = now;
         }
-        if now.saturating_duration_since(self.closed_at) <= STILLNESS_MAX {
+        if now.saturating_duration_since(self.moved_at) <= STILLNESS_MAX {
             self.heard = Heard { at: Moment::at(now), behind };
         }
     }
@@ -145,7 +145,7 @@ mod tests {
     fn after(seconds: u64, step: impl Fn(&mut Reporter, u64, Instant)) -> Report {
         let start = Instant::now();
         let mut reporter = Reporter::new(Report::default(), Duration::ZERO, start);
-        reporter.note_stream(Some(Time(1)), Duration::from_secs(1), start);
+        reporter.note_stream(Time(1), Duration::from_secs(1), start);
         reporter.note_hold(None);
         (1..=seconds).for_each(|second| step(&mut reporter, second, start + Duration::from_secs(second)));
         reporter.report(start + Duration::from_secs(seconds))
@@ -153,7 +153,7 @@ mod tests {
 
     fn answering(hold: Option<Cause>, closed: fn(u64) -> u64) -> impl Fn(&mut Reporter, u64, Instant) {
         move |reporter, second, now| {
-            reporter.note_stream(Some(Time(closed(second))), Duration::ZERO, now);
+            reporter.note_stream(Time(closed(second)), Duration::ZERO, now);
             reporter.note_hold(hold);
         }
     }

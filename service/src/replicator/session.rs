@@ -11,7 +11,7 @@ use tokio::sync::{Mutex, Notify, watch};
 use super::{
     context::Context,
     error::Error,
-    gate::{Gate, Hold, Stage},
+    gate::{Gate, Hold},
     open::{Opened, Place},
     plan::Plan,
     read::{self, BATCH_BYTES, Catalog, Page, Piece, Stamped, Targets},
@@ -131,9 +131,8 @@ impl<'a> Session<'a> {
     }
 
     fn check_deployment(&self) -> Flow {
-        let is_switching = matches!(self.plan.stage(), Stage::Switching(_));
         let is_known = self.feeds.inbox.borrow().deployment == self.plan.building();
-        if is_known || is_switching { Flow::Continue } else { Flow::Reopen }
+        if is_known || self.plan.is_switching() { Flow::Continue } else { Flow::Reopen }
     }
 
     /// Stores this piece and those that are waiting behind it: one change when idle, megabytes behind a backlog.
@@ -180,7 +179,7 @@ impl<'a> Session<'a> {
         let now = Instant::now();
         let written_ms = passed.written_ms.unwrap_or(i64::from(passed.position.time().seconds()) * 1000);
         let age = self.clock.since(written_ms, now);
-        writer.reporter().note_stream(passed.closed, if passed.is_head { now - read_at } else { age }, now);
+        writer.reporter().note_stream(passed.position.time(), if passed.is_head { now - read_at } else { age }, now);
         self.gate.note_stream(passed.closed);
         if passed.position > self.place.lsn {
             self.place.lsn = passed.position;
@@ -210,14 +209,21 @@ impl<'a> Session<'a> {
         }
         drop(writer);
 
+        // A staged document may have been deleted since.
+        let is_switching = self.plan.is_switching();
         for documents in due.documents.chunk_by(|a, b| a.key.collection() == b.key.collection()) {
             let target = Arc::new(self.collections.target(&self.plan, documents[0].key.collection()));
-            let dirty = |one: &DocumentId| Dirty { namespace: target.namespace.clone(), key: one.id.clone().into() };
+            let dirty = |one: &DocumentId| Dirty {
+                namespace: target.namespace.clone(),
+                key: one.id.clone().into(),
+                must_exist: !is_switching,
+            };
             let mut fetch = Fetch::at(&self.context.source, at, documents.iter().map(dirty).collect());
             while !fetch.is_done() {
                 let versions = fetch.next().await?.into_iter();
-                let inputs: Vec<Input> =
-                    versions.map(|one| Input { target: target.clone(), bson: one.bson, exists: one.exists }).collect();
+                let inputs: Vec<Input> = versions
+                    .map(|one| Input { target: target.clone(), bson: one.bson, existence: one.existence })
+                    .collect();
                 self.gate.note_versions(fetch.as_of());
                 let mut rest = &inputs[..];
                 while !rest.is_empty() {
@@ -229,7 +235,7 @@ impl<'a> Session<'a> {
             }
         }
         let mut writer = self.writer.lock().await;
-        if matches!(self.plan.stage(), Stage::Switching(_)) {
+        if is_switching {
             let unstaged = due.documents.iter().map(|document| document.key).collect();
             self.store(&mut writer, Writes { unstaged, ..Writes::default() }).await?;
             writer.reach("deploy.switching").await?;

@@ -9,8 +9,9 @@ use super::{
     version::{Outcome, Version},
 };
 use crate::{
-    Demand, Error, Feed, Outlet, Passed, Source, Start, Time,
+    Demand, Error, Exactness, Feed, Outlet, Passed, Source, Start, Time,
     stream::{Event, Run},
+    topology::Topology,
 };
 
 /// Further behind than this, the stream just has to catch up: that brings it back into MongoDB's history.
@@ -30,14 +31,6 @@ pub struct Changes {
     pub transactions: usize,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Exactness {
-    #[default]
-    Exact,
-    /// Takes present versions for exact ones, so that tests can show that they would notice.
-    Broken,
-}
-
 impl Changes {
     pub async fn follow(
         source: &Source,
@@ -45,7 +38,7 @@ impl Changes {
         demand: Demand,
         exactness: Exactness,
     ) -> Result<Feed<Self>, Error> {
-        let runs = start.open(source, demand.clone()).await?;
+        let runs = start.open(source, demand.clone(), exactness).await?;
         let source = source.clone();
         Ok(Feed::spawn(async move |outlet| {
             let mut resolver = Resolver { source, runs, demand, exactness, outlet };
@@ -78,11 +71,14 @@ impl Resolver {
         let time = run.time();
         let Outcome { known: mut versions, dirty } = Outcome::of(&run.events);
         let mut fetch = match self.exactness {
-            Exactness::Exact => Fetch::at(&self.source, time, dirty),
-            Exactness::Broken => Fetch::after(&self.source, time, dirty),
+            Exactness::Exact | Exactness::NoFence => Fetch::at(&self.source, time, dirty),
+            Exactness::NoExactRead => Fetch::after(&self.source, time, dirty),
         };
         let is_whole = fill(&mut versions, &mut fetch).await?;
-        if self.exactness == Exactness::Exact && fetch.as_of() > time {
+        // On a cluster, events do not tell when a version began.
+        let can_look_ahead =
+            self.exactness == Exactness::Exact && self.source.topology().await? == Topology::ReplicaSet;
+        if can_look_ahead && fetch.as_of() > time {
             let is_near = fetch.as_of().seconds() - time.seconds() <= LOOKAHEAD_SECONDS_MAX;
             if is_near && is_whole && run.passed.closed.is_some() && run.passed.reshapes.is_empty() {
                 return self.look_ahead(Lookahead::new(run)).await;
@@ -128,7 +124,7 @@ impl Resolver {
 
     /// Sends `versions` and all that `fetch` has left.
     async fn send(&self, run: Run, mut versions: Vec<Version>, mut fetch: Fetch) -> Result<(), Error> {
-        let as_of = |fetch: &Fetch| if self.exactness == Exactness::Exact { fetch.as_of() } else { run.time() };
+        let as_of = |fetch: &Fetch| if self.exactness == Exactness::NoExactRead { run.time() } else { fetch.as_of() };
         while !fill(&mut versions, &mut fetch).await? {
             let versions = std::mem::take(&mut versions);
             self.outlet.send(Changes { versions, as_of: as_of(&fetch), passed: None, transactions: 0 }).await;

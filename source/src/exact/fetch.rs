@@ -4,15 +4,15 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use bson::{RawArrayBuf, RawDocumentBuf, rawdoc};
 use bytes::Bytes;
-use foldhash::HashSet;
+use foldhash::HashMap;
 
-use super::version::{Dirty, Version};
+use super::version::{Dirty, Existence, Version};
 use crate::{Error, Id, Namespace, Source, Time, cursor::Cursor, server::timestamp};
 
 /// Of the ids in one command, which may have 16 MB in all.
 const KEY_BYTES_MAX: usize = 1 << 20;
 
-/// Gives one version for each dirty document, a page at a time.
+/// Gives a version for each dirty document, a page at a time. Of two for one document, the later holds.
 pub struct Fetch {
     source: Source,
     moment: Moment,
@@ -31,7 +31,9 @@ enum Moment {
 
 struct Group {
     namespace: Arc<Namespace>,
-    unseen: HashSet<Bytes>,
+    /// Each with whether it must exist.
+    unseen: HashMap<Bytes, bool>,
+    seen: HashMap<Bytes, bool>,
 }
 
 impl Fetch {
@@ -56,35 +58,37 @@ impl Fetch {
 
     pub async fn next(&mut self) -> Result<Vec<Version>, Error> {
         let Some(group) = self.groups.last_mut() else { return Ok(Vec::new()) };
-        let documents = loop {
+        let (mut versions, replied_at) = loop {
             match (read(&self.source, self.moment, group, &mut self.cursor).await, self.moment) {
-                (Ok((documents, _)), Moment::At(_)) => break documents,
-                (Ok((documents, replied_at)), Moment::After(_)) => {
-                    self.as_of = self.as_of.max(replied_at);
-                    break documents;
-                }
+                (Ok(page), _) => break page,
                 // The time is past MongoDB's history, the collection is capped, or its catalogue entry has changed.
                 (Err(error), Moment::At(time)) if error.code().is_some() => {
                     tracing::debug!(collection = %group.namespace, "reading the present, since: {error}");
                     self.moment = Moment::After(time);
+                    group.unseen.extend(group.seen.drain());
                 }
                 // The name has become a view, which the stream is yet to show.
                 (Err(error), Moment::After(_))
                     if error.is_answer() && self.source.collection(&group.namespace).await?.is_none() =>
                 {
-                    self.as_of = self.source.head().await?.time;
-                    break Vec::new();
+                    break (Vec::new(), self.source.head().await?.time);
                 }
                 (Err(error), _) => return Err(error),
             }
         };
-
-        let namespace = group.namespace.clone();
-        let version = |bson, exists| Version { namespace: namespace.clone(), bson, exists };
-        let mut versions: Vec<Version> = documents.into_iter().map(|document| version(document, true)).collect();
-        if self.cursor.is_none() || group.unseen.is_empty() {
-            versions.extend(group.unseen.drain().map(|key| version(key, false)));
-            self.cursor = None;
+        match self.moment {
+            Moment::After(_) => self.as_of = self.as_of.max(replied_at),
+            // A collection that was dropped, renamed or resharded since can look empty in the past, with no error.
+            Moment::At(time) if self.cursor.is_none() && group.unseen.values().any(|must_exist| *must_exist) => {
+                self.moment = Moment::After(time);
+                return Ok(versions);
+            }
+            Moment::At(_) => {}
+        }
+        if self.cursor.is_none() {
+            let namespace = &group.namespace;
+            let absent = |(bson, _)| Version { namespace: namespace.clone(), bson, existence: Existence::Absent };
+            versions.extend(group.unseen.drain().map(absent));
             self.groups.pop();
         }
         Ok(versions)
@@ -97,7 +101,7 @@ async fn read(
     moment: Moment,
     group: &mut Group,
     slot: &mut Option<Cursor>,
-) -> Result<(Vec<Bytes>, Time), Error> {
+) -> Result<(Vec<Version>, Time), Error> {
     let (cursor, batch) = match slot.take() {
         Some(mut cursor) => {
             let batch = cursor.more().await?;
@@ -105,16 +109,21 @@ async fn read(
         }
         None => Cursor::open(source, &group.namespace.database, group.command(moment)?, 2).await?,
     };
-    for document in &batch.documents {
-        group.unseen.remove(Id::of(document)?.wrapped("_id").as_bytes());
-    }
+    let versions = batch.documents.into_iter().map(|document| group.note(document)).collect::<Result<_, _>>()?;
     *slot = Some(cursor).filter(|cursor| !cursor.is_exhausted());
-    Ok((batch.documents, batch.time))
+    Ok((versions, batch.time))
 }
 
 impl Group {
+    fn note(&mut self, bson: Bytes) -> Result<Version, Error> {
+        let key = Id::of(&bson)?.wrapped("_id");
+        let existence = if self.seen.contains_key(key.as_bytes()) { Existence::Duplicated } else { Existence::Present };
+        self.seen.extend(self.unseen.remove_entry(key.as_bytes()));
+        Ok(Version { namespace: self.namespace.clone(), bson, existence })
+    }
+
     fn command(&self, moment: Moment) -> Result<RawDocumentBuf, Error> {
-        let ids = self.unseen.iter().map(|key| Id::of(key)).collect::<Result<Vec<_>, _>>()?;
+        let ids = self.unseen.keys().map(|key| Id::of(key)).collect::<Result<Vec<_>, _>>()?;
         // Inside `$in`, a document could be taken for an operator.
         let (documents, scalars): (Vec<Id<'_>>, Vec<Id<'_>>) = ids.into_iter().partition(|id| id.is_document());
         let mut filter = rawdoc! { "_id": Id::wrap_all("$in", &scalars) };
@@ -138,20 +147,20 @@ impl Group {
 }
 
 fn group(dirty: Vec<Dirty>) -> Vec<Group> {
-    let mut by_collection: BTreeMap<Arc<Namespace>, Vec<Bytes>> = BTreeMap::new();
-    for Dirty { namespace, key } in dirty {
-        by_collection.entry(namespace).or_default().push(key);
+    let mut by_collection: BTreeMap<Arc<Namespace>, Vec<Dirty>> = BTreeMap::new();
+    for document in dirty {
+        by_collection.entry(document.namespace.clone()).or_default().push(document);
     }
     let mut groups = Vec::new();
-    for (namespace, keys) in by_collection {
+    for documents in by_collection.into_values() {
         let mut bytes = KEY_BYTES_MAX;
-        for key in keys {
+        for Dirty { namespace, key, must_exist } in documents {
             if bytes >= KEY_BYTES_MAX {
-                groups.push(Group { namespace: namespace.clone(), unseen: HashSet::default() });
+                groups.push(Group { namespace, unseen: HashMap::default(), seen: HashMap::default() });
                 bytes = 0;
             }
             bytes += key.len();
-            groups.last_mut().expect("one was just made").unseen.insert(key);
+            groups.last_mut().expect("one was just made").unseen.insert(key, must_exist);
         }
     }
     groups

@@ -4,23 +4,26 @@
 //! one time is also the version at another, if no event between the two touches its document. So the stream is read on,
 //! past the reading, until some time is found at which that holds for every dirty document.
 
+use std::sync::Arc;
+
+use bytes::Bytes;
 use foldhash::HashMap;
 
-use super::version::{Dirty, Outcome, Version};
-use crate::{Error, Id, Lsn, Time, stream::Run};
+use super::version::{Outcome, Version};
+use crate::{Error, Id, Lsn, Namespace, Time, stream::Run};
 
 /// Present versions, each from some moment between the two times.
 pub(super) struct Reading {
     from: Time,
     until: Time,
-    versions: HashMap<Dirty, Version>,
+    versions: HashMap<(Arc<Namespace>, Bytes), Version>,
 }
 
 impl Reading {
     pub fn new(from: Time, until: Time, versions: Vec<Version>) -> Result<Self, Error> {
         let keyed = |version: Version| {
             let key = Id::of(&version.bson)?.wrapped("_id").into_bytes().into();
-            Ok((Dirty { namespace: version.namespace.clone(), key }, version))
+            Ok(((version.namespace.clone(), key), version))
         };
         Ok(Self { from, until, versions: versions.into_iter().map(keyed).collect::<Result<_, Error>>()? })
     }
@@ -97,7 +100,8 @@ impl Lookahead {
             let holds = |reading: &&Reading| {
                 !touched.iter().any(|touch| *touch > time.min(reading.from) && *touch <= time.max(reading.until))
             };
-            known.push(self.readings.iter().filter(holds).find_map(|reading| reading.versions.get(document))?.clone());
+            let key = (document.namespace.clone(), document.key.clone());
+            known.push(self.readings.iter().filter(holds).find_map(|reading| reading.versions.get(&key))?.clone());
         }
         Some(known)
     }
@@ -111,7 +115,7 @@ mod tests {
     use crate::stream::{Change, Event};
 
     fn update(time: u64, id: &str) -> Event {
-        Event::sample(time, 0, Change::Dirty { key: rawdoc! { "_id": id }.into_bytes().into() })
+        Event::sample(time, 0, Change::Dirty { key: rawdoc! { "_id": id }.into_bytes().into(), must_exist: true })
     }
 
     fn run(events: &[Event], closed: u64) -> Run {
@@ -123,7 +127,7 @@ mod tests {
         let version = |id: &&str| Version {
             namespace: update(0, id).namespace,
             bson: rawdoc! { "_id": *id, "read": format!("{id}@{from}") }.into_bytes().into(),
-            exists: true,
+            existence: crate::Existence::Present,
         };
         Reading::new(Time(from), Time(until), ids.iter().map(version).collect()).unwrap()
     }

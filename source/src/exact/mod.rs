@@ -5,6 +5,6 @@ mod fetch;
 mod lookahead;
 mod version;
 
-pub use changes::{Changes, Exactness};
+pub use changes::Changes;
 pub use fetch::Fetch;
-pub use version::{Dirty, Version};
+pub use version::{Dirty, Existence, Version};

@@ -15,15 +15,25 @@ pub struct Version {
     pub namespace: Arc<Namespace>,
     /// The document, or only its `_id` if it does not exist.
     pub bson: Bytes,
-    pub exists: bool,
+    pub existence: Existence,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Existence {
+    Present,
+    Absent,
+    /// Several shards have a document with this `_id`.
+    Duplicated,
 }
 
 /// A document whose version has to be read.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug)]
 pub struct Dirty {
     pub namespace: Arc<Namespace>,
     /// A document that holds its `_id` and nothing else.
     pub key: Bytes,
+    /// If it is not found all the same, the read has not seen the past.
+    pub must_exist: bool,
 }
 
 /// Each changed document once, by its last event.
@@ -41,10 +51,14 @@ impl Outcome {
             let namespace = event.namespace.clone();
             match &event.change {
                 Change::Put { document, .. } => {
-                    outcome.known.push(Version { namespace, bson: document.clone(), exists: true });
+                    outcome.known.push(Version { namespace, bson: document.clone(), existence: Existence::Present });
                 }
-                Change::Delete { key } => outcome.known.push(Version { namespace, bson: key.clone(), exists: false }),
-                Change::Dirty { key } => outcome.dirty.push(Dirty { namespace, key: key.clone() }),
+                Change::Delete { key } => {
+                    outcome.known.push(Version { namespace, bson: key.clone(), existence: Existence::Absent })
+                }
+                Change::Dirty { key, must_exist } => {
+                    outcome.dirty.push(Dirty { namespace, key: key.clone(), must_exist: *must_exist })
+                }
                 Change::Drop | Change::Rename { .. } | Change::Doubt { .. } => {}
             }
         }

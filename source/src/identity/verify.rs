@@ -12,11 +12,19 @@ pub struct Identity {
     witness: Option<Witness>,
     /// The server process that was scanned, until a witness vouches for the history that the scan saw.
     scanned_on: Option<[u8; 12]>,
+    /// The id of a sharded cluster.
+    cluster: Option<[u8; 12]>,
 }
 
 impl Identity {
-    pub fn new(database: &str, filter: &[Pattern]) -> Self {
-        Self { database: database.to_owned(), filter: filter.to_vec(), witness: None, scanned_on: None }
+    pub fn new(database: &str, filter: &[Pattern], head: &Head) -> Self {
+        Self {
+            database: database.to_owned(),
+            filter: filter.to_vec(),
+            witness: None,
+            scanned_on: None,
+            cluster: head.cluster,
+        }
     }
 
     pub fn filter(&self) -> &[Pattern] {
@@ -59,6 +67,9 @@ impl Identity {
             return Err(Break::OtherDatabase { stored: self.database.clone(), now: database.clone() }.into());
         }
         let head = source.head().await?;
+        if self.cluster != head.cluster {
+            return Err(Break::OtherCluster.into());
+        }
         // An epoch starts just after the last write.
         if position.time() > head.time.next() {
             return Err(Break::Foreign("it is later than the source's last write").into());

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use bson::{RawDocument, rawdoc};
+use bson::{RawDocument, RawDocumentBuf, rawdoc};
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::search::{Next, Probe, Search};
@@ -11,10 +12,12 @@ use crate::{
     cursor::Cursor,
     server::timestamp,
     stream::{Database, Scope},
+    topology::Topology,
 };
 
 /// Each probe may read the whole oplog.
 const SEARCH_DEADLINE: Duration = Duration::from_secs(30);
+const ROUTER_WAIT: Duration = Duration::from_millis(50);
 /// Where a token's hex gives its format, which changes with an upgrade from MongoDB 6.0.
 const TOKEN_VERSION: std::ops::Range<usize> = 18..22;
 
@@ -50,7 +53,7 @@ impl Witness {
                     return Ok(Some(Self { database: database.clone(), token: format!("82{:016X}", time.0) }));
                 }
             };
-            match Self::first_from(source, &scope, time).await {
+            match Self::first_from(source, &scope, time, position).await {
                 Ok(Some(first)) => {
                     search.note(time, Probe::Event(Time::of_token(first.token.as_bytes())?));
                     found = Some(first);
@@ -63,11 +66,12 @@ impl Witness {
         Err(Error::Deadline(SEARCH_DEADLINE))
     }
 
-    async fn first_from(source: &Source, scope: &Scope, time: Time) -> Result<Option<Self>, Error> {
+    async fn first_from(source: &Source, scope: &Scope, time: Time, until: Time) -> Result<Option<Self>, Error> {
         let command = scope.first_event(&Lsn::before(time));
-        let (_cursor, batch) = Cursor::open(source, scope.command_database(), command, 2).await?;
-        let Some(event) = batch.documents.first() else { return Ok(None) };
-        let event = RawDocument::from_bytes(event)?;
+        let Some(event) = first_event(source, scope.command_database(), command, until, 2).await? else {
+            return Ok(None);
+        };
+        let event = RawDocument::from_bytes(&event)?;
         let (Database::Certain(database) | Database::Possible(database)) =
             scope.database(event.get_document("ns")?.get_str("db")?);
         Ok(Some(Self { database: database.into(), token: event.get_document("_id")?.get_str("_data")?.into() }))
@@ -75,26 +79,47 @@ impl Witness {
 
     pub(super) async fn testify(&self, source: &Source, missed_deadlines: u32) -> Result<Testimony, Error> {
         let token = self.token.as_str();
+        let time = Time::of_token(token.as_bytes())?;
         let command = rawdoc! {
             "aggregate": 1,
             "pipeline": [
-                { "$changeStream": { "startAtOperationTime": timestamp(Time::of_token(token.as_bytes())?) } },
+                { "$changeStream": { "startAtOperationTime": timestamp(time) } },
                 { "$match": { "_id._data": { "$gte": token } } },
                 { "$project": { "_id": 1 } },
             ],
             "cursor": { "batchSize": 1 },
         };
-        let batch = match Cursor::open(source, &self.database, command, missed_deadlines).await {
-            Ok((_cursor, batch)) => batch,
+        let event = match first_event(source, &self.database, command, time, missed_deadlines).await {
+            Ok(event) => event,
             // The second is a database that may no longer be read.
             Err(error) if error.is_history_lost() || error.is_unauthorized() => return Ok(Testimony::Unknown),
             Err(error) => return Err(error.of_stream()),
         };
-        Ok(match batch.documents.first() {
-            Some(event) => compare(token, RawDocument::from_bytes(event)?.get_document("_id")?.get_str("_data")?),
+        Ok(match event {
+            Some(event) => compare(token, RawDocument::from_bytes(&event)?.get_document("_id")?.get_str("_data")?),
             None => Testimony::Other,
         })
     }
+}
+
+/// A stream's first event. `None` says that there is none up to `until`.
+async fn first_event(
+    source: &Source,
+    database: &str,
+    command: RawDocumentBuf,
+    until: Time,
+    missed_deadlines: u32,
+) -> Result<Option<Bytes>, Error> {
+    let (mut cursor, mut batch) = Cursor::open(source, database, command, missed_deadlines).await?;
+    // A replica set searches to the end of its oplog at once. A router answers before its shards have.
+    let is_sharded = source.topology().await? == Topology::Sharded;
+    while is_sharded && batch.documents.is_empty() && !cursor.is_exhausted() && batch.reached()?.time() <= until {
+        batch = cursor.more_within(ROUTER_WAIT).await?;
+        if batch.documents.is_empty() && batch.reached()?.time() <= until {
+            source.reach(batch.time).await?;
+        }
+    }
+    Ok(batch.documents.into_iter().next())
 }
 
 fn compare(stored: &str, found: &str) -> Testimony {

@@ -1,4 +1,4 @@
-//! Decides which time is closed. No I/O.
+//! Decides which time of a replica set is closed. No I/O.
 //!
 //! A time is closed once every event up to and including it has arrived. Nothing flags a transaction's last event, so
 //! that is known only from a later event, a later post-batch token, or an empty batch.
@@ -52,9 +52,7 @@ impl Closer {
     pub fn push(&mut self, reply: Reply) -> Result<Vec<Run>, Error> {
         let last_time = reply.events.last().map(|event| event.time);
         self.is_inside_time = !reply.is_empty && last_time.is_none_or(|time| time >= reply.reached.time());
-        // A stream that was opened at a bare time repeats that time's stored events.
-        let is_new = |event: &Event| self.start.token().is_none_or(|start| event.token > start.as_bytes());
-        self.held.extend(reply.events.into_iter().filter(is_new));
+        self.held.extend(reply.events.into_iter().filter(|event| event.is_after(&self.start)));
         if self.is_inside_time {
             return self.cut();
         }

@@ -15,6 +15,10 @@ impl Demand {
         });
     }
 
+    pub(super) fn wanted(&self) -> Time {
+        *self.0.borrow()
+    }
+
     /// Returns once a time after `closed` is wanted.
     pub(super) async fn beyond(&self, closed: Option<Time>) {
         let _ = self.0.subscribe().wait_for(|wanted| *wanted > closed.unwrap_or_default()).await;

@@ -6,7 +6,7 @@ use bson::{RawBsonRef, RawDocument};
 use bytes::Bytes;
 
 use super::pipeline::{Database, Scope};
-use crate::{Break, Error, Namespace, Time};
+use crate::{Break, Error, Id, Lsn, Namespace, Time, topology::Topology};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Event {
@@ -17,6 +17,7 @@ pub(crate) struct Event {
     pub token: Bytes,
     pub namespace: Arc<Namespace>,
     pub change: Change,
+    pub is_in_transaction: bool,
 }
 
 /// Each `key` is a document that holds the `_id`.
@@ -32,6 +33,7 @@ pub(crate) enum Change {
     /// The document changed, and its version has to be read.
     Dirty {
         key: Bytes,
+        must_exist: bool,
     },
     Drop,
     Rename {
@@ -43,16 +45,36 @@ pub(crate) enum Change {
     },
 }
 
-impl Event {
-    /// `None` if no collection changes. `last` spares an allocation while the namespace repeats.
-    pub(super) fn parse(raw: &Bytes, scope: &Scope, last: &mut Option<Arc<Namespace>>) -> Result<Option<Self>, Error> {
+pub(super) struct Parser {
+    scope: Scope,
+    topology: Topology,
+    /// Spares an allocation while the namespace repeats.
+    last: Option<Arc<Namespace>>,
+}
+
+impl Parser {
+    pub fn new(scope: Scope, topology: Topology) -> Self {
+        Self { scope, topology, last: None }
+    }
+
+    pub fn scope(&self) -> &Scope {
+        &self.scope
+    }
+
+    /// Leaves out the events that change no collection.
+    pub fn parse(&mut self, batch: &[Bytes]) -> Result<Vec<Event>, Error> {
+        batch.iter().filter_map(|raw| self.event(raw).transpose()).collect()
+    }
+
+    fn event(&mut self, raw: &Bytes) -> Result<Option<Event>, Error> {
+        let Self { scope, topology, last } = self;
         let fields = Fields::of(raw)?;
         let incomplete = || Error::Reply(format!("an event of type {:?} lacks a field", fields.operation));
         let slice = |document: &RawDocument| raw.slice_ref(document.as_bytes());
         let key = || fields.key.map(slice).ok_or_else(incomplete);
         let change = match (fields.operation, fields.document) {
             ("insert" | "replace" | "update", Some(document)) => Change::Put { key: key()?, document: slice(document) },
-            ("insert" | "replace" | "update", None) => Change::Dirty { key: key()? },
+            ("insert" | "replace" | "update", None) => Change::Dirty { key: key()?, must_exist: true },
             ("delete", _) => Change::Delete { key: key()? },
             ("drop", _) => Change::Drop,
             ("rename", _) => {
@@ -63,6 +85,9 @@ impl Event {
             ("invalidate", _) => return Err(Break::Invalidated.into()),
             _ => return Ok(None),
         };
+
+        let change =
+            if *topology == Topology::Sharded { change.across_shards(fields.is_in_transaction)? } else { change };
 
         let from = fields.from.ok_or_else(incomplete)?;
         let name = from.get_str("coll")?;
@@ -75,19 +100,27 @@ impl Event {
             _ => last.insert(Arc::new(Namespace { database: database.into(), name: name.into() })),
         };
         let token = fields.id.ok_or_else(incomplete)?.get_str("_data")?.as_bytes();
-        Ok(Some(Self {
+        Ok(Some(Event {
             time: Time::of_token(token)?,
             wall_ms: fields.wall_ms,
             token: raw.slice_ref(token),
             namespace: namespace.clone(),
             change,
+            is_in_transaction: fields.is_in_transaction,
         }))
+    }
+}
+
+impl Event {
+    /// A stream that is opened at a bare time repeats the events of that time up to the stored position.
+    pub fn is_after(&self, position: &Lsn) -> bool {
+        position.token().is_none_or(|token| self.token > token.as_bytes())
     }
 
     /// The key of the document that it changes.
     pub fn key(&self) -> Option<&Bytes> {
         match &self.change {
-            Change::Put { key, .. } | Change::Delete { key } | Change::Dirty { key } => Some(key),
+            Change::Put { key, .. } | Change::Delete { key } | Change::Dirty { key, .. } => Some(key),
             Change::Drop | Change::Rename { .. } | Change::Doubt { .. } => None,
         }
     }
@@ -99,10 +132,25 @@ impl Event {
 }
 
 impl Change {
+    /// On a cluster an event tells little. The parts of a transaction come in any order, a move to another shard is a
+    /// delete and an insert, and where the shard key is not the `_id`, another shard may have that `_id` too.
+    fn across_shards(self, is_in_transaction: bool) -> Result<Self, Error> {
+        let (key, must_exist) = match &self {
+            Self::Put { key, .. } | Self::Dirty { key, .. } => (key, true),
+            Self::Delete { key } => (key, false),
+            Self::Drop | Self::Rename { .. } | Self::Doubt { .. } => return Ok(self),
+        };
+        let only_id = Id::of(key)?.wrapped("_id").into_bytes();
+        let has_shard_key = only_id.len() != key.len();
+        Ok(if has_shard_key || is_in_transaction { Self::Dirty { key: only_id.into(), must_exist } } else { self })
+    }
+
     /// Keeps only where to look, for an event that may be another database's.
     fn doubted(self) -> Self {
         match self {
-            Self::Put { key, .. } | Self::Delete { key } | Self::Dirty { key } => Self::Dirty { key },
+            Self::Put { key, .. } | Self::Delete { key } | Self::Dirty { key, .. } => {
+                Self::Dirty { key, must_exist: false }
+            }
             Self::Drop => Self::Doubt { to: None },
             Self::Rename { to } => Self::Doubt { to: Some(to) },
             doubt @ Self::Doubt { .. } => doubt,
@@ -119,6 +167,7 @@ struct Fields<'a> {
     to: Option<&'a RawDocument>,
     key: Option<&'a RawDocument>,
     document: Option<&'a RawDocument>,
+    is_in_transaction: bool,
 }
 
 impl<'a> Fields<'a> {
@@ -134,6 +183,7 @@ impl<'a> Fields<'a> {
                 ("to", RawBsonRef::Document(value)) => fields.to = Some(value),
                 ("documentKey", RawBsonRef::Document(value)) => fields.key = Some(value),
                 ("fullDocument", RawBsonRef::Document(value)) => fields.document = Some(value),
+                ("txnNumber", _) => fields.is_in_transaction = true,
                 _ => {}
             }
         }
@@ -151,6 +201,7 @@ impl Event {
             token: format!("82{time:016X}2C{index:02X}").into(),
             namespace: Arc::new(Namespace { database: "app".into(), name: "todos".into() }),
             change,
+            is_in_transaction: false,
         }
     }
 }

@@ -3,13 +3,17 @@
 mod closer;
 mod demand;
 mod event;
-mod follow;
+mod fence;
 mod pipeline;
+mod replica_set;
 mod run;
+mod sharded;
+mod start;
 
 pub use demand::Demand;
 pub(crate) use event::{Change, Event};
-pub use follow::{IDLE_WAIT, Start};
 pub(crate) use pipeline::{Database, Scope};
+pub use replica_set::IDLE_WAIT;
 pub(crate) use run::Run;
 pub use run::{Passed, Reshape};
+pub use start::Start;

@@ -73,7 +73,9 @@ impl Scope {
                 { "$changeStream": options },
                 { "$match": { "$or": self.wanted() } },
                 // Above all no updateDescription, which can double an event's size, past what the server will send.
-                { "$project": { "operationType": 1, "wallTime": 1, "ns": 1, "to": 1, "documentKey": 1, "fullDocument": 1 } },
+                { "$project": {
+                    "operationType": 1, "wallTime": 1, "ns": 1, "to": 1, "documentKey": 1, "fullDocument": 1, "txnNumber": 1,
+                } },
             ],
             "cursor": { "batchSize": batch_size },
         }

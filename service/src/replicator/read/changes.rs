@@ -79,7 +79,7 @@ pub fn follow(mut changes: Feed<Changes>, mut targets: Targets, metrics: Arc<Met
             let mut inputs = Vec::with_capacity(versions.len());
             for version in versions {
                 let target = targets.of(&version.namespace);
-                inputs.extend(target.map(|target| Input { target, bson: version.bson, exists: version.exists }));
+                inputs.extend(target.map(|target| Input { target, bson: version.bson, existence: version.existence }));
             }
             for reshape in passed.iter().flat_map(|passed| &passed.reshapes) {
                 if let Reshape::Replaced(namespace) = reshape {

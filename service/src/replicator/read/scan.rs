@@ -6,7 +6,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use sakia_source::{Feed, Id, Scan, Time};
+use sakia_source::{Existence, Feed, Id, Scan, Time};
 
 use crate::{
     observe::metrics::Metrics,
@@ -30,7 +30,7 @@ pub struct Page {
 }
 
 /// `None` at the end of the collection.
-type Reply = Option<(Vec<Bytes>, Time)>;
+type Reply = Option<(Vec<(Bytes, Existence)>, Time)>;
 
 pub fn scan(context: Context, target: Target, after: Vec<u8>) -> Feed<Page> {
     Feed::spawn(async move |outlet| {
@@ -52,8 +52,8 @@ pub fn scan(context: Context, target: Target, after: Vec<u8>) -> Feed<Page> {
         let mut sent_at = Instant::now();
         while let Some((documents, read_at)) = replies.next().await? {
             as_of = read_at;
-            metrics.count_read(documents.iter().map(Bytes::len));
-            let input = |bson| Input { target: target.clone(), bson, exists: true };
+            metrics.count_read(documents.iter().map(|(bson, _)| bson.len()));
+            let input = |(bson, existence)| Input { target: target.clone(), bson, existence };
             let inputs: Vec<Input> = documents.into_iter().map(input).collect();
             let mut rest = &inputs[..];
             while !rest.is_empty() {
@@ -78,7 +78,7 @@ fn read_ahead(mut scan: Scan, metrics: Arc<Metrics>) -> Feed<Reply> {
     Feed::spawn(async move |outlet| {
         loop {
             let started = Instant::now();
-            let Some(documents) = scan.next().await? else { break };
+            let Some(documents) = scan.next_unique().await? else { break };
             metrics.read_seconds.observe(started.elapsed().as_secs_f64());
             outlet.send(Some((documents, scan.as_of()))).await;
         }

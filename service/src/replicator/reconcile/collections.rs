@@ -14,7 +14,7 @@ use super::{
     record,
 };
 use crate::replicator::{
-    gate::{Scans, Stage},
+    gate::Scans,
     plan::Plan,
     rows::{Scope, Target},
 };
@@ -74,7 +74,7 @@ impl Collections {
 
     /// Starts the jobs that the plan and the source's present collections call for.
     pub fn align(&mut self, plan: &Plan, found: &[sakia_source::Collection], history: History) {
-        let is_switching = matches!(plan.stage(), Stage::Switching(_));
+        let is_switching = plan.is_switching();
         for namespace in found.iter().map(|found| &found.namespace) {
             if !self.ids.contains_key(namespace) && !plan.readers(namespace).is_empty() {
                 let id = self.next_id();

@@ -5,7 +5,7 @@ use std::{ops::Range, sync::Arc};
 use bytes::Bytes;
 use rayon::prelude::*;
 use sakia_rules::Output;
-use sakia_source::{Error, Id, Time};
+use sakia_source::{Error, Existence, Id, Time};
 use sakia_storage::{DocumentKey, Problem, ViewId, ViewKey};
 
 use super::{compute::compute, target::Target};
@@ -20,7 +20,7 @@ pub struct Input {
     pub target: Arc<Target>,
     /// The document, or only its `_id` if it no longer exists.
     pub bson: Bytes,
-    pub exists: bool,
+    pub existence: Existence,
 }
 
 /// Documents and their rows, in a few allocations.
@@ -164,7 +164,11 @@ impl Evaluated {
             key.clear();
             id.write_key(&mut key);
             let start = all.rows.len();
-            let extras = if input.exists { all.add_document(input, id, now, &mut output) } else { None };
+            let extras = match input.existence {
+                Existence::Present => all.add_document(input, id, now, &mut output),
+                Existence::Absent => None,
+                Existence::Duplicated => Some(Box::new(duplicated(&input.target, id))),
+            };
             let key = DocumentKey::new(input.target.collection, &key);
             all.documents.push(Record { key, rows: start..all.rows.len(), extras });
             all.bytes += OVERHEAD_BYTES;
@@ -250,6 +254,17 @@ impl Evaluated {
         drop(seen);
         self.rows.extend(rows.into_iter().rev());
     }
+}
+
+/// A device could keep only one of them, and nothing says which.
+fn duplicated(target: &Target, id: Id<'_>) -> Extras {
+    let reason = "several shards have a document with this _id. Delete all but one, or give them other ids";
+    let note = |view: &PlannedView| Note {
+        view: view.id,
+        problem: Some(problem(&target.describe(), id, view, reason)),
+        due: None,
+    };
+    Extras { id: id.wrapped("_id").into_bytes(), notes: target.views.iter().map(note).collect(), ..Extras::default() }
 }
 
 fn is_same(a: &Output, b: &Output) -> bool {

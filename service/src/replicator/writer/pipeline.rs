@@ -23,7 +23,6 @@ use crate::{
     observe::metrics::Metrics,
     replicator::{
         faults::Faults,
-        gate::Stage,
         plan::Plan,
         reporter::Reporter,
         rows::{BucketOp, Diff, Difference, Document, Scope, compute},
@@ -325,7 +324,7 @@ impl Writer {
     /// Some documents that must be evaluated again before `at` is published.
     pub async fn read_due(&mut self, plan: &Plan, at: Time) -> Result<DueDocuments, Error> {
         self.settle().await?;
-        if let Stage::Switching(_) = plan.stage() {
+        if plan.is_switching() {
             let documents = self.reader.staged().await?;
             if !documents.is_empty() {
                 return Ok(DueDocuments { documents, next: None });

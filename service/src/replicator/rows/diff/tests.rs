@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use bson::{RawDocumentBuf, rawdoc};
-use sakia_source::{Namespace, Time};
+use sakia_source::{Existence, Namespace, Time};
 use sakia_storage::CollectionId;
 
 use super::*;
@@ -27,9 +27,9 @@ struct Store {
 
 impl Store {
     fn evaluate(&self, target: Target, document: Option<RawDocumentBuf>) -> [Evaluated; 1] {
-        let exists = document.is_some();
+        let existence = if document.is_some() { Existence::Present } else { Existence::Absent };
         let bson = document.unwrap_or(rawdoc! { "_id": "a" }).into_bytes().into();
-        [Evaluated::of(&[Input { target: Arc::new(target), bson, exists }], Time(self.second << 32)).unwrap()]
+        [Evaluated::of(&[Input { target: Arc::new(target), bson, existence }], Time(self.second << 32)).unwrap()]
     }
 
     /// Returns the ops, each with its view.

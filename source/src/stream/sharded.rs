@@ -1,0 +1,142 @@
+//! Following a sharded cluster, one fence after another.
+
+use std::time::{Duration, Instant};
+
+use super::{
+    demand::Demand,
+    event::Parser,
+    fence::{Committing, Fence},
+    run::Run,
+};
+use crate::{
+    Break, Error, Exactness, Lsn, Outlet, Source, Time,
+    cursor::{Batch, Cursor},
+};
+
+/// `mongos` holds an event back until every shard has passed it, and shows that only by its cluster time. So an idle
+/// stream has to poll.
+const IDLE_POLL: Duration = Duration::from_millis(40);
+const BUSY_POLL: Duration = Duration::from_millis(4);
+const SIGN_OF_LIFE: Duration = Duration::from_secs(1);
+const LOOK_PAUSE_MAX: Duration = Duration::from_millis(100);
+
+pub(super) struct ShardedFollower {
+    source: Source,
+    cursor: Cursor,
+    parser: Parser,
+    fence: Fence,
+    demand: Demand,
+    exactness: Exactness,
+    /// The latest cluster time that any reply has shown.
+    now: Time,
+    sent_at: Instant,
+}
+
+impl ShardedFollower {
+    pub fn new(
+        source: Source,
+        cursor: Cursor,
+        parser: Parser,
+        start: Lsn,
+        demand: Demand,
+        exactness: Exactness,
+    ) -> Self {
+        Self {
+            source,
+            cursor,
+            parser,
+            fence: Fence::new(start),
+            demand,
+            exactness,
+            now: Time::default(),
+            sent_at: Instant::now(),
+        }
+    }
+
+    pub async fn follow(mut self, first: Batch, outlet: &Outlet<Run>) -> Result<(), Error> {
+        self.take(first)?;
+        // A fence moves the cluster time itself. Only what comes after that may be someone's write.
+        let mut explained = Time::default();
+        loop {
+            let is_wanted = Some(self.demand.wanted()) > self.fence.closed();
+            if self.fence.has_events() || is_wanted || self.now > explained {
+                let runs = self.fence_once(outlet).await?;
+                // Writes come in runs, and the next may hide among the fence's own no-ops.
+                let was_quiet = runs.iter().all(|run| run.passed.witness.is_none());
+                explained = if was_quiet { self.now } else { Time::default() };
+                self.send(runs, outlet).await;
+                if !was_quiet || self.fence.has_events() {
+                    continue;
+                }
+            } else if self.sent_at.elapsed() >= SIGN_OF_LIFE {
+                let idle = self.fence.idle();
+                self.send(vec![idle], outlet).await;
+            }
+            self.poll(IDLE_POLL).await?;
+        }
+    }
+
+    /// Closes the present time, unless too many events come first.
+    async fn fence_once(&mut self, outlet: &Outlet<Run>) -> Result<Vec<Run>, Error> {
+        let time = self.now.max(self.demand.wanted());
+        let bound = self.outwait_commits(time, outlet).await?;
+        // Every shard must log something after the bound, which takes a cluster time after it.
+        if self.now == bound {
+            self.now = self.source.reach(bound).await?.time;
+        }
+        if self.now == bound {
+            self.source.nudge().await?;
+            self.now = self.source.look().await?.time;
+        }
+        self.now = self.source.reach(self.now).await?.time;
+        while !self.fence.has_passed(bound) {
+            if self.fence.is_full() {
+                return self.fence.flush();
+            }
+            self.poll(BUSY_POLL).await?;
+        }
+        self.fence.cut(time, bound)
+    }
+
+    /// Returns a time after which no transaction that is visible at `time` has an event.
+    async fn outwait_commits(&mut self, time: Time, outlet: &Outlet<Run>) -> Result<Time, Error> {
+        let started = Instant::now();
+        let mut look = self.source.reach(time).await?;
+        let mut committing = Committing::default();
+        loop {
+            self.now = self.now.max(look.time);
+            committing.note(look.committing);
+            if self.exactness == Exactness::NoFence {
+                return Ok(time);
+            } else if committing.is_over() {
+                return Ok(self.now);
+            }
+            let waited = started.elapsed();
+            if waited >= SIGN_OF_LIFE && self.sent_at.elapsed() >= SIGN_OF_LIFE {
+                self.send(vec![self.fence.waiting()], outlet).await;
+            }
+            if waited >= LOOK_PAUSE_MAX {
+                tokio::time::sleep((waited / 10).min(LOOK_PAUSE_MAX)).await;
+            }
+            look = self.source.look().await?;
+        }
+    }
+
+    async fn poll(&mut self, wait: Duration) -> Result<(), Error> {
+        let batch = self.cursor.more_within(wait).await.map_err(Error::of_stream)?;
+        self.take(batch)
+    }
+
+    fn take(&mut self, batch: Batch) -> Result<(), Error> {
+        self.now = self.now.max(batch.time);
+        self.fence.push(self.parser.parse(&batch.documents)?, batch.reached()?.time());
+        if self.cursor.is_exhausted() { Err(Break::Invalidated.into()) } else { Ok(()) }
+    }
+
+    async fn send(&mut self, runs: Vec<Run>, outlet: &Outlet<Run>) {
+        for run in runs {
+            outlet.send(run).await;
+        }
+        self.sent_at = Instant::now();
+    }
+}
