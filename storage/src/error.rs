@@ -20,6 +20,10 @@ pub enum Error {
     LeaseLost,
     #[error("a newer release of sakia has migrated the storage, and this one cannot use it. Upgrade this process")]
     SchemaTooNew,
+    #[error("the storage is not migrated for this release. Upgrade the replicator, or run `sakia migrate up`")]
+    SchemaTooOld,
+    #[error("the user has {0} devices whose write checkpoints are recent or pending")]
+    TooManyDevices(i64),
     /// The reader must go on to the newest checkpoint.
     #[error("the checkpoint can no longer be read")]
     Moved,

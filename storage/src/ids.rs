@@ -121,7 +121,7 @@ key! {
 
 impl ViewKey {
     pub fn new(view: ViewId, parameters: &str) -> Self {
-        Self::from_parts(view, &blake3::hash(parameters.as_bytes()).as_bytes()[..16])
+        Self::from_parts(view, &short_hash(parameters))
     }
 
     pub(crate) fn from_parts(view: ViewId, hash: &[u8]) -> Self {
@@ -165,6 +165,37 @@ impl DeviceKey {
         // View ids start at 1, which leaves 0 for these.
         Self(ViewKey::new(ViewId(0), &serde_json::json!([user, client_id]).to_string()).0)
     }
+}
+
+/// A device's key, with what ties it to the other devices of its user and the other users of its client.
+#[derive(Clone, Copy, Debug)]
+pub struct DeviceIdentity {
+    key: DeviceKey,
+    owner: [u8; 16],
+    client: Option<[u8; 16]>,
+}
+
+impl DeviceIdentity {
+    pub fn new(user: &str, client_id: Option<&str>) -> Self {
+        Self { key: DeviceKey::new(user, client_id), owner: short_hash(user), client: client_id.map(short_hash) }
+    }
+
+    pub fn key(&self) -> DeviceKey {
+        self.key
+    }
+
+    pub(crate) fn owner(&self) -> [u8; 16] {
+        self.owner
+    }
+
+    pub(crate) fn client(&self) -> Option<[u8; 16]> {
+        self.client
+    }
+}
+
+fn short_hash(text: &str) -> [u8; 16] {
+    let hash = blake3::hash(text.as_bytes());
+    std::array::from_fn(|index| hash.as_bytes()[index])
 }
 
 const DOCUMENT_KEY_BYTES_MAX: usize = 47;

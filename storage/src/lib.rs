@@ -27,8 +27,8 @@ pub use format::{
     segment,
 };
 pub use ids::{
-    BucketKey, CollectionId, CommitNumber, CompactionRequest, DeviceKey, DocumentKey, Generation, LeaseToken,
-    LookupKey, OpId, Version, ViewId, ViewKey, WriteCheckpoint,
+    BucketKey, CollectionId, CommitNumber, CompactionRequest, DeviceIdentity, DeviceKey, DocumentKey, Generation,
+    LeaseToken, LookupKey, OpId, Version, ViewId, ViewKey, WriteCheckpoint,
 };
 pub use inspect::{BucketSize, Inspector, Server, Sizes, Status};
 pub use lead::{
@@ -38,5 +38,8 @@ pub use lead::{
 };
 pub use postgres::{ClientIdentity, Hints, Settings, SslMode, UriExtras};
 pub use requests::{Carrier, Requests};
-pub use serve::{BucketChange, Changed, Checkpoint, Follower, ServeStore};
+pub use serve::{
+    BucketChange, Changes, Checkpoint, Delta, DeviceHistory, Followed, Follower, Page, PageSize, Record, ServeStore,
+    Served,
+};
 pub use storage::Storage;

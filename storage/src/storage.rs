@@ -65,6 +65,11 @@ impl Storage {
         schema::migrate(&self.pool).await
     }
 
+    /// Fails if the schema is too new or too old for this process.
+    pub async fn check_schema(&self) -> Result<(), Error> {
+        schema::check(&self.pool.fetch_one(|| sqlx::query(schema::VERSIONS)).await?)
+    }
+
     /// Removes everything that sakia has stored.
     pub async fn teardown(&self) -> Result<(), Error> {
         schema::teardown(&self.pool).await

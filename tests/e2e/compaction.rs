@@ -11,23 +11,22 @@ async fn app_with(delay_seconds: f64, erase_within_seconds: f64) -> App {
     app
 }
 
-/// How many ops a new device downloads, once its rows are found right.
-async fn download(app: &App) -> usize {
-    let device = app.client("ann");
-    app.todos_mirrored(&device).await;
-    device.op_count()
+/// How many PUTs and REMOVEs are stored, once a new device's rows are found right.
+async fn stored_ops(app: &App) -> i64 {
+    app.todos_mirrored(&app.client("ann")).await;
+    app.number("SELECT sum(puts + removes) FROM sakia.segments").await
 }
 
-async fn until_download_is_at_most(app: &App, bound: usize) {
-    app.until("a new device gets about one op per row", async || {
-        let ops = download(app).await;
-        anyhow::ensure!(ops <= bound, "it gets {ops} ops");
+async fn until_stored_ops_are_at_most(app: &App, bound: i64) {
+    app.until("about one op per row is stored", async || {
+        let ops = stored_ops(app).await;
+        anyhow::ensure!(ops <= bound, "there are {ops} ops");
         Ok(())
     })
     .await;
 }
 
-/// Whether a new device is sent `text`, which any row data in storage would be.
+/// Whether a new device is sent `text`.
 async fn is_sent(app: &App, text: &str) -> bool {
     let device = app.client("ann");
     device.synced().await;
@@ -50,7 +49,7 @@ async fn a_busy_bucket_shrinks_by_itself_and_devices_at_every_position_converge(
         app.delete("todos", doc! { "n": 100 + round }).await;
     }
 
-    until_download_is_at_most(&app, 260).await;
+    until_stored_ops_are_at_most(&app, 260).await;
     for mut device in offline {
         device.connect();
         app.todos_mirrored(&device).await;
@@ -75,7 +74,7 @@ async fn one_old_row_does_not_keep_a_queue_s_history_alive() {
         app.delete("todos", doc! { "n": { "$gt": 0, "$lt": first + 395 } }).await;
     }
 
-    until_download_is_at_most(&app, 12).await;
+    until_stored_ops_are_at_most(&app, 12).await;
     offline.connect();
     app.todos_mirrored(&offline).await;
     app.todos_mirrored(&online).await;
@@ -131,19 +130,19 @@ async fn the_command_compacts_everything_with_and_without_a_leader() {
         ann.synced().await;
         app.set("todos", doc! {}, doc! { "title": title }).await;
         app.todos_mirrored(&ann).await;
-        assert!(download(&app).await >= 200);
+        assert!(stored_ops(&app).await >= 200);
     };
 
     rewrite("first").await;
     app.command(&["compact", "--buckets", "1#todos|0[\"ann\"]", "--parameter-indexes"]).await.success();
-    assert!(download(&app).await <= 101);
+    assert!(stored_ops(&app).await <= 101);
 
     rewrite("second").await;
     leader.stop().await;
     let crashed = app.launch(&["compact"], Launch::crash_at("compact.step")).ended().await;
     assert_eq!(crashed.code, None);
     app.command(&["compact"]).await.success();
-    assert!(download(&app).await <= 101);
+    assert!(stored_ops(&app).await <= 101);
 
     app.start_as("sync", Launch::default()).await;
     rewrite("third").await;
@@ -178,7 +177,7 @@ async fn no_table_grows_under_a_steady_load() {
     }
     app.until("old records are gone", async || {
         app.number("SELECT count(*) FROM sakia.lookups").await == 1
-            && app.number("SELECT count(expires_at) FROM sakia.write_checkpoints").await == 0
+            && app.number("SELECT count(*) FROM sakia.write_checkpoints WHERE number = 5").await == 0
     })
     .await;
 }

@@ -67,11 +67,13 @@ pub struct Refusal {
     pub kind: Kind,
     pub description: String,
     pub details: Option<String>,
+    /// For the log alone, as it may name hosts and tables.
+    pub cause: Option<String>,
 }
 
 impl Refusal {
     pub fn new(kind: Kind, description: impl Into<String>) -> Self {
-        Self { kind, description: description.into(), details: None }
+        Self { kind, description: description.into(), details: None, cause: None }
     }
 
     pub fn with_details(self, details: impl Into<String>) -> Self {
@@ -83,10 +85,12 @@ impl Refusal {
         Self::new(Kind::Invalid, "The request is not valid").with_details(details)
     }
 
-    /// A failure of the service. The cause goes to the log alone, as it may name hosts and tables.
+    /// A failure of the service.
     pub fn internal(cause: impl fmt::Display) -> Self {
-        tracing::error!("a request failed: {cause:#}");
-        Self::new(Kind::Failed, "The service failed; its log has the cause")
+        Self {
+            cause: Some(format!("{cause:#}")),
+            ..Self::new(Kind::Failed, "The service failed; its log has the cause")
+        }
     }
 }
 

@@ -21,7 +21,7 @@ use crate::auth::Keyring;
 use crate::config::{Config, ConfigArgs};
 use crate::deploy::configured::Configured;
 use crate::http::{self, State, probes};
-use crate::sync::Hub;
+use crate::sync::start_hub;
 use crate::{observe::logging, observe::metrics, replicator, uploads};
 
 const CUTS_DEADLINE: Duration = Duration::from_secs(10);
@@ -80,8 +80,9 @@ pub async fn serve(config: Arc<Config>, keyring: Arc<Keyring>, role: Role, shutd
         return Ok(());
     };
     let Prepared { storage, configured, is_first_start } = prepared?;
-    let metrics = metrics::METRICS.clone();
-    let heartbeat = probes::heartbeat(config.probes.files);
+    let metrics = Arc::new(metrics::Metrics::new());
+    let hub = serves.then(|| start_hub(storage.clone(), config.limits, metrics.clone()));
+    let heartbeat = probes::heartbeat(config.probes.files, storage.clone(), hub.clone());
     // A client of its own, since a request can be abandoned in the middle of a command.
     let inspected = config.source.as_ref().map(Source::connect);
     if serves {
@@ -90,7 +91,6 @@ pub async fn serve(config: Arc<Config>, keyring: Arc<Keyring>, role: Role, shutd
     let mut servers = JoinSet::new();
     if let Some(listener) = listener {
         tracing::info!("sakia {} listens on http://{}", env!("CARGO_PKG_VERSION"), listener.local_addr()?);
-        let hub = serves.then(|| Hub::start(storage.clone(), config.limits));
         let state = State::new(config.clone(), keyring, storage.clone(), hub, inspected.clone());
         match serves {
             true => servers.spawn(http::serve(listener, state, shutdown.clone())),

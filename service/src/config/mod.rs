@@ -77,6 +77,8 @@ pub struct ClientAuth {
 pub struct Limits {
     /// Sync streams of one process.
     pub connections: usize,
+    /// Of those. `None` is a share of them.
+    pub connections_per_user: Option<usize>,
     /// Of one connection.
     pub buckets: usize,
     /// Of one connection.
@@ -105,6 +107,7 @@ impl Default for Limits {
     fn default() -> Self {
         Self {
             connections: 20_000,
+            connections_per_user: None,
             buckets: 10_000,
             lookup_results: 100_000,
             read_concurrency: 10,
@@ -269,6 +272,7 @@ fn limits(section: &Section) -> Result<Limits> {
     section.accept(&["bucket_count_cache_ttl_minutes"]);
     Ok(Limits {
         connections: count("max_concurrent_connections")?.unwrap_or(defaults.connections),
+        connections_per_user: count("max_connections_per_user")?,
         buckets: count("max_buckets_per_connection")?.unwrap_or(defaults.buckets),
         lookup_results: count("max_parameter_query_results")?.unwrap_or(defaults.lookup_results),
         read_concurrency: count("max_data_fetch_concurrency")?.unwrap_or(defaults.read_concurrency),

@@ -26,12 +26,6 @@ impl Deployed {
     pub fn key(&self, view: usize, parameters: &str) -> ViewKey {
         ViewKey::new(self.views[view].id, parameters)
     }
-
-    /// After storage is wiped, a version number can come to mean other views.
-    pub fn is_same(&self, other: &Self) -> bool {
-        self.version == other.version
-            && self.views.iter().map(|view| &view.name).eq(other.views.iter().map(|view| &view.name))
-    }
 }
 
 /// Rules are checked before they are stored, so this fails only if a later release stored them.

@@ -1,8 +1,8 @@
 //! The bodies of ordinary answers.
 
-use axum::Json;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
 use serde::Serialize;
 use serde_json::json;
 
@@ -16,6 +16,10 @@ pub fn data(value: impl Serialize) -> Response {
 pub fn no_route(route: &str) -> Refusal {
     Refusal::new(Kind::NotFound, format!("There is no route {}", excerpt(route)))
 }
+
+/// Why the service failed a request. It travels with the response to where it is logged.
+#[derive(Clone)]
+pub(super) struct Cause(pub String);
 
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
@@ -31,6 +35,7 @@ impl IntoResponse for Refusal {
             error["details"] = details.into();
         }
         let status = StatusCode::from_u16(status).expect("the table holds valid statuses");
-        (status, Json(json!({ "error": error }))).into_response()
+        let cause = self.cause.map(|cause| Extension(Cause(cause)));
+        (status, cause, Json(json!({ "error": error }))).into_response()
     }
 }

@@ -9,7 +9,7 @@ use axum::routing::post;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
-use super::answer::no_route;
+use super::answer::{Cause, no_route};
 use super::routes::{admin, console, probes, stream, upload, write_checkpoint};
 use super::state::State;
 use super::transport::server::serve_router;
@@ -26,6 +26,7 @@ pub async fn serve(listener: TcpListener, state: State, shutdown: CancellationTo
         .merge(console::router(&state))
         .fallback(other)
         .method_not_allowed_fallback(other)
+        .layer(middleware::map_response_with_state(state.clone(), log_cause))
         .layer(middleware::from_fn(allow_any_origin))
         .with_state(state);
     serve_router(listener, router, shutdown).await;
@@ -37,6 +38,13 @@ async fn other(extract::State(state): extract::State<State>, request: Request) -
         return websocket::open(state, request.headers());
     }
     Err(no_route(&format!("{} {}", request.method(), request.uri().path())))
+}
+
+async fn log_cause(extract::State(state): extract::State<State>, response: Response) -> Response {
+    if let Some(Cause(cause)) = response.extensions().get() {
+        state.failed_requests.note(cause);
+    }
+    response
 }
 
 /// Credentials travel in a header and never in a cookie, so no origin gains anything that it did not hold.

@@ -10,6 +10,7 @@ use sakia_uploads::Uploader;
 use super::limits::{Rates, Slots};
 use crate::auth::{self, Keyring, Token};
 use crate::base::refusal::{Kind, Refusal};
+use crate::base::trouble::Failures;
 use crate::config::Config;
 use crate::sync::Hub;
 
@@ -25,6 +26,7 @@ pub struct State {
     pub(super) http_slots: Slots,
     pub(super) websocket_slots: Slots,
     pub(super) write_checkpoint_rates: Arc<Rates>,
+    pub(super) failed_requests: Failures,
 }
 
 impl State {
@@ -38,9 +40,10 @@ impl State {
         Self {
             keyring,
             uploader: config.uploads.as_ref().map(|settings| Arc::new(Uploader::new(settings))),
-            http_slots: Slots::new(config.limits.connections),
-            websocket_slots: Slots::new(config.limits.connections),
+            http_slots: Slots::new(&config.limits),
+            websocket_slots: Slots::new(&config.limits),
             write_checkpoint_rates: Arc::default(),
+            failed_requests: Failures::new("serving a request"),
             config,
             storage,
             hub,

@@ -1,7 +1,7 @@
 //! What the Prometheus port shows. Names that start with `powersync_` are the reference service's, so that
 //! dashboards keep working.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
@@ -24,11 +24,11 @@ use crate::uploads::UploadMetrics;
 /// A scrape must be answered most of all when a database is not.
 const REFRESH_DEADLINE: Duration = Duration::from_secs(2);
 
-pub static METRICS: LazyLock<Arc<Metrics>> = LazyLock::new(|| Arc::new(Metrics::new()));
-
 /// Each is described where it is registered, in [`Metrics::new`]. Histograms take seconds.
 pub struct Metrics {
     pub concurrent_connections: Gauge,
+    pub sync_connections: Counter,
+    pub pages_read: Counter,
     pub operations_synced: Counter,
     pub data_synced_bytes: Counter,
     pub data_sent_bytes: Counter,
@@ -115,6 +115,8 @@ impl Metrics {
         let all = &mut registry;
         Self {
             concurrent_connections: add(all, "powersync_concurrent_connections", "Open sync streams"),
+            sync_connections: add(all, "powersync_sync_connections", "Sync streams that have been opened"),
+            pages_read: add(all, "sakia_pages_read", "Pages of ops that were read from storage for single clients"),
             operations_synced: add(all, "powersync_operations_synced", "Ops sent to clients"),
             data_synced_bytes: add(all, "powersync_data_synced_bytes", "Bytes sent to clients, before compression"),
             data_sent_bytes: add(all, "powersync_data_sent_bytes", "Bytes sent to clients, after compression"),

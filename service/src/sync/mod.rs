@@ -1,17 +1,13 @@
 //! Serving buckets to clients.
 //!
-//! The `hub` follows checkpoints and leaves `mail` for the connections that they concern. A `connection` does the
-//! reading, its `progress` decides what to send next, and `wire` encodes it.
+//! The `hub` follows checkpoints for the whole process, and wakes the clients that they concern. A `client` reads what
+//! it needs and decides what to send, and `protocol` encodes it.
 
-mod budget;
-mod connection;
-mod download;
+mod client;
 mod hub;
-mod mail;
-mod progress;
-pub mod request;
-pub mod wire;
-mod write_checkpoint;
+mod protocol;
 
-pub use hub::Hub;
-pub use wire::Format;
+pub use client::{Connection, write_checkpoint};
+pub use hub::{Hub, Outage, SMALL_BYTES, start_hub};
+pub use protocol::line::{Format, token_expires_in};
+pub use protocol::request;

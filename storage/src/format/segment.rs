@@ -132,6 +132,11 @@ pub struct Segment {
     pub body: Vec<u8>,
 }
 
+/// Reads the `supersedes` of one segment, or of several joined.
+pub fn superseded_ids(supersedes: &[u8]) -> impl Iterator<Item = OpId> {
+    supersedes.as_chunks().0.iter().map(|id| OpId(i64::from_be_bytes(*id)))
+}
+
 /// Turns one bucket's next ops into segments.
 pub struct Builder {
     bucket: BucketKey,
@@ -147,17 +152,16 @@ pub struct Builder {
 
 impl Builder {
     pub fn new(bucket: BucketKey, state: BucketState, announced: bool) -> Self {
-        let (headers, data, supersedes, full) = Default::default();
         Self {
             bucket,
             state,
             announced,
             tally: Tally::default(),
             previous: OpId::ZERO,
-            headers,
-            data,
-            supersedes,
-            full,
+            headers: Vec::new(),
+            data: Vec::new(),
+            supersedes: Vec::new(),
+            full: Vec::new(),
         }
     }
 
@@ -191,7 +195,8 @@ impl Builder {
             self.supersedes.extend_from_slice(&superseded.0.to_be_bytes());
             self.state.live -= 1;
         }
-        (self.previous, self.state.last_op) = (op.id, op.id);
+        self.previous = op.id;
+        self.state.last_op = op.id;
         self.state.checksum = op.advance(self.state.checksum);
         if self.headers.len() + self.data.len() >= SEGMENT_BYTES {
             self.end_segment();

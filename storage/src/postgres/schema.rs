@@ -1,6 +1,6 @@
 //! Creating and removing the schema `sakia`, which can share a database with anything else.
 
-use sqlx::{Executor, migrate::Migrator};
+use sqlx::{Executor, Row, migrate::Migrator};
 
 use super::pool::Pool;
 use crate::error::Error;
@@ -45,4 +45,21 @@ fn unwrap(error: sqlx::migrate::MigrateError) -> Error {
         Execute(error) | ExecuteMigration(error, _) => Error::Postgres(error),
         other => Error::Migrate(other),
     }
+}
+
+/// Gives the row for [`check`], on every version of the schema.
+pub(crate) const VERSIONS: &str = "SELECT (SELECT max(version) FROM sakia.migrations) AS schema,
+    (to_jsonb(s) ->> 'oldest_schema')::bigint AS oldest_schema FROM sakia.state s";
+
+/// Whether this process can use the stored schema. `schema` is its newest migration, and `oldest_schema` the one that
+/// every process must know.
+pub(crate) fn check(row: &sqlx::postgres::PgRow) -> Result<(), Error> {
+    let known = newest();
+    if row.try_get::<Option<i64>, _>("oldest_schema")? > Some(known) {
+        return Err(Error::SchemaTooNew);
+    }
+    if row.try_get::<Option<i64>, _>("schema")? < Some(known) {
+        return Err(Error::SchemaTooOld);
+    }
+    Ok(())
 }

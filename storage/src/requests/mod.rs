@@ -2,6 +2,7 @@
 
 mod carriers;
 mod store;
+mod write_checkpoints;
 
 pub use carriers::Carrier;
 pub use store::Requests;

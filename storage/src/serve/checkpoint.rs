@@ -1,6 +1,11 @@
 //! All that clients see of storage at one moment.
 
-use crate::ids::{CommitNumber, LeaseToken, OpId, Version};
+use sqlx::{Row, postgres::PgRow};
+
+use crate::{
+    error::Error,
+    ids::{CommitNumber, LeaseToken, OpId, Version},
+};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Checkpoint {
@@ -10,12 +15,17 @@ pub struct Checkpoint {
     pub commit: CommitNumber,
     /// The lease under which it was read. Under another one, Postgres may have been restored.
     pub lease: LeaseToken,
-    pub(super) jumped_from: OpId,
 }
 
 impl Checkpoint {
-    /// Whether a client that holds `op` got it from commits that Postgres has since lost.
-    pub fn has_lost(&self, op: OpId) -> bool {
-        op > self.op || (op > self.jumped_from && op < self.lease.first_op())
+    /// From the columns of `sakia.state`. `None` until the first snapshot is published.
+    pub(super) fn from_state(row: &PgRow) -> Result<Option<Self>, Error> {
+        let Some(deployment) = row.try_get("deployment")? else { return Ok(None) };
+        Ok(Some(Self {
+            op: row.try_get("checkpoint_op")?,
+            deployment,
+            commit: row.try_get("checkpoint_commit")?,
+            lease: row.try_get("lease")?,
+        }))
     }
 }

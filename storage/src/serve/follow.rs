@@ -4,46 +4,72 @@ use std::collections::HashMap;
 
 use sqlx::{Row, postgres::PgRow};
 
-use super::checkpoint::Checkpoint;
+use super::{
+    checkpoint::Checkpoint,
+    guard::{found, guarded, query_at},
+    page::Served,
+};
 use crate::{
     error::Error,
-    format::segment::{BucketState, Stored},
+    format::segment::BucketState,
     ids::{BucketKey, DeviceKey, LookupKey, OpId, WriteCheckpoint},
-    postgres::{Line, Pool, SHORT, rows::bucket_state},
+    postgres::{Line, Pool, SHORT, rows, schema},
 };
 
-/// With more changes than this between two checkpoints, it is cheaper for everyone to look for themselves.
-const CHANGES_MAX: usize = 100_000;
-/// How much new row data comes along with the list of changes.
-const TAIL_BYTES: i64 = 1 << 20;
+/// A commit with no more row data than this brings it along, which saves a single edit one round trip.
+const INLINE_BYTES: i64 = 4 << 10;
+
+const FOLLOW: &str = "
+    SELECT c.*, s.checkpoint_op, s.deployment, s.checkpoint_commit, s.lease, s.floor, s.continues, s.oldest_schema, s.schema
+    FROM (SELECT *, (SELECT max(version) FROM sakia.migrations) AS schema,
+            CASE WHEN lease = $5 THEN checkpoint_commit >= $2
+            ELSE EXISTS (SELECT FROM sakia.ended_leases e WHERE e.lease = $5 AND e.last_commit >= $2) END AS continues
+        FROM sakia.state OFFSET 0) s
+    LEFT JOIN LATERAL (
+        (SELECT 'bucket' AS kind, bucket, NULL::bytea AS key, NULL::bigint AS reached, last_op, checksum, count, live, size,
+             CASE WHEN sum(size) OVER so_far <= $4 THEN body END AS body,
+             CASE WHEN sum(size) OVER so_far <= $4 THEN supersedes END AS supersedes
+         FROM sakia.segments WHERE announced AND last_op > $1 AND last_op <= s.checkpoint_op
+         WINDOW so_far AS (ORDER BY last_op ROWS UNBOUNDED PRECEDING))
+        UNION ALL SELECT 'lookup', NULL, key, NULL, 0, 0, 0, 0, 0, NULL, NULL FROM sakia.lookups
+            WHERE announced AND added_op > $1 AND added_op <= s.checkpoint_op
+        UNION ALL SELECT 'lookup', NULL, key, NULL, 0, 0, 0, 0, 0, NULL, NULL FROM sakia.lookups
+            WHERE removed_op > $1 AND removed_op <= s.checkpoint_op
+        UNION ALL SELECT 'device', NULL, key, reached, 0, 0, 0, 0, 0, NULL, NULL FROM sakia.write_checkpoints
+            WHERE reached_commit > $2
+        LIMIT $3
+    ) c ON true";
+
+/// The newest checkpoint, and the way there from an earlier one.
+pub struct Followed {
+    pub checkpoint: Checkpoint,
+    pub delta: Delta,
+}
+
+pub enum Delta {
+    Listed(Changes),
+    /// Too much has changed, or compaction has passed the earlier checkpoint.
+    Unlisted,
+    /// The earlier checkpoint is no part of what Postgres holds now: it was restored, failed over or wiped.
+    OtherHistory,
+}
 
 /// What differs between two checkpoints.
 #[derive(Default)]
-pub struct Changed {
+pub struct Changes {
     pub buckets: HashMap<BucketKey, BucketChange>,
     pub lookups: Vec<LookupKey>,
     pub write_checkpoints: Vec<(DeviceKey, WriteCheckpoint)>,
 }
 
+#[derive(Default)]
 pub struct BucketChange {
     pub state: BucketState,
-    /// All the new segments, if they were small enough to bring.
-    pub tail: Option<Vec<Stored>>,
+    /// Of the new segments, before compression.
+    pub bytes: usize,
+    /// All of them, if they are at hand.
+    pub segments: Option<Vec<Served>>,
 }
-
-const FOLLOW: &str = "
-    SELECT c.last_op, c.checksum, c.count, c.live, c.kind, c.key, c.body,
-        s.checkpoint_op, s.deployment, s.checkpoint_commit, s.lease, s.jumped_from, s.floor
-    FROM sakia.state s LEFT JOIN LATERAL (
-        (SELECT last_op, checksum, count, live, 0 AS kind, bucket AS key,
-             CASE WHEN sum(size) OVER (ORDER BY last_op ROWS UNBOUNDED PRECEDING) <= $4 THEN body END AS body
-         FROM sakia.segments WHERE announced AND last_op > $1 AND last_op <= s.checkpoint_op)
-        UNION ALL SELECT 0, 0, 0, 0, 1, key, NULL FROM sakia.lookups
-            WHERE announced AND added_op > $1 AND added_op <= s.checkpoint_op
-        UNION ALL SELECT 0, 0, 0, 0, 1, key, NULL FROM sakia.lookups WHERE removed_op > $1 AND removed_op <= s.checkpoint_op
-        UNION ALL SELECT reached, 0, 0, 0, 2, key, NULL FROM sakia.write_checkpoints WHERE reached_commit > $2
-        LIMIT $3
-    ) c ON true";
 
 /// A hub's own connection.
 pub struct Follower(Line);
@@ -53,49 +79,78 @@ impl Follower {
         Self(Line::new(pool))
     }
 
-    /// The newest checkpoint, if there is one, and what changed after `since`, if that can be told.
-    pub async fn follow(&mut self, since: Option<&Checkpoint>) -> Result<Option<(Checkpoint, Option<Changed>)>, Error> {
+    /// `None` until the first snapshot is published. Fewer than `changes_max` changes are listed.
+    pub async fn follow(&mut self, since: Option<&Checkpoint>, changes_max: usize) -> Result<Option<Followed>, Error> {
+        let limit = if since.is_some() { changes_max } else { 0 };
         let from = since.copied().unwrap_or_default();
-        let limit = if since.is_some() { CHANGES_MAX } else { 0 };
-        let query = sqlx::query(FOLLOW).bind(from.op).bind(from.commit).bind(limit as i64).bind(TAIL_BYTES);
-        let rows = self.0.fetch(SHORT, query).await?;
-        let state = rows.first().ok_or(Error::Damaged("state"))?;
-        let Some(deployment) = state.try_get(8)? else { return Ok(None) };
-        let checkpoint = Checkpoint {
-            op: state.try_get(7)?,
-            deployment,
-            commit: state.try_get(9)?,
-            lease: state.try_get(10)?,
-            jumped_from: state.try_get(11)?,
+        let query =
+            sqlx::query(FOLLOW).bind(from.op).bind(from.commit).bind(limit as i64).bind(INLINE_BYTES).bind(from.lease);
+        let rows = match self.0.fetch(SHORT, query).await {
+            Ok(rows) => rows,
+            Err(error @ Error::Postgres(sqlx::Error::Database(_))) => {
+                self.check_schema().await?;
+                return Err(error);
+            }
+            Err(error) => return Err(error),
         };
-        let is_whole = rows.len() < limit
-            && checkpoint.lease == from.lease
-            && checkpoint.commit >= from.commit
-            && state.try_get::<OpId, _>(12)? <= from.op;
-        Ok(Some((checkpoint, is_whole.then(|| changes(&rows)).transpose()?)))
+        let state = rows.first().ok_or(Error::Damaged("state"))?;
+        schema::check(state)?;
+        let Some(checkpoint) = Checkpoint::from_state(state)? else { return Ok(None) };
+        let delta = if since.is_none() || !state.try_get::<bool, _>("continues")? {
+            Delta::OtherHistory
+        } else if rows.len() >= limit || state.try_get::<OpId, _>("floor")? > from.op {
+            Delta::Unlisted
+        } else {
+            Delta::Listed(changes(&rows)?)
+        };
+        Ok(Some(Followed { checkpoint, delta }))
+    }
+
+    /// These buckets' segments from `after` to the checkpoint, bucket by bucket and in order.
+    pub async fn segments(
+        &mut self,
+        at: &Checkpoint,
+        buckets: &[BucketKey],
+        after: OpId,
+    ) -> Result<Vec<Served>, Error> {
+        let sql = guarded!(
+            "SELECT bucket, last_op, checksum, body, supersedes FROM sakia.segments
+             WHERE bucket = ANY($5) AND last_op > $6 AND last_op <= $3 ORDER BY bucket, last_op"
+        );
+        let rows = self.0.fetch(SHORT, query_at(at, sql).bind(buckets).bind(after)).await?;
+        found(rows)?.iter().map(Served::from_row).collect()
+    }
+
+    /// May explain why a statement has failed.
+    async fn check_schema(&mut self) -> Result<(), Error> {
+        let rows = self.0.fetch(SHORT, sqlx::query(schema::VERSIONS)).await?;
+        schema::check(rows.first().ok_or(Error::Damaged("state"))?)
     }
 }
 
-fn changes(rows: &[PgRow]) -> Result<Changed, Error> {
-    let mut changed = Changed::default();
+fn changes(rows: &[PgRow]) -> Result<Changes, Error> {
+    let mut changes = Changes::default();
     for row in rows {
-        let Some(kind) = row.try_get::<Option<i32>, _>(4)? else { break };
-        match kind {
-            0 => {
-                let key = row.try_get("key")?;
-                let state = bucket_state(row)?;
-                let change = changed.buckets.entry(key).or_insert(BucketChange { state, tail: Some(Vec::new()) });
-                change.state = state;
-                match (&mut change.tail, row.try_get(6)?) {
-                    (Some(tail), Some(body)) => {
-                        tail.push(Stored { bucket: key, last_op: state.last_op, checksum: state.checksum, body });
-                    }
-                    _ => change.tail = None,
-                }
+        match row.try_get("kind")? {
+            Some("bucket") => {
+                let fresh = || BucketChange { segments: Some(Vec::new()), ..BucketChange::default() };
+                add_segment(changes.buckets.entry(row.try_get("bucket")?).or_insert_with(fresh), row)?;
             }
-            1 => changed.lookups.push(row.try_get("key")?),
-            _ => changed.write_checkpoints.push((row.try_get("key")?, row.try_get(0)?)),
+            Some("lookup") => changes.lookups.push(row.try_get("key")?),
+            Some(_) => changes.write_checkpoints.push((row.try_get("key")?, row.try_get("reached")?)),
+            None => {}
         }
     }
-    Ok(changed)
+    Ok(changes)
+}
+
+fn add_segment(change: &mut BucketChange, row: &PgRow) -> Result<(), Error> {
+    change.state = rows::bucket_state(row)?;
+    change.bytes += row.try_get::<i32, _>("size")? as usize;
+    let has_body = row.try_get::<Option<&[u8]>, _>("body")?.is_some();
+    match &mut change.segments {
+        Some(segments) if has_body => segments.push(Served::from_row(row)?),
+        _ => change.segments = None,
+    }
+    Ok(())
 }

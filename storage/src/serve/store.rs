@@ -1,26 +1,20 @@
 //! Reading buckets, lookups and write checkpoints as of a checkpoint.
 
-use sqlx::{Row, postgres::PgRow};
+use sqlx::Row;
 
-use super::{checkpoint::Checkpoint, follow::Follower};
+use super::{
+    checkpoint::Checkpoint,
+    device::DeviceHistory,
+    follow::Follower,
+    guard::{found, guarded, query_at},
+    page::{Page, PageSize},
+};
 use crate::{
     error::Error,
-    format::segment::{BucketState, Stored},
-    ids::{BucketKey, DeviceKey, LookupKey, OpId, WriteCheckpoint},
-    postgres::{Channel, Hints, Pool, Query, rows},
+    format::segment::BucketState,
+    ids::{BucketKey, DeviceIdentity, DeviceKey, LookupKey, OpId, WriteCheckpoint},
+    postgres::{Channel, Hints, Pool, rows},
 };
-
-/// Wraps a query so that it gives no row at all unless, in the same snapshot, the checkpoint can still be read: it is
-/// not below the floor, its views are not retired, and Postgres has not gone back. An empty result is one row of NULLs.
-macro_rules! guarded {
-    ($query:expr) => {
-        concat!(
-            "SELECT q.* FROM sakia.state LEFT JOIN (SELECT *, true FROM (",
-            $query,
-            ") q) q ON true WHERE lease = $1 AND checkpoint_commit >= $2 AND floor <= $3 AND deployment = $4"
-        )
-    };
-}
 
 /// What serving clients needs. It only reads.
 #[derive(Clone)]
@@ -42,6 +36,12 @@ impl ServeStore {
         Hints::listen(&self.pool, Channel::Checkpoints)
     }
 
+    /// The newest. `None` until the first snapshot is published.
+    pub async fn checkpoint(&self) -> Result<Option<Checkpoint>, Error> {
+        let sql = "SELECT checkpoint_op, deployment, checkpoint_commit, lease FROM sakia.state";
+        Checkpoint::from_state(&self.pool.fetch_one(|| sqlx::query(sql)).await?)
+    }
+
     /// Empty buckets are left out. No segment spans a checkpoint above the floor, so each state is one index probe.
     pub async fn bucket_states(
         &self,
@@ -52,31 +52,42 @@ impl ServeStore {
             "SELECT s.* FROM unnest($5::bytea[]) w(bucket), LATERAL (SELECT last_op, checksum, count, live, bucket
                 FROM sakia.segments WHERE bucket = w.bucket AND last_op <= $3 ORDER BY last_op DESC LIMIT 1) s"
         );
-        rows::bucket_states(&self.fetch_at(at, sql, |query| query.bind(buckets)).await?)
+        rows::bucket_states(&found(self.pool.fetch(|| query_at(at, sql).bind(buckets)).await?)?)
     }
 
-    /// The segments with ops after each bucket's position, bucket by bucket in the order given. They stop before
-    /// `bytes` of uncompressed size is passed, but there is always one if any is left. Postgres weighs up to `count`
-    /// of them to find that place, and sends no more.
-    pub async fn segments(
+    /// The segments with ops after each bucket's position, bucket by bucket in the order given. `known` are the
+    /// buckets whose superseded PUTs the caller has from an earlier page.
+    pub async fn page(
         &self,
         at: &Checkpoint,
         positions: &[(BucketKey, OpId)],
-        (bytes, count): (usize, usize),
-    ) -> Result<Vec<Stored>, Error> {
+        size: PageSize,
+        known: &[BucketKey],
+    ) -> Result<Page, Error> {
         let sql = guarded!(
-            "SELECT last_op, checksum, bucket, body FROM (
-                SELECT s.*, sum(size) OVER (ORDER BY n, last_op ROWS UNBOUNDED PRECEDING) AS total
+            "SELECT last_op, checksum, bucket, body, supersedes,
+                CASE WHEN lead(last_op) OVER (ORDER BY n, last_op) IS NULL AND bucket <> ALL($9) THEN (
+                    SELECT string_agg(rest.supersedes, ''::bytea) FROM sakia.segments rest
+                    WHERE rest.bucket = page.bucket AND rest.last_op > page.last_op AND rest.last_op <= $3
+                ) END AS rest_supersedes
+            FROM (
+                SELECT n, s.*, sum(size) OVER (ORDER BY n, last_op ROWS UNBOUNDED PRECEDING) AS total
                 FROM unnest($5::bytea[], $6::bigint[]) WITH ORDINALITY w(bucket, after, n),
-                LATERAL (SELECT last_op, checksum, bucket, body, size FROM sakia.segments
+                LATERAL (SELECT last_op, checksum, bucket, body, supersedes, size FROM sakia.segments
                     WHERE bucket = w.bucket AND last_op > w.after AND last_op <= $3 ORDER BY last_op LIMIT $8) s
                 ORDER BY n, last_op LIMIT $8
-            ) page WHERE total <= $7 OR total = size"
+            ) page WHERE total <= $7 OR total = size ORDER BY n, last_op"
         );
         let (buckets, afters): (Vec<BucketKey>, Vec<OpId>) = positions.iter().copied().unzip();
-        let (bytes, count) = (bytes as i64, count as i64);
-        let rows = self.fetch_at(at, sql, |query| query.bind(&buckets).bind(&afters).bind(bytes).bind(count));
-        rows.await?.iter().map(rows::stored).collect()
+        let query = || {
+            query_at(at, sql)
+                .bind(&buckets)
+                .bind(&afters)
+                .bind(size.bytes as i64)
+                .bind(size.segments as i64)
+                .bind(known)
+        };
+        Page::from_rows(&found(self.pool.fetch(query).await?)?)
     }
 
     /// The number that this device's write checkpoint has reached at the checkpoint, if that is known.
@@ -84,7 +95,31 @@ impl ServeStore {
         let sql = guarded!(
             "SELECT reached FROM sakia.write_checkpoints WHERE key = $5 AND reached > 0 AND reached_commit <= $2"
         );
-        Ok(self.fetch_at(at, sql, |query| query.bind(key.0)).await?.first().map(|row| row.try_get(0)).transpose()?)
+        let rows = found(self.pool.fetch(|| query_at(at, sql).bind(key)).await?)?;
+        Ok(rows.first().map(|row| row.try_get("reached")).transpose()?)
+    }
+
+    /// `positions` are those that the device holds in buckets of this storage.
+    pub async fn device_history(
+        &self,
+        at: &Checkpoint,
+        device: &DeviceIdentity,
+        positions: &[OpId],
+    ) -> Result<DeviceHistory, Error> {
+        let sql = guarded!(
+            "SELECT CASE WHEN w.key IS NULL THEN 'none'
+                    WHEN w.owner IS NULL AND w.expires_at IS NULL THEN 'anonymous'
+                    WHEN w.is_allocated OR w.expires_at IS NULL THEN 'allocated' ELSE 'chosen' END AS record,
+                CASE WHEN w.reached > 0 AND w.reached_commit <= $2 THEN w.reached END AS reached,
+                EXISTS (SELECT FROM sakia.write_checkpoints other WHERE other.is_allocated AND other.client = $7
+                    AND other.used_at > coalesce(w.used_at, '-infinity')) AS has_later_user,
+                EXISTS (SELECT FROM sakia.forgotten_owners WHERE prefix = substr($6::bytea, 1, 2)) AS may_be_forgotten,
+                EXISTS (SELECT FROM unnest($8::bigint[]) held(op) WHERE op > $3 OR op > (SELECT last_op
+                    FROM sakia.ended_leases WHERE lease < op AND next_lease > op ORDER BY lease DESC LIMIT 1)) AS is_ahead
+            FROM (SELECT) one LEFT JOIN sakia.write_checkpoints w ON w.key = $5"
+        );
+        let query = || query_at(at, sql).bind(device.key()).bind(device.owner()).bind(device.client()).bind(positions);
+        DeviceHistory::from_row(found(self.pool.fetch(query).await?)?.first().ok_or(Error::Damaged("state"))?)
     }
 
     /// The distinct values under these keys, at most `limit` in all.
@@ -98,24 +133,9 @@ impl ServeStore {
             "SELECT DISTINCT key, value FROM sakia.lookups
              WHERE key = ANY($5) AND added_op <= $3 AND (removed_op IS NULL OR removed_op > $3) LIMIT $6"
         );
-        let rows = self.fetch_at(at, sql, |query| query.bind(keys).bind(limit.min(i32::MAX as usize) as i64)).await?;
-        let value = |bytes| String::from_utf8(bytes).map_err(|_| Error::Damaged("lookup data"));
-        rows.iter().map(|row| Ok((row.try_get("key")?, value(row.try_get(1)?)?))).collect()
-    }
-
-    /// Runs a statement made by [`guarded`], whose own parameters start at `$5`. `$3` is the checkpoint's op id.
-    async fn fetch_at<'q>(
-        &self,
-        at: &Checkpoint,
-        sql: &'static str,
-        bind: impl Fn(Query<'q>) -> Query<'q>,
-    ) -> Result<Vec<PgRow>, Error> {
-        let query = || bind(sqlx::query(sql).bind(at.lease).bind(at.commit).bind(at.op).bind(at.deployment));
-        let mut rows = self.pool.fetch(query).await?;
-        let first = rows.first().ok_or(Error::Moved)?;
-        if first.try_get::<Option<bool>, _>(first.len() - 1)?.is_none() {
-            rows.clear();
-        }
-        Ok(rows)
+        let limit = limit.min(i32::MAX as usize) as i64;
+        let rows = found(self.pool.fetch(|| query_at(at, sql).bind(keys).bind(limit)).await?)?;
+        let text = |bytes| String::from_utf8(bytes).map_err(|_| Error::Damaged("lookup data"));
+        rows.iter().map(|row| Ok((row.try_get("key")?, text(row.try_get("value")?)?))).collect()
     }
 }

@@ -73,7 +73,7 @@ async fn a_connection_that_was_dropped_while_idle_is_replaced_unnoticed() {
         let mut follower = storage.serve().follower();
         let mut use_pool_and_line = async || {
             storage.inspect().server().await.unwrap();
-            follower.follow(None).await.unwrap();
+            follower.follow(None, 0).await.unwrap();
         };
         use_pool_and_line().await;
 

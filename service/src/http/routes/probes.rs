@@ -2,6 +2,7 @@
 //! service's do.
 
 use std::path::Path;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
@@ -9,11 +10,13 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router, extract};
+use sakia_storage::Storage;
 use serde_json::json;
 
 use crate::base::trouble::now_ms;
 use crate::http::State;
 use crate::observe::health::{Health, iso_time};
+use crate::sync::{Hub, Outage};
 
 const BEAT: Duration = Duration::from_secs(5);
 const BEAT_AGE_MS_MAX: i64 = 10_000;
@@ -21,30 +24,49 @@ const BEAT_AGE_MS_MAX: i64 = 10_000;
 const STALENESS_MAX: Duration = Duration::from_secs(10);
 /// Orchestrators give up on a probe after a few seconds, and should hear why.
 const STORAGE_DEADLINE: Duration = Duration::from_secs(3);
+/// Kubernetes gives a probe one second by default.
+const SCHEMA_DEADLINE: Duration = Duration::from_millis(500);
 
 static BEAT_AT_MS: AtomicI64 = AtomicI64::new(0);
 
 pub fn router() -> Router<State> {
     // The port answers only once the start is complete.
     Router::new()
-        .route("/probes/startup", get(async || report(true)))
-        .route("/probes/readiness", get(async || report(true)))
-        .route(
-            "/probes/liveness",
-            get(async || report(now_ms() - BEAT_AT_MS.load(Ordering::Relaxed) <= BEAT_AGE_MS_MAX)),
-        )
+        .route("/probes/startup", get(async || report(StatusCode::OK)))
+        .route("/probes/readiness", get(readiness))
+        .route("/probes/liveness", get(liveness))
         .route("/probes/replication", get(replication))
 }
 
+async fn liveness() -> Response {
+    let is_alive = now_ms() - BEAT_AT_MS.load(Ordering::Relaxed) <= BEAT_AGE_MS_MAX;
+    report(if is_alive { StatusCode::OK } else { StatusCode::BAD_REQUEST })
+}
+
+async fn readiness(extract::State(state): extract::State<State>) -> Response {
+    let Some(outage) = outage(&state.storage, state.hub.as_deref()).await else { return report(StatusCode::OK) };
+    let body = json!({ "ready": false, "started": true, "touched_at": touched_at(), "reason": outage.reason() });
+    (StatusCode::BAD_REQUEST, Json(body)).into_response()
+}
+
+/// Why the process is not ready. One that only replicates takes no traffic, so it merely says if it can never go on.
+async fn outage(storage: &Storage, hub: Option<&Hub>) -> Option<Outage> {
+    if let Some(hub) = hub {
+        return hub.outage();
+    }
+    let checked = tokio::time::timeout(SCHEMA_DEADLINE, storage.check_schema()).await;
+    matches!(checked, Ok(Err(sakia_storage::Error::SchemaTooNew))).then_some(Outage::SchemaTooNew)
+}
+
 /// Shows that the task which polls it is alive. Run it beside the replicator, in the same task.
-pub fn heartbeat(mut writes_files: bool) -> impl Future<Output = ()> {
+pub fn heartbeat(mut writes_files: bool, storage: Storage, hub: Option<Arc<Hub>>) -> impl Future<Output = ()> {
     BEAT_AT_MS.store(now_ms(), Ordering::Relaxed);
     async move {
-        let mut names = ["startup", "ready", "poll"].as_slice();
+        let mut names = ["startup", "poll"].as_slice();
         loop {
             let now = now_ms();
             BEAT_AT_MS.store(now, Ordering::Relaxed);
-            if writes_files && let Err(error) = write_files(names, now).await {
+            if writes_files && let Err(error) = write_files(names, outage(&storage, hub.as_deref()).await, now).await {
                 // A folder that could be written once may only be full for a while.
                 writes_files = names.len() == 1;
                 tracing::warn!(
@@ -57,9 +79,15 @@ pub fn heartbeat(mut writes_files: bool) -> impl Future<Output = ()> {
     }
 }
 
-async fn write_files(names: &[&str], now_ms: i64) -> std::io::Result<()> {
+async fn write_files(names: &[&str], outage: Option<Outage>, now_ms: i64) -> std::io::Result<()> {
     let folder = Path::new(".probes");
     tokio::fs::create_dir_all(folder).await?;
+    let ready = folder.join("ready");
+    match (outage, tokio::fs::try_exists(&ready).await?) {
+        (None, false) => tokio::fs::write(ready, now_ms.to_string()).await?,
+        (Some(_), true) => tokio::fs::remove_file(ready).await?,
+        _ => {}
+    }
     for name in names {
         tokio::fs::write(folder.join(name), now_ms.to_string()).await?;
     }
@@ -70,11 +98,12 @@ fn answer(passes: bool, body: serde_json::Value) -> Response {
     (if passes { StatusCode::OK } else { StatusCode::BAD_REQUEST }, Json(body)).into_response()
 }
 
-fn report(passes: bool) -> Response {
-    answer(
-        passes,
-        json!({ "ready": true, "started": true, "touched_at": iso_time(BEAT_AT_MS.load(Ordering::Relaxed)) }),
-    )
+fn report(status: StatusCode) -> Response {
+    (status, Json(json!({ "ready": true, "started": true, "touched_at": touched_at() }))).into_response()
+}
+
+fn touched_at() -> String {
+    iso_time(BEAT_AT_MS.load(Ordering::Relaxed))
 }
 
 /// Anyone may ask, so the reason names no host and repeats no error.

@@ -1,4 +1,4 @@
-//! `POST /sync/stream`: a feed as one endless response.
+//! `POST /sync/stream`: a client's lines as one endless response.
 
 use std::io;
 use std::sync::Arc;
@@ -13,8 +13,8 @@ use tokio::task::yield_now;
 use crate::base::refusal::Refusal;
 use crate::http::State;
 use crate::http::transport::compress::{self, COMPRESS_BYTES_MIN, Encoder};
-use crate::http::transport::lines::{self, Lines};
-use crate::http::transport::outbox::{Outbox, SMALL_BYTES};
+use crate::http::transport::lines::{self, Keepalives, Lines};
+use crate::http::transport::outbox::Outbox;
 use crate::http::transport::server::{self, Socket};
 use crate::http::transport::{body, negotiate};
 use crate::sync::request::SyncRequest;
@@ -22,17 +22,18 @@ use crate::sync::{Format, Hub};
 
 pub async fn open(extract::State(state): extract::State<State>, request: Request) -> Result<Response, Refusal> {
     let hub = state.hub()?.clone();
-    let (is_bson, encoding) = (negotiate::prefers_bson(request.headers()), negotiate::encoding(request.headers()));
+    let is_bson = negotiate::prefers_bson(request.headers());
+    let encoding = negotiate::encoding(request.headers());
     // nginx speaks HTTP/1.0 to its back ends unless told otherwise.
     let is_chunked = request.version() != Version::HTTP_10;
     let (token, request) = body::with_token(&state, request, SyncRequest::from_json).await?;
-    let slot = state.http_slots.take()?;
+    let slot = state.http_slots.take(&token.user)?;
     let (format, content_type) = match (is_bson, request.raw_data) {
         (true, _) => (Format::Bson, negotiate::BSON),
         (false, true) => (Format::Json, negotiate::NDJSON),
         (false, false) => (Format::LegacyJson, negotiate::NDJSON),
     };
-    let mut feed = Lines::new(hub.clone(), token, request, format, true);
+    let mut feed = Lines::new(hub.clone(), state.failed_requests.clone(), token, request, format, Keepalives::Notices);
     // Until the first line, a failure can still be an ordinary error.
     let first = feed.next().await.transpose()?.unwrap_or_default();
 
@@ -46,7 +47,8 @@ pub async fn open(extract::State(state): extract::State<State>, request: Request
     ];
     let head: HeaderMap =
         head.into_iter().filter_map(|(name, value)| Some((name, HeaderValue::from_static(value?)))).collect();
-    Ok(server::take_over(head, move |Socket { stream, outbox, shutdown, .. }| async move {
+    Ok(server::take_over(head, move |Socket { stream, head, shutdown, .. }| async move {
+        let outbox = Outbox::new(head, hub.metrics().data_sent_bytes.clone());
         let mut writer = Writer { hub, outbox, encoder: encoding.map(Encoder::new), is_chunked };
         let outcome = tokio::select! {
             biased;
@@ -105,7 +107,7 @@ impl Writer {
     async fn write(&mut self, lines: Vec<Bytes>, stream: &TcpStream) -> io::Result<()> {
         let size = lines::size(&lines);
         let is_large = size >= COMPRESS_BYTES_MIN;
-        self.outbox.lender = (size > SMALL_BYTES).then(|| self.hub.clone());
+        self.outbox.note_waiting(size, &self.hub);
         let Some(encoder) = &mut self.encoder else {
             push_chunk(&mut self.outbox, lines, self.is_chunked);
             return flush(&mut self.outbox, stream, is_large).await;

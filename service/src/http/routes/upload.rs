@@ -20,7 +20,7 @@ use crate::base::refusal::{Kind, Refusal};
 use crate::deploy::deployed::Deployed;
 use crate::http::limits::Rates;
 use crate::http::{State, body};
-use crate::observe::metrics::METRICS;
+use crate::observe::metrics::Metrics;
 
 /// Each request holds up to 50 transactions.
 const USER_RATE: Rate = Rate { burst: 2000, interval: Duration::from_millis(2) };
@@ -79,13 +79,14 @@ async fn upload(state: State, intake: Arc<Intake>, request: Request) -> Result<R
     // Read after the body, which may have taken minutes.
     let deployed = rules_in_force(&state).await?;
     let uploader = uploader(&state)?;
+    let hub = state.hub()?.clone();
     // A task of its own, so that a device that hangs up leaves no transaction open.
     let outcomes = tokio::spawn(async move {
         let _held = (bytes, place);
         let rules = deployed.rules.writes().ok_or_else(no_write_rules)?;
         let device = Device { user: &token.user, claims: &token.claims, client_id: upload.client_id.as_deref() };
         let outcomes = uploader.upload(rules, device, &upload.transactions, SystemTime::now()).await;
-        outcomes.iter().for_each(|outcome| intake.observe(outcome));
+        outcomes.iter().for_each(|outcome| intake.observe(outcome, hub.metrics()));
         Ok::<_, Refusal>(outcomes)
     });
     let results: Vec<_> = outcomes.await.map_err(Refusal::internal)??.iter().map(Outcome::to_json).collect();
@@ -137,8 +138,8 @@ impl Intake {
         Ok((Upload::parse(gathered.held()).map_err(Refusal::invalid)?, permit))
     }
 
-    fn observe(&self, outcome: &Outcome) {
-        METRICS.uploads.count(outcome);
+    fn observe(&self, outcome: &Outcome, metrics: &Metrics) {
+        metrics.uploads.count(outcome);
         match outcome {
             Outcome::Refused(refused) => tracing::debug!("refused an upload: {}", refused.message),
             Outcome::Failed { cause } if LOG_RATE.admits(&mut self.log_rested_at.lock(), Instant::now()) => {

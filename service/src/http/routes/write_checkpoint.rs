@@ -10,6 +10,7 @@ use serde_json::json;
 use crate::base::refusal::Refusal;
 use crate::http::{State, body, data};
 use crate::sync::request::{CheckpointRequest, check_client_id};
+use crate::sync::write_checkpoint;
 
 pub fn router() -> Router<State> {
     Router::new()
@@ -28,20 +29,20 @@ async fn allocate(
     client_id.as_deref().map_or(Ok(()), check_client_id)?;
     let token = state.token(&headers).await?;
     state.write_checkpoint_rates.check(&token, client_id.as_deref())?;
-    let number = state.hub()?.write_checkpoint(&token, client_id.as_deref()).await?;
+    let number = write_checkpoint::allocate(state.hub()?, &token, client_id.as_deref()).await?;
     Ok(data(json!({ "write_checkpoint": number.to_string() })))
 }
 
 async fn record(extract::State(state): extract::State<State>, request: Request) -> Result<Response, Refusal> {
     let (token, request) = body::with_token(&state, request, CheckpointRequest::from_json).await?;
     state.write_checkpoint_rates.check(&token, Some(&request.client_id))?;
-    let number = state.hub()?.checkpoint_request(&token, &request.client_id, request.id).await?;
+    let number = write_checkpoint::record(state.hub()?, &token, &request.client_id, request.id).await?;
     Ok(data(json!({ "checkpoint_request_id": number.to_string() })))
 }
 
 async fn await_head(extract::State(state): extract::State<State>, headers: HeaderMap) -> Result<Response, Refusal> {
     let token = state.token(&headers).await?;
     state.write_checkpoint_rates.check(&token, None)?;
-    let op_id = state.hub()?.await_head(&token).await?;
+    let op_id = write_checkpoint::await_head(state.hub()?, &token).await?;
     Ok(data(json!({ "checkpoint": op_id.to_string() })))
 }

@@ -38,7 +38,7 @@ pub async fn with_token<T>(
     let json = read_json(request, if token.is_ok() { BODY_BYTES_MAX } else { STRANGER_BYTES_MAX }).await;
     match (token, json.and_then(|json| parse(&json))) {
         (Ok(token), Ok(body)) => Ok((token, body)),
-        (Err(refusal), Err(error)) if error.kind.status() == 413 => Err(refusal),
+        (Err(refusal), Err(error)) if error.kind == Kind::TooLarge => Err(refusal),
         (_, Err(error)) | (Err(error), _) => Err(error),
     }
 }

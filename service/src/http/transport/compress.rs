@@ -2,6 +2,10 @@
 //!
 //! A stream is made of pieces that never refer to each other, each compressed by whichever thread runs the connection.
 //! Every piece ends on a block boundary, so the client can decode all that it has been sent.
+//!
+//! The library's own streams would not do. A zstd compressor for each client keeps about 500 KiB even at level 1 with
+//! this window, which is 10 GB for 20,000 idle clients. With a frame for each piece, Node 24's `fetch` silently drops
+//! all but the first.
 
 use std::cell::RefCell;
 
@@ -75,7 +79,8 @@ impl Encoder {
 
 /// Cuts and joins `parts` into pieces of the size that is compressed at once.
 pub fn pieces(parts: &[Bytes]) -> impl Iterator<Item = Vec<u8>> {
-    let (mut parts, mut rest) = (parts.iter(), &[][..]);
+    let mut parts = parts.iter();
+    let mut rest: &[u8] = &[];
     std::iter::from_fn(move || {
         let mut piece = Vec::new();
         while piece.len() < PIECE_BYTES_MAX {
@@ -83,8 +88,8 @@ pub fn pieces(parts: &[Bytes]) -> impl Iterator<Item = Vec<u8>> {
                 let Some(part) = parts.next() else { break };
                 rest = part;
             }
-            let taken;
-            (taken, rest) = rest.split_at(rest.len().min(PIECE_BYTES_MAX - piece.len()));
+            let (taken, later) = rest.split_at(rest.len().min(PIECE_BYTES_MAX - piece.len()));
+            rest = later;
             piece.extend_from_slice(taken);
         }
         Some(piece).filter(|piece| !piece.is_empty())
@@ -111,7 +116,7 @@ pub fn deflate(piece: &[u8], output: &mut Vec<u8>) {
     output.shrink_to_fit();
 }
 
-/// Appends zstd blocks. They all join one frame, because some decoders stop at the end of the first.
+/// Appends zstd blocks. They all join one frame.
 fn zstd(piece: &[u8], output: &mut Vec<u8>) {
     thread_local! {
         static SPLICER: RefCell<Splicer> = RefCell::new(Splicer::new());

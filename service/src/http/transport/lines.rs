@@ -12,9 +12,9 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::auth::Token;
 use crate::base::refusal::Refusal;
-use crate::observe::metrics::METRICS;
+use crate::base::trouble::Failures;
 use crate::sync::request::SyncRequest;
-use crate::sync::{Format, Hub, wire};
+use crate::sync::{Connection, Format, Hub, token_expires_in};
 
 /// Clients fetch a new token and reconnect when told that theirs has this little time left.
 const WARNING: Duration = Duration::from_secs(20);
@@ -22,38 +22,69 @@ const WARNING: Duration = Duration::from_secs(20);
 /// `None` is the orderly end of the stream.
 pub type Next = Option<Result<Vec<Bytes>, Refusal>>;
 
+/// Whether notices also serve to keep a quiet stream open.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Keepalives {
+    Notices,
+    /// The transport has its own.
+    None,
+}
+
 pub struct Lines {
+    hub: Arc<Hub>,
+    failures: Failures,
     bursts: BoxStream<'static, Result<Vec<Bytes>, Refusal>>,
     /// Whether `bursts` was left in the middle of a step.
     is_reading: bool,
     ready: Option<Next>,
     format: Format,
-    has_keepalives: bool,
-    pub expires_at: Instant,
+    keepalives: Keepalives,
+    expires_at: Instant,
     /// `None` once the client has been told that its token has expired.
     notice_at: Option<Instant>,
 }
 
 impl Lines {
     /// Connects at the first call of `next`.
-    pub fn new(hub: Arc<Hub>, token: Token, request: SyncRequest, format: Format, has_keepalives: bool) -> Self {
+    pub fn new(
+        hub: Arc<Hub>,
+        failures: Failures,
+        token: Token,
+        request: SyncRequest,
+        format: Format,
+        keepalives: Keepalives,
+    ) -> Self {
         let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         let time_left = Duration::from_secs(token.expires_at.max(0) as u64).saturating_sub(since_epoch);
         let expires_at = Instant::now() + time_left.min(Duration::from_secs(i32::MAX as u64));
-        let connection = stream::once(Box::pin(async move { hub.connect(&token, request, format).await }));
+        let opening = {
+            let hub = hub.clone();
+            async move { Connection::open(hub, &token, request, format).await }
+        };
+        let connection = stream::once(Box::pin(opening));
         let bursts = connection.map_ok(|connection| {
             stream::unfold(connection, |mut connection| async move {
-                let lines = connection.next().await?.map(|burst| burst.lines);
+                let lines = connection.next().await?;
                 Some((lines, connection))
             })
             .boxed()
         });
         let bursts = bursts.try_flatten().boxed();
-        METRICS.concurrent_connections.inc();
-        let mut feed =
-            Self { bursts, is_reading: false, ready: None, format, has_keepalives, expires_at, notice_at: None };
-        feed.plan_notice();
-        feed
+        hub.metrics().concurrent_connections.inc();
+        hub.metrics().sync_connections.inc();
+        let mut lines = Self {
+            hub,
+            failures,
+            bursts,
+            is_reading: false,
+            ready: None,
+            format,
+            keepalives,
+            expires_at,
+            notice_at: None,
+        };
+        lines.plan_notice();
+        lines
     }
 
     /// Cancelling it loses nothing.
@@ -61,14 +92,21 @@ impl Lines {
         let notice_at = self.notice_at?;
         // A timeout lets a ready burst through, and a download must not outrun the token.
         let read = if Instant::now() < notice_at { timeout_at(notice_at, self.read()).await.ok() } else { None };
-        let next = read.unwrap_or_else(|| Some(Ok(vec![self.notice()])));
-        match &next {
-            Some(Ok(lines)) => _ = METRICS.data_synced_bytes.inc_by(size(lines) as u64),
+        let mut next = read.unwrap_or_else(|| Some(Ok(vec![self.notice()])));
+        match &mut next {
+            Some(Ok(lines)) => _ = self.hub.metrics().data_synced_bytes.inc_by(size(lines) as u64),
             // SDKs retry in silence, so this may be the only sign that a user cannot sync.
-            Some(Err(error)) if error.kind.status() == 500 => tracing::warn!("a sync stream failed: {error}"),
+            Some(Err(refusal)) if refusal.kind.status() == 500 => {
+                let cause = refusal.cause.take();
+                self.failures.note(&cause.unwrap_or_else(|| refusal.to_string()));
+            }
             _ => {}
         }
         next
+    }
+
+    pub fn expires_at(&self) -> Instant {
+        self.expires_at
     }
 
     pub fn has_ended(&self) -> bool {
@@ -100,21 +138,22 @@ impl Lines {
         } else {
             self.plan_notice();
         }
-        wire::token_expires_in(self.format, seconds)
+        token_expires_in(self.format, seconds)
     }
 
     fn plan_notice(&mut self) {
         let now = Instant::now();
         let warning = self.expires_at.checked_sub(WARNING).filter(|warning| *warning > now);
         // Spread out, so that clients which connected together are not woken together.
-        let keepalive = self.has_keepalives.then(|| now + Duration::from_millis(rand::random_range(18_000..22_000)));
+        let keepalive = (self.keepalives == Keepalives::Notices)
+            .then(|| now + Duration::from_millis(rand::random_range(18_000..22_000)));
         self.notice_at = [warning, keepalive, Some(self.expires_at)].into_iter().flatten().min();
     }
 }
 
 impl Drop for Lines {
     fn drop(&mut self) {
-        METRICS.concurrent_connections.dec();
+        self.hub.metrics().concurrent_connections.dec();
     }
 }
 

@@ -6,30 +6,44 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
+use prometheus_client::metrics::counter::Counter;
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep_until};
 
-use crate::observe::metrics::METRICS;
-use crate::sync::Hub;
+use crate::sync::{Hub, SMALL_BYTES};
 
 /// How long a client may take nothing. It resumes where it was, so closing it loses no work.
 pub const WRITE_DEADLINE: Duration = Duration::from_secs(60);
 /// The same while it holds memory that other clients are waiting for.
 const CONTENDED_DEADLINE: Duration = Duration::from_secs(3);
-/// Less than this is no burden, however long it is held.
-pub const SMALL_BYTES: usize = 64 << 10;
 /// The most that one system call takes.
 const SLICES_MAX: usize = 1024;
 
-#[derive(Default)]
 pub struct Outbox {
+    sent_bytes: Counter,
     parts: VecDeque<Bytes>,
     blocked_since: Option<Instant>,
-    /// Set while more than [`SMALL_BYTES`] of this hub's lines wait for the client.
-    pub lender: Option<Arc<Hub>>,
+    /// Set while many of this hub's lines wait for the client.
+    lender: Option<Arc<Hub>>,
 }
 
 impl Outbox {
+    /// The response's `head` leaves in one write with what follows.
+    pub fn new(head: Vec<u8>, sent_bytes: Counter) -> Self {
+        let mut outbox = Self { sent_bytes, parts: VecDeque::new(), blocked_since: None, lender: None };
+        outbox.push(head);
+        outbox
+    }
+
+    /// Tells it how many bytes of a hub's lines wait for the client. If they are many, it has less patience.
+    pub fn note_waiting(&mut self, bytes: usize, hub: &Arc<Hub>) {
+        self.lender = (bytes > SMALL_BYTES).then(|| hub.clone());
+    }
+
+    pub fn has_many_waiting(&self) -> bool {
+        self.lender.is_some()
+    }
+
     pub fn push(&mut self, part: impl Into<Bytes>) {
         self.parts.extend(Some(part.into()).filter(|part| !part.is_empty()));
     }
@@ -61,7 +75,7 @@ impl Outbox {
     fn write(&mut self, stream: &TcpStream) -> io::Result<()> {
         let slices: Vec<_> = self.parts.iter().take(SLICES_MAX).map(|part| IoSlice::new(part)).collect();
         let mut written = stream.try_write_vectored(&slices)?;
-        METRICS.data_sent_bytes.inc_by(written as u64);
+        self.sent_bytes.inc_by(written as u64);
         while let Some(part) = self.parts.pop_front_if(|part| part.len() <= written) {
             written -= part.len();
         }
@@ -97,7 +111,7 @@ mod tests {
     async fn a_client_has_until_the_deadline_to_take_something() {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let mut client = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
-        let (server, mut outbox) = (listener.accept().await.unwrap().0, Outbox::default());
+        let (server, mut outbox) = (listener.accept().await.unwrap().0, Outbox::new(Vec::new(), Counter::default()));
         let (line, long_ago) = (Bytes::from(vec![7; 1 << 20]), Instant::now() - WRITE_DEADLINE);
 
         outbox.push(line.clone());

@@ -30,8 +30,6 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::outbox::Outbox;
-
 /// For a new socket to say what it wants, and for each pause within a request's body.
 pub const READ_DEADLINE: Duration = Duration::from_secs(15);
 /// Between requests. Longer than load balancers keep theirs, so that they never reuse a socket as we close it.
@@ -43,8 +41,8 @@ const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
 /// A socket that hyper has let go of.
 pub struct Socket {
     pub stream: TcpStream,
-    /// Starts with the response's head, so that it leaves in one write with what follows.
-    pub outbox: Outbox,
+    /// Of the response. It has yet to be sent.
+    pub head: Vec<u8>,
     /// What the client has sent beyond its request.
     pub unread: BytesMut,
     pub shutdown: CancellationToken,
@@ -114,11 +112,13 @@ async fn serve_requests(
     shutdown: CancellationToken,
 ) -> Option<BoxFuture<'static, ()>> {
     tune(&stream).ok()?;
-    let (router, has_request) = (TowerToHyperService::new(router), AtomicBool::new(false));
+    let router = TowerToHyperService::new(router);
+    let has_request = AtomicBool::new(false);
     let (takeover, mut takeovers) = mpsc::channel(1);
     let service = service_fn(|request| {
         has_request.store(true, Ordering::Relaxed);
-        let (response, takeover) = (router.call(request), takeover.clone());
+        let response = router.call(request);
+        let takeover = takeover.clone();
         Box::pin(async move {
             let Ok(mut response) = response.await;
             let Some(session) = response.extensions_mut().remove().and_then(|Takeover(session)| session.lock().take())
@@ -135,7 +135,8 @@ async fn serve_requests(
         .max_header_size(HEADER_BYTES_MAX)
         .serve_connection(TokioIo::new(stream), service);
 
-    let (mut first_request, mut is_closing) = (pin!(sleep(READ_DEADLINE).fuse()), false);
+    let mut first_request = pin!(sleep(READ_DEADLINE).fuse());
+    let mut is_closing = false;
     let taken = loop {
         tokio::select! {
             biased;
@@ -149,13 +150,12 @@ async fn serve_requests(
         }
     };
     let http1::Parts { io, read_buf, .. } = connection.into_parts();
-    let (stream, unread) = (io.into_inner(), BytesMut::from(&read_buf[..]));
+    let stream = io.into_inner();
+    let unread = BytesMut::from(&read_buf[..]);
     let Some((head, session)) = taken else {
         return (!is_closing).then(|| close(stream).boxed());
     };
-    let mut outbox = Outbox::default();
-    outbox.push(head);
-    Some(session(Socket { stream, outbox, unread, shutdown }))
+    Some(session(Socket { stream, head, unread, shutdown }))
 }
 
 /// Closing with input unread would reset the socket, and a client that is still sending would never see our answer.

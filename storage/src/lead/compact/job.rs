@@ -7,7 +7,9 @@ use std::{collections::VecDeque, ops::Range};
 
 use crate::{
     error::Error,
-    format::segment::{Action, BucketState, Builder, Checksum, Op, SEGMENT_BYTES, Segment, Stored, Tally},
+    format::segment::{
+        Action, BucketState, Builder, Checksum, Op, SEGMENT_BYTES, Segment, Stored, Tally, superseded_ids,
+    },
     ids::{BucketKey, OpId},
 };
 
@@ -64,8 +66,7 @@ impl Job {
     /// `outlines` are all of the bucket's segments up to the floor.
     pub fn new(bucket: BucketKey, mut outlines: Vec<Outline>) -> Self {
         let lists = outlines.iter().filter_map(|outline| outline.supersedes.as_deref());
-        let mut superseded: Vec<OpId> =
-            lists.flat_map(|ids| ids.as_chunks().0).map(|id| OpId(i64::from_be_bytes(*id))).collect();
+        let mut superseded: Vec<OpId> = lists.flat_map(superseded_ids).collect();
         superseded.sort_unstable();
 
         let is_small = |index: usize| outlines.get(index).is_some_and(|outline| outline.tally.size < SMALL_BYTES);

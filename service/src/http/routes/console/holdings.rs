@@ -15,8 +15,8 @@ use super::unavailable;
 use crate::auth::{Token, user_of};
 use crate::base::refusal::{Refusal, excerpt};
 use crate::http::{State, body, data};
-use crate::sync::Format;
 use crate::sync::request::{SyncRequest, parse_object};
+use crate::sync::{Connection, Format};
 
 const ROWS_SHOWN: usize = 200;
 const VALUE_BYTES_SHOWN: usize = 2048;
@@ -192,9 +192,9 @@ async fn read_until<T>(
     mut visit: impl FnMut(Line) -> Option<T>,
 ) -> Result<T, Refusal> {
     let read = async {
-        let mut connection = state.hub()?.connect(token, request, Format::Json).await?;
+        let mut connection = Connection::open(state.hub()?.clone(), token, request, Format::Json).await?;
         while let Some(burst) = connection.next().await {
-            for line in burst?.lines {
+            for line in burst? {
                 if let Some(found) = visit(serde_json::from_slice(&line).map_err(Refusal::internal)?) {
                     return Ok(found);
                 }

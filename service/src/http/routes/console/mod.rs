@@ -15,7 +15,6 @@ use super::admin;
 use crate::base::refusal::{Kind, Refusal};
 use crate::http::{State, data, no_route};
 use crate::observe::health::Health;
-use crate::observe::metrics::METRICS;
 
 const DEPLOYMENTS_SHOWN: usize = 50;
 const SKIPPED_SHOWN: usize = 100;
@@ -106,7 +105,10 @@ async fn health(extract::State(state): extract::State<State>) -> Result<Response
         "skipped": status.problems,
         "scans": scans.collect::<Value>(),
         "report": status.report,
-        "process": { "connections": METRICS.concurrent_connections.get(), "ops_sent": METRICS.operations_synced.get() },
+        "process": state.hub.as_ref().map(|hub| json!({
+            "connections": hub.metrics().concurrent_connections.get(),
+            "ops_sent": hub.metrics().operations_synced.get(),
+        })),
     })))
 }
 

@@ -1,7 +1,8 @@
 //! WebSocket messages, with `permessage-deflate`.
 //!
-//! tungstenite supplies the frame header only. Its socket copies each message into a buffer that never shrinks, so
-//! every idle client would go on costing as much as the largest line of its download.
+//! tungstenite supplies the frame header only. Its socket has no `permessage-deflate`, and copies each message into a
+//! buffer that never shrinks, so every idle client would go on costing as much as the largest line of its download,
+//! which is 1 MiB.
 
 use std::io::{self, Cursor, Read};
 
@@ -19,6 +20,7 @@ use crate::http::transport::{body, lines};
 
 /// A compressed message is deflate blocks, then an empty stored block without these last bytes.
 const DEFLATE_TAIL: [u8; 4] = [0, 0, 0xff, 0xff];
+const BINARY: OpCode = OpCode::Data(Data::Binary);
 const CONTROL_BYTES_MAX: u64 = 125;
 
 #[derive(Debug, PartialEq, Eq)]
@@ -29,16 +31,20 @@ pub enum Message {
     Close,
 }
 
-pub struct Reader {
+pub struct MessageReader {
     unread: BytesMut,
     /// The frames so far of an unfinished message, and whether it is compressed.
     partial: Option<(Vec<u8>, bool)>,
-    pub message_bytes_max: usize,
+    message_bytes_max: usize,
 }
 
-impl Reader {
+impl MessageReader {
     pub fn new(unread: BytesMut, message_bytes_max: usize) -> Self {
         Self { unread, partial: None, message_bytes_max }
+    }
+
+    pub fn raise_limit(&mut self, message_bytes_max: usize) {
+        self.message_bytes_max = message_bytes_max;
     }
 
     /// Cancelling it loses nothing.
@@ -68,7 +74,8 @@ impl Reader {
         loop {
             let mut cursor = Cursor::new(&self.unread);
             let parsed = FrameHeader::parse(&mut cursor).map_err(|error| Refusal::invalid(error.to_string()))?;
-            let (Some((header, length)), header_bytes) = (parsed, cursor.position() as usize) else { return Ok(None) };
+            let Some((header, length)) = parsed else { return Ok(None) };
+            let header_bytes = cursor.position() as usize;
             let mask = header.mask.ok_or_else(|| Refusal::invalid("a WebSocket frame is not masked"))?;
             if matches!(header.opcode, OpCode::Control(_)) && length > CONTROL_BYTES_MAX {
                 return Err(Refusal::invalid("a WebSocket control frame is too long"));
@@ -107,13 +114,13 @@ impl Reader {
 }
 
 pub fn push_binary(outbox: &mut Outbox, frame: Bytes) {
-    push(outbox, OpCode::Data(Data::Binary), false, &[frame]);
+    push(outbox, header(BINARY), &[frame]);
 }
 
 /// Queues one binary message made of `parts`, compressed if that is allowed and worth it.
 pub async fn push_parts(outbox: &mut Outbox, parts: &[Bytes], may_compress: bool) {
     if !may_compress || lines::size(parts) < COMPRESS_BYTES_MIN {
-        return push(outbox, OpCode::Data(Data::Binary), false, parts);
+        return push(outbox, header(BINARY), parts);
     }
     let mut compressed = Vec::new();
     for piece in compress::pieces(parts) {
@@ -124,8 +131,7 @@ pub async fn push_parts(outbox: &mut Outbox, parts: &[Bytes], may_compress: bool
     compressed.push(0);
     push(
         outbox,
-        OpCode::Data(Data::Binary),
-        true,
+        FrameHeader { rsv1: true, ..header(BINARY) },
         &[Bytes::from_owner(Compressed { bytes: compressed, _original: parts.to_vec() })],
     );
 }
@@ -143,17 +149,20 @@ impl AsRef<[u8]> for Compressed {
 }
 
 pub fn push_pong(outbox: &mut Outbox, payload: Bytes) {
-    push(outbox, OpCode::Control(Control::Pong), false, &[payload]);
+    push(outbox, header(OpCode::Control(Control::Pong)), &[payload]);
 }
 
 pub fn push_close(outbox: &mut Outbox) {
     const NORMAL: [u8; 2] = 1000_u16.to_be_bytes();
-    push(outbox, OpCode::Control(Control::Close), false, &[Bytes::from_static(&NORMAL)]);
+    push(outbox, header(OpCode::Control(Control::Close)), &[Bytes::from_static(&NORMAL)]);
 }
 
-fn push(outbox: &mut Outbox, opcode: OpCode, is_compressed: bool, parts: &[Bytes]) {
+fn header(opcode: OpCode) -> FrameHeader {
+    FrameHeader { opcode, ..FrameHeader::default() }
+}
+
+fn push(outbox: &mut Outbox, frame: FrameHeader, parts: &[Bytes]) {
     let mut header = Vec::new();
-    let frame = FrameHeader { opcode, rsv1: is_compressed, ..FrameHeader::default() };
     frame.format(lines::size(parts) as u64, &mut header).expect("writing to a vector cannot fail");
     outbox.push(header);
     parts.iter().for_each(|part| outbox.push(part.clone()));
@@ -169,12 +178,12 @@ mod tests {
     }
 
     fn parse(bytes: &[u8]) -> Result<Option<Message>, Refusal> {
-        Reader::new(bytes.into(), 1000).parse()
+        MessageReader::new(bytes.into(), 1000).parse()
     }
 
     #[test]
     fn a_message_may_come_in_fragments_a_byte_at_a_time_with_a_ping_among_them() {
-        let (mut reader, mut messages) = (Reader::new(BytesMut::new(), 1000), Vec::new());
+        let (mut reader, mut messages) = (MessageReader::new(BytesMut::new(), 1000), Vec::new());
         for byte in
             [frame(0x02, b"he"), frame(0x89, b"?"), frame(0x8a, b""), frame(0x80, b"llo"), frame(0x88, b"")].concat()
         {

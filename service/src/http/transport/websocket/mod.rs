@@ -20,7 +20,7 @@ pub fn is_upgrade(headers: &HeaderMap) -> bool {
 }
 
 pub fn open(state: State, headers: &HeaderMap) -> Result<Response, Refusal> {
-    state.hub()?;
+    let sent_bytes = state.hub()?.metrics().data_sent_bytes.clone();
     let is_current = headers.get(header::SEC_WEBSOCKET_VERSION).is_some_and(|version| version == "13");
     let Some(key) = headers.get(header::SEC_WEBSOCKET_KEY).filter(|_| is_current) else {
         return Err(Refusal::invalid("a WebSocket needs `Sec-WebSocket-Key` and `Sec-WebSocket-Version: 13`"));
@@ -35,5 +35,5 @@ pub fn open(state: State, headers: &HeaderMap) -> Result<Response, Refusal> {
         AppendHeaders(may_compress.then_some((header::SEC_WEBSOCKET_EXTENSIONS, DEFLATE))),
         (),
     );
-    Ok(server::take_over(head, move |socket| session::run(state, socket, may_compress)))
+    Ok(server::take_over(head, move |socket| session::run(state, socket, sent_bytes, may_compress)))
 }

@@ -108,8 +108,10 @@ fn setup(frame: &mut Bytes, flags: u16) -> Result<Setup, &'static str> {
     if take(frame, 4)?.get_u16() != 1 {
         return Err("only version 1 of RSocket is supported");
     }
-    let (_keepalive_ms, lifetime_ms) = (u31(frame)?, u31(frame)?);
-    let (metadata_type, data_type) = (prefixed(frame, 1)?, prefixed(frame, 1)?);
+    let _keepalive_ms = u31(frame)?;
+    let lifetime_ms = u31(frame)?;
+    let metadata_type = prefixed(frame, 1)?;
+    let data_type = prefixed(frame, 1)?;
     Ok(Setup { lifetime_ms, metadata_type, data_type, metadata: payload(frame, flags)?.metadata })
 }
 

@@ -6,30 +6,34 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use prometheus_client::metrics::counter::Counter;
 use serde::Deserialize;
 use tokio::net::TcpStream;
-use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::message::{self, Message, Reader};
+use super::message::{self, Message, MessageReader};
 use super::rsocket::{self, ErrorCode, Frame, Payload};
 use crate::auth::Token;
 use crate::base::refusal::{Kind, Refusal};
-use crate::http::transport::lines::{Lines, Next};
-use crate::http::transport::outbox::{Outbox, SMALL_BYTES, WRITE_DEADLINE, patience};
+use crate::base::trouble::Failures;
+use crate::http::limits::Slot;
+use crate::http::transport::lines::{Keepalives, Lines, Next};
+use crate::http::transport::outbox::{Outbox, WRITE_DEADLINE, patience};
 use crate::http::transport::server::{self, HEADER_BYTES_MAX, READ_DEADLINE, Socket};
 use crate::http::{State, body, no_route};
 use crate::sync::request::{BODY_BYTES_MAX, SyncRequest, bson_to_json, parse_object};
-use crate::sync::{Format, Hub};
+use crate::sync::{Format, Hub, SMALL_BYTES};
 
 /// A client that asks for replies and does not read them is not read from.
 const REPLY_BYTES_MAX: usize = 4 << 10;
 /// For a socket that has no stream open.
 const IDLE_DEADLINE: Duration = Duration::from_secs(60);
 
-pub async fn run(state: State, Socket { stream, mut outbox, unread, shutdown }: Socket, may_compress: bool) {
-    let mut reader = Reader::new(unread, HEADER_BYTES_MAX);
+pub async fn run(state: State, socket: Socket, sent_bytes: Counter, may_compress: bool) {
+    let Socket { stream, head, unread, shutdown } = socket;
+    let mut outbox = Outbox::new(head, sent_bytes);
+    let mut reader = MessageReader::new(unread, HEADER_BYTES_MAX);
     let setup = Box::pin(timeout(READ_DEADLINE, set_up(state, &mut reader, &mut outbox, &stream, may_compress))).await;
     let failure = match setup.unwrap_or_else(|_| Err(late("No SETUP frame arrived in time"))) {
         Ok(mut session) => match session.serve(&mut reader, &mut outbox, &stream, &shutdown).await {
@@ -52,7 +56,7 @@ pub async fn run(state: State, Socket { stream, mut outbox, unread, shutdown }: 
 /// The request that follows SETUP stays unread until the token is verified.
 async fn set_up(
     state: State,
-    reader: &mut Reader,
+    reader: &mut MessageReader,
     outbox: &mut Outbox,
     socket: &TcpStream,
     may_compress: bool,
@@ -70,13 +74,15 @@ async fn set_up(
         }
     };
     let Frame::Setup(setup) = frame else { return Err(Refusal::invalid("the first frame must be SETUP")) };
-    let (metadata_type, data_type) = (MimeType::parse(&setup.metadata_type)?, MimeType::parse(&setup.data_type)?);
+    let metadata_type = MimeType::parse(&setup.metadata_type)?;
+    let data_type = MimeType::parse(&setup.data_type)?;
     let metadata: Metadata = parse_object(&metadata_type.to_json(&setup.metadata)?)?;
     let token = state.verify(metadata.token.as_deref()).await?;
-    reader.message_bytes_max = BODY_BYTES_MAX;
+    reader.raise_limit(BODY_BYTES_MAX);
     Ok(Session {
-        _slot: state.websocket_slots.take()?,
+        _slot: state.websocket_slots.take(&token.user)?,
         hub: state.hub()?.clone(),
+        failures: state.failed_requests.clone(),
         token,
         metadata_type,
         data_type,
@@ -115,8 +121,9 @@ impl MimeType {
 }
 
 struct Session {
-    _slot: OwnedSemaphorePermit,
+    _slot: Slot,
     hub: Arc<Hub>,
+    failures: Failures,
     token: Token,
     metadata_type: MimeType,
     data_type: MimeType,
@@ -128,7 +135,7 @@ struct Session {
     /// Queued since the outbox was last empty.
     reply_bytes: usize,
     request: Option<Request>,
-    stream: Option<Stream>,
+    stream: Option<OpenStream>,
 }
 
 /// A request whose fragments are still arriving.
@@ -139,7 +146,7 @@ struct Request {
     data: Vec<u8>,
 }
 
-struct Stream {
+struct OpenStream {
     id: u32,
     credit: u32,
     feed: Lines,
@@ -162,7 +169,7 @@ impl From<Refusal> for End {
 impl Session {
     async fn serve(
         &mut self,
-        reader: &mut Reader,
+        reader: &mut MessageReader,
         outbox: &mut Outbox,
         socket: &TcpStream,
         shutdown: &CancellationToken,
@@ -172,9 +179,10 @@ impl Session {
                 self.reply_bytes = 0;
                 self.fill(outbox).await;
             }
-            let ((deadline, excuse), has_room) = (self.deadline(), outbox.is_empty());
+            let (deadline, excuse) = self.deadline();
+            let has_room = outbox.is_empty();
             // A device may take minutes to apply a download. That is fine unless it keeps much of the next waiting.
-            let is_starved = has_room && outbox.lender.is_some() && self.stream.is_some();
+            let is_starved = has_room && outbox.has_many_waiting() && self.stream.is_some();
             tokio::select! {
                 flushed = outbox.flush(socket), if !has_room => flushed.map_err(|_| End::Stalled)?,
                 message = reader.next(socket), if self.reply_bytes < REPLY_BYTES_MAX => match message? {
@@ -201,8 +209,7 @@ impl Session {
     /// Spends credit on waiting lines: a few at a time, so that a KEEPALIVE's reply never queues behind many.
     async fn fill(&mut self, outbox: &mut Outbox) {
         let Some(stream) = &mut self.stream else { return };
-        let is_large = stream.lines.iter().map(Bytes::len).sum::<usize>() > SMALL_BYTES;
-        outbox.lender = is_large.then(|| self.hub.clone());
+        outbox.note_waiting(stream.lines.iter().map(Bytes::len).sum(), &self.hub);
         let mut bytes = 0;
         while let Some(line) = stream.lines.pop_front_if(|_| stream.credit > 0 && bytes < SMALL_BYTES) {
             bytes += line.len();
@@ -219,8 +226,10 @@ impl Session {
         let silence = (self.heard_at + self.lifetime, "No KEEPALIVE arrived within the lifetime that SETUP gave");
         match &self.stream {
             None => silence.min((self.progressed_at + IDLE_DEADLINE, "No stream was requested in time")),
-            Some(stream) if stream.credit == 0 => silence
-                .min((stream.feed.expires_at + WRITE_DEADLINE, "No more lines were requested, and the token expired")),
+            Some(stream) if stream.credit == 0 => silence.min((
+                stream.feed.expires_at() + WRITE_DEADLINE,
+                "No more lines were requested, and the token expired",
+            )),
             Some(_) => silence,
         }
     }
@@ -298,14 +307,21 @@ impl Session {
             return Err(no_route(&path));
         }
         let body = SyncRequest::from_json(&self.data_type.to_json(&request.data)?)?;
-        let feed = Lines::new(self.hub.clone(), self.token.clone(), body, Format::Bson, false);
-        self.stream = Some(Stream { id, credit: request.credit, feed, lines: VecDeque::new() });
+        let feed = Lines::new(
+            self.hub.clone(),
+            self.failures.clone(),
+            self.token.clone(),
+            body,
+            Format::Bson,
+            Keepalives::None,
+        );
+        self.stream = Some(OpenStream { id, credit: request.credit, feed, lines: VecDeque::new() });
         Ok(())
     }
 }
 
 /// Reads ahead only for a client that can take more, so a slow one skips to the newest checkpoint.
-async fn next_lines(stream: &mut Option<Stream>, has_room: bool) -> Next {
+async fn next_lines(stream: &mut Option<OpenStream>, has_room: bool) -> Next {
     match stream {
         // An ended feed owes only COMPLETE, which costs no credit.
         Some(stream) if has_room && stream.lines.is_empty() && (stream.credit > 0 || stream.feed.has_ended()) => {

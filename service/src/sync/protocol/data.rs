@@ -1,126 +1,11 @@
-//! The lines of a sync stream, in each format.
+//! The `data` line, in each format.
 
-use bytes::Bytes;
 use sakia_storage::{
     OpId,
     segment::{Action, Checksum, Op},
 };
-use serde::{Serialize, Serializer};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Format {
-    Bson,
-    Json,
-    /// Row data is an object, not text.
-    LegacyJson,
-}
-
-/// Every line but `data`.
-#[derive(Debug, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Line<'a> {
-    Checkpoint {
-        last_op_id: Decimal,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        write_checkpoint: Option<Decimal>,
-        buckets: Vec<Bucket<'a>>,
-        streams: Vec<Stream<'a>>,
-    },
-    CheckpointDiff {
-        last_op_id: Decimal,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        write_checkpoint: Option<Decimal>,
-        removed_buckets: &'a [String],
-        updated_buckets: Vec<Bucket<'a>>,
-    },
-    PartialCheckpointComplete {
-        last_op_id: Decimal,
-        priority: i32,
-    },
-    CheckpointComplete {
-        last_op_id: Decimal,
-    },
-    TokenExpiresIn(i32),
-}
-
-/// A number that travels as a string.
-#[derive(Clone, Copy, Debug)]
-pub struct Decimal(pub i64);
-
-impl Serialize for Decimal {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(itoa::Buffer::new().format(self.0))
-    }
-}
-
-#[derive(Debug, Serialize)]
-pub struct Bucket<'a> {
-    pub bucket: &'a str,
-    /// Signed, since older Kotlin SDKs cannot read anything else.
-    pub checksum: i32,
-    pub count: i32,
-    pub priority: i32,
-    pub subscriptions: &'a [Reason],
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(untagged)]
-pub enum Reason {
-    Default { default: i32 },
-    Subscription { sub: i32 },
-}
-
-impl From<&sakia_rules::Reason> for Reason {
-    fn from(reason: &sakia_rules::Reason) -> Self {
-        match *reason {
-            sakia_rules::Reason::Default(index) => Self::Default { default: index as i32 },
-            sakia_rules::Reason::Subscription(index) => Self::Subscription { sub: index as i32 },
-        }
-    }
-}
-
-#[derive(Debug, Serialize)]
-pub struct Stream<'a> {
-    name: &'a str,
-    is_default: bool,
-    errors: Vec<StreamError<'a>>,
-}
-
-#[derive(Debug, Serialize)]
-struct StreamError<'a> {
-    #[serde(serialize_with = "subscription")]
-    subscription: Reason,
-    message: &'a str,
-}
-
-fn subscription<S: Serializer>(reason: &Reason, serializer: S) -> Result<S::Ok, S::Error> {
-    match reason {
-        Reason::Default { .. } => serializer.serialize_str("default"),
-        Reason::Subscription { sub } => serializer.serialize_i32(*sub),
-    }
-}
-
-impl<'a> From<&'a sakia_rules::Subscribed> for Stream<'a> {
-    fn from(stream: &'a sakia_rules::Subscribed) -> Self {
-        let errors = stream.errors.iter().map(|(reason, message)| StreamError { subscription: reason.into(), message });
-        Self { name: &stream.name, is_default: stream.is_default, errors: errors.collect() }
-    }
-}
-
-impl Line<'_> {
-    pub fn encode(&self, format: Format) -> Bytes {
-        if format == Format::Bson {
-            return bson::serialize_to_vec(self).expect("a line is a document with plain keys").into();
-        }
-        let mut line = serde_json::to_vec(self).expect("a line has plain keys");
-        line.push(b'\n');
-        line.into()
-    }
-}
-
-pub fn token_expires_in(format: Format, seconds: i32) -> Bytes {
-    Line::TokenExpiresIn(seconds).encode(format)
-}
+use super::line::Format;
 
 /// A `data` line. It is written by hand, since it is nearly all that a download costs.
 pub struct Data<'a> {
@@ -145,7 +30,7 @@ impl Data<'_> {
         let next_after = self.ops.last().map_or(self.after, |op| op.id);
         match format {
             Format::Bson => self.write_bson(&mut line, next_after),
-            _ => self.write_json(&mut line, next_after, format == Format::LegacyJson),
+            _ => self.write_json(&mut line, next_after, format),
         }
         line
     }
@@ -162,7 +47,7 @@ impl Data<'_> {
         })
     }
 
-    fn write_json(&self, out: &mut Vec<u8>, next_after: OpId, is_legacy: bool) {
+    fn write_json(&self, out: &mut Vec<u8>, next_after: OpId, format: Format) {
         let number = |out: &mut Vec<u8>, before: &str, number: i64| {
             out.extend_from_slice(before.as_bytes());
             out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
@@ -185,7 +70,7 @@ impl Data<'_> {
                 json_string(out, r#","subkey":"#, row.subkey(&mut [0; 16]));
                 out.extend_from_slice(br#","data":"#);
                 match op.action {
-                    Action::Put(_, data) if is_legacy => out.extend_from_slice(data),
+                    Action::Put(_, data) if format == Format::LegacyJson => out.extend_from_slice(data),
                     Action::Put(_, data) => quote_json(out, data),
                     _ => out.extend_from_slice(b"null"),
                 }
@@ -259,9 +144,11 @@ fn quote_json(out: &mut Vec<u8>, json: &[u8]) {
             let at = places.trailing_zeros() as usize;
             escaped[at + added % BLOCK] = b'\\';
             escaped[at + added % BLOCK + 1..][..BLOCK].copy_from_slice(&blocks[at..][..BLOCK]);
-            (places, added) = (places & (places - 1), added + 1);
+            places &= places - 1;
+            added += 1;
         }
-        (rest, end) = (&rest[BLOCK..], end + BLOCK + added);
+        rest = &rest[BLOCK..];
+        end += BLOCK + added;
     }
     for &byte in rest {
         out[end] = b'\\';

@@ -1,0 +1,213 @@
+//! Who watches which key, what each watcher has yet to hear, and so who wakes. No I/O.
+//!
+//! A connection watches each key before it reads it. Its mail then covers exactly the way from the checkpoint that it
+//! took last to the one that it takes next. Mail holds no row data, so a client that does not take it costs others
+//! nothing.
+
+use std::collections::BTreeSet;
+
+use foldhash::{HashMap, HashSet};
+use sakia_storage::{BucketKey, DeviceKey, LookupKey, WriteCheckpoint, segment::BucketState};
+
+use super::tails::TailId;
+
+/// A client that is further behind reads from storage.
+const TAILS_MAX: usize = 32;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Watch {
+    Bucket(BucketKey),
+    Lookup(LookupKey),
+    Device(DeviceKey),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct WatcherId(u64);
+
+/// One change from a checkpoint to the next.
+#[derive(Clone, Copy)]
+pub enum Event {
+    Bucket { key: BucketKey, state: BucketState, tail: Option<TailId> },
+    Lookup(LookupKey),
+    Reached(DeviceKey, WriteCheckpoint),
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Mail {
+    /// Anything may have changed.
+    pub everything: bool,
+    /// Keys that must be read again.
+    pub stale: HashSet<Watch>,
+    pub buckets: HashMap<BucketKey, News>,
+    pub write_checkpoint: Option<WriteCheckpoint>,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct News {
+    pub state: BucketState,
+    /// All that the bucket has gained, or else nothing.
+    pub tails: Vec<TailId>,
+}
+
+impl Mail {
+    fn is_empty(&self) -> bool {
+        !self.everything && self.stale.is_empty() && self.buckets.is_empty() && self.write_checkpoint.is_none()
+    }
+
+    fn add(&mut self, event: Event) {
+        match event {
+            Event::Bucket { key, state, tail } => {
+                let tails = match (self.buckets.remove(&key), tail) {
+                    (None, Some(tail)) => vec![tail],
+                    (Some(News { mut tails, .. }), Some(tail)) if (1..TAILS_MAX).contains(&tails.len()) => {
+                        tails.push(tail);
+                        tails
+                    }
+                    _ => Vec::new(),
+                };
+                self.buckets.insert(key, News { state, tails });
+            }
+            Event::Lookup(key) => _ = self.stale.insert(Watch::Lookup(key)),
+            Event::Reached(_, number) => self.write_checkpoint = Some(number),
+        }
+    }
+}
+
+struct Mailbox<Bell> {
+    mail: Mail,
+    bell: Bell,
+}
+
+/// A `Bell` is whatever wakes a watcher. It is given out when a watcher's mail stops being empty.
+pub struct Watches<Bell> {
+    watches: BTreeSet<(Watch, WatcherId)>,
+    boxes: HashMap<WatcherId, Mailbox<Bell>>,
+    last_id: WatcherId,
+}
+
+impl<Bell: Clone> Watches<Bell> {
+    pub fn new() -> Self {
+        Self { watches: BTreeSet::new(), boxes: HashMap::default(), last_id: WatcherId(0) }
+    }
+
+    pub fn open(&mut self, bell: Bell) -> WatcherId {
+        self.last_id.0 += 1;
+        self.boxes.insert(self.last_id, Mailbox { mail: Mail::default(), bell });
+        self.last_id
+    }
+
+    /// The watcher must have unwatched all its keys.
+    pub fn close(&mut self, id: WatcherId) {
+        self.boxes.remove(&id);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.boxes.is_empty()
+    }
+
+    pub fn watch(&mut self, id: WatcherId, key: Watch) {
+        self.watches.insert((key, id));
+    }
+
+    pub fn unwatch(&mut self, id: WatcherId, key: Watch) {
+        self.watches.remove(&(key, id));
+    }
+
+    pub fn is_watched(&self, key: Watch) -> bool {
+        watchers(&self.watches, key).next().is_some()
+    }
+
+    pub fn mail(&mut self, id: WatcherId) -> &mut Mail {
+        &mut self.boxes.get_mut(&id).expect("a box is open as long as its owner lives").mail
+    }
+
+    /// Returns whom to wake.
+    pub fn deliver(&mut self, events: &[Event]) -> Vec<Bell> {
+        let mut bells = Vec::new();
+        for event in events {
+            let key = match *event {
+                Event::Bucket { key, .. } => Watch::Bucket(key),
+                Event::Lookup(key) => Watch::Lookup(key),
+                Event::Reached(key, _) => Watch::Device(key),
+            };
+            for id in watchers(&self.watches, key) {
+                let Some(mailbox) = self.boxes.get_mut(&id) else { continue };
+                if mailbox.mail.is_empty() {
+                    bells.push(mailbox.bell.clone());
+                }
+                mailbox.mail.add(*event);
+            }
+        }
+        bells
+    }
+
+    /// For when it is not known what has changed. Returns whom to wake.
+    pub fn deliver_everything(&mut self) -> Vec<Bell> {
+        let mut bells = Vec::with_capacity(self.boxes.len());
+        for mailbox in self.boxes.values_mut() {
+            mailbox.mail = Mail { everything: true, ..Mail::default() };
+            bells.push(mailbox.bell.clone());
+        }
+        bells
+    }
+}
+
+fn watchers(watches: &BTreeSet<(Watch, WatcherId)>, key: Watch) -> impl Iterator<Item = WatcherId> {
+    watches.range((key, WatcherId(0))..=(key, WatcherId(u64::MAX))).map(|(_, id)| *id)
+}
+
+#[cfg(test)]
+mod tests {
+    use sakia_storage::{ViewId, ViewKey};
+
+    use super::*;
+
+    fn key(parameters: &str) -> ViewKey {
+        ViewKey::new(ViewId(1), parameters)
+    }
+
+    fn grown(parameters: &str, tail: Option<u64>) -> Event {
+        Event::Bucket { key: key(parameters).as_bucket(), state: BucketState::default(), tail: tail.map(TailId) }
+    }
+
+    #[test]
+    fn only_those_who_watch_a_change_wake_and_each_once() {
+        let phone = DeviceKey::new("bea", Some("phone"));
+        for (events, expected) in [
+            (vec![], vec![]),
+            (vec![grown("other", None)], vec![]),
+            (vec![grown("ann", None)], vec!["ann"]),
+            (vec![grown("ann", None), grown("team", None)], vec!["ann", "bea"]),
+            (vec![Event::Lookup(key("ann").as_lookup())], vec!["bea"]),
+            (vec![Event::Reached(phone, WriteCheckpoint(1))], vec!["bea"]),
+        ] {
+            let mut watches = Watches::new();
+            let ann = watches.open("ann");
+            let bea = watches.open("bea");
+            for (id, parameters) in [(ann, "ann"), (ann, "team"), (bea, "team"), (bea, "other")] {
+                watches.watch(id, Watch::Bucket(key(parameters).as_bucket()));
+            }
+            watches.unwatch(bea, Watch::Bucket(key("other").as_bucket()));
+            watches.watch(bea, Watch::Lookup(key("ann").as_lookup()));
+            watches.watch(bea, Watch::Device(phone));
+            assert_eq!(watches.deliver(&events), expected);
+            assert_eq!(watches.deliver_everything().len(), 2);
+        }
+    }
+
+    #[test]
+    fn mail_lists_a_bucket_s_tails_only_while_they_are_all_there_and_few() {
+        let many = |count: u64| (0..count).map(Some).collect::<Vec<_>>();
+        for (tails, listed) in [
+            (many(2), 2),
+            (many(TAILS_MAX as u64), TAILS_MAX),
+            (many(TAILS_MAX as u64 + 2), 0),
+            (vec![Some(1), None], 0),
+            (vec![None, Some(1)], 0),
+        ] {
+            let mut mail = Mail::default();
+            tails.iter().for_each(|tail| mail.add(grown("ann", *tail)));
+            assert_eq!(mail.buckets[&key("ann").as_bucket()].tails.len(), listed, "{tails:?}");
+        }
+    }
+}

@@ -1,0 +1,189 @@
+//! A process that serves clients says when it cannot, and no client or leader makes it costly for the others.
+
+use bson::doc;
+use sakia_testkit::*;
+use serde_json::json;
+use sqlx::Executor;
+
+async fn until_ready_is(app: &App, service: &Service, status: u16) -> Reply {
+    app.until(&format!("readiness is {status}"), async || {
+        let reply = Reply::to(http().get(format!("{}/probes/readiness", service.url))).await?;
+        anyhow::ensure!(reply.status == status, "{}", reply.text);
+        Ok(reply)
+    })
+    .await
+}
+
+async fn cut_off_by(fault: fn(&Proxy)) {
+    let app = App::new().await;
+    app.insert("todos", todos("ann", 0..1)).await;
+    app.start_as("sync", Launch::default()).await;
+    let proxy = Proxy::to(&app.postgres.server().address()).await;
+    let through_proxy = json!({ "storage": { "uri": app.postgres.url_at(&proxy.address, &app.name) } });
+    let api = app.start_as("api", Launch::config(through_proxy)).await;
+    let ann = app.client("ann");
+    ann.synced().await;
+
+    fault(&proxy);
+    app.insert("todos", todos("ann", 1..2)).await;
+    assert_eq!(until_ready_is(&app, &api, 400).await.json["ready"], false);
+    app.until("the client is let go", async || ann.connections().ended > 0).await;
+    assert_eq!(app.post("/sync/stream", &token("bea"), json!({})).await.status, 503);
+    assert_eq!(app.get("/probes/liveness", "").await.status, 200);
+
+    proxy.cut();
+    proxy.reopen();
+    until_ready_is(&app, &api, 200).await;
+    app.todos_mirrored(&ann).await;
+    app.until_logged(&api, "has resumed").await;
+    assert!(api.log().matches("following checkpoints").count() <= 6, "{}", api.log());
+}
+
+#[tokio::test]
+async fn a_process_that_is_cut_off_from_postgres_is_not_ready_and_lets_its_clients_go() {
+    tokio::join!(cut_off_by(Proxy::refuse), cut_off_by(Proxy::freeze));
+}
+
+#[tokio::test]
+async fn a_process_that_cannot_use_the_schema_says_so_and_is_not_ready() {
+    let app = App::new().await;
+    app.insert("todos", todos("ann", 0..1)).await;
+    let probed = json!({ "port": app.new_port(), "healthcheck": { "probes": { "use_http": true } } });
+    let replicator = app.start_as("sync", Launch::config(probed)).await;
+    let api = app.start_as("api", Launch::default()).await;
+    let ann = app.client("ann");
+    ann.synced().await;
+
+    app.execute("UPDATE sakia.state SET oldest_schema = 9999").await;
+    for service in [&api, &replicator] {
+        assert!(until_ready_is(&app, service, 400).await.text.contains("too new"));
+    }
+    app.until_logged(&api, "Upgrade this process").await;
+    app.until("the client is let go", async || ann.connections().ended > 0).await;
+    replicator.stop().await;
+    app.execute("UPDATE sakia.state SET oldest_schema = 1").await;
+    until_ready_is(&app, &api, 200).await;
+
+    app.execute("DELETE FROM sakia.migrations WHERE version > 1; DROP TABLE sakia.ended_leases").await;
+    assert!(until_ready_is(&app, &api, 400).await.text.contains("not been migrated"));
+}
+
+#[tokio::test]
+async fn changes_of_leader_make_no_idle_client_read_again() {
+    let app = App::new().await;
+    app.insert("items", [doc! { "list_id": "team" }]).await;
+    app.insert("members", [doc! { "user_id": "ann", "list_id": "team" }]).await;
+    app.insert("notices", [doc! { "n": 0 }]).await;
+    let mut leader = app.start_as("sync", Launch::default()).await;
+    let api = app.start_as("api", Launch::default()).await;
+    let ann = app.client("ann");
+    ann.synced().await;
+
+    // A client that read its lookups again would now lose the item.
+    app.execute("DELETE FROM sakia.lookups").await;
+    let lease = async || app.number("SELECT lease FROM sakia.state").await;
+    api.signal(Signal::STOP);
+    for _ in 0..2 {
+        let before = lease().await;
+        leader.stop().await;
+        leader = app.start_as("sync", Launch::default()).await;
+        app.until("another process leads", async || lease().await > before).await;
+    }
+    api.signal(Signal::CONT);
+    app.set("notices", doc! {}, doc! { "n": 1 }).await;
+    app.mirrored(&ann, "notices", doc! {}).await;
+    assert_eq!(ann.rows("items").len(), 1);
+    assert_eq!(ann.connections().opened, 1);
+}
+
+#[tokio::test]
+async fn a_paused_client_makes_no_other_read_from_storage() {
+    let app = App::new().await;
+    app.insert("todos", todos("sleepy", 0..1)).await;
+    let service = app.start().await;
+    let others = ["ann", "bea"].map(|user| app.client(user));
+    others[0].synced().await;
+    let mut sleepy = Socket::syncing(&app, &token("sleepy"), 3).await;
+    while sleepy.line().await.get("checkpoint_complete").is_none() {}
+
+    // More than the process keeps for all its clients.
+    let title = noise(900_000);
+    for n in 0..30 {
+        app.set("todos", doc! {}, doc! { "title": &title, "n": n }).await;
+        others[0].caught_up().await;
+    }
+    let pages_before = service.metric("sakia_pages_read_total").await;
+    app.insert("notices", [doc! { "title": &title }]).await;
+    for other in &others {
+        app.mirrored(other, "notices", doc! {}).await;
+    }
+    assert_eq!(service.metric("sakia_pages_read_total").await, pages_before);
+    sleepy.round_trip().await;
+}
+
+#[tokio::test]
+async fn one_user_cannot_take_every_connection() {
+    let mut app = App::new().await;
+    app.configure(json!({ "api": { "parameters": { "max_concurrent_connections": 30 } } }));
+    let service = app.start().await;
+    app.client("first").synced().await;
+    let opened_before = service.metric("powersync_sync_connections_total").await;
+    let tabs: Vec<Client> = (0..20).map(|_| app.client("leaky")).collect();
+    for tab in &tabs {
+        tab.synced().await;
+    }
+    let refused = app.post("/sync/stream", &token("leaky"), json!({})).await;
+    assert!(refused.status == 429 && refused.text.contains("max_connections_per_user"), "{}", refused.text);
+    app.client("bea").synced().await;
+    assert_eq!(service.metric("powersync_sync_connections_total").await, opened_before + 21.0);
+}
+
+#[tokio::test]
+async fn a_fault_that_fails_many_requests_logs_its_start_and_its_end() {
+    let app = App::new().await;
+    let service = app.start().await;
+    let ann = app.client("ann");
+    ann.synced().await;
+    app.execute("ALTER TABLE sakia.write_checkpoints ADD CONSTRAINT refuses_all CHECK (number < 0)").await;
+    for _ in 0..30 {
+        assert!(ann.try_write_checkpoint().await.is_err());
+    }
+    app.until_logged(&service, "has stopped failing, after 30 failures").await;
+    assert_eq!(service.log().matches("refuses_all").count(), 1);
+}
+
+#[tokio::test]
+async fn giving_space_back_is_given_up_rather_than_hold_readers_up() {
+    let mut app = App::new().await;
+    app.configure(json!({ "storage": { "compaction": { "delay_seconds": 3600 } } }));
+    app.insert("todos", (0..100).map(|_| doc! { "owner": "goner", "title": noise(20_000) })).await;
+    app.insert("todos", todos("ann", 0..1)).await;
+    let service = app.start().await;
+    let ann = app.client("ann");
+    ann.synced().await;
+    app.delete("todos", doc! { "owner": "goner" }).await;
+    ann.caught_up().await;
+
+    // A rewrite builds every index anew. This one then takes as long as a transaction of ours stays open.
+    app.execute(
+        "CREATE FUNCTION public.held(bigint) RETURNS bigint IMMUTABLE LANGUAGE plpgsql AS $$ BEGIN
+            IF current_query() LIKE 'VACUUM (FULL%' THEN PERFORM pg_catalog.pg_advisory_xact_lock(7); END IF;
+            RETURN $1;
+        END $$;
+        CREATE INDEX ON sakia.segments (public.held(last_op))",
+    )
+    .await;
+    let mut old = app.storage().await;
+    old.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT pg_advisory_xact_lock(7)").await.unwrap();
+    let size = async || app.number("SELECT pg_total_relation_size('sakia.segments')").await;
+    app.command(&["compact"]).await.success();
+    app.until_logged(&service, "free space is kept").await;
+    app.todos_mirrored(&app.client("ann")).await;
+
+    old.execute("ROLLBACK").await.unwrap();
+    app.until("the space is given back", async || {
+        app.command(&["compact"]).await.success();
+        size().await < 500_000
+    })
+    .await;
+}
