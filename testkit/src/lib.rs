@@ -33,6 +33,7 @@ pub use protocol::{Endpoint, Lines, Transport};
 pub use proxy::Proxy;
 pub use replica::{Checkpoint, Replica, same_rows};
 pub use sakia_sandbox::{Certificates, Folder, Mongo, MongoOptions, Port, Postgres, PostgresOptions, Signal};
+pub use servers::mongo_keeping_no_snapshots;
 pub use servers::{mongo_options, postgres_options, private_mongo, private_postgres, shared_mongo, shared_postgres};
 pub use service::{Launch, Outcome, Service, binary};
 pub use socket::{Received, Socket};

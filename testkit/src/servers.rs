@@ -7,10 +7,19 @@ use tokio::sync::OnceCell;
 
 /// One member, with fail points, that does not wait for the disk.
 pub fn mongo_options() -> MongoOptions {
+    // Long enough that the service can mostly read the past. Dropped collections hold their files for as long.
+    mongo_keeping_snapshots_for(10)
+}
+
+/// The same, but a read at a past time is too old at once.
+pub fn mongo_keeping_no_snapshots() -> MongoOptions {
+    mongo_keeping_snapshots_for(0)
+}
+
+fn mongo_keeping_snapshots_for(seconds: u32) -> MongoOptions {
     let arguments = [
         "--setParameter=enableTestCommands=1",
-        // Long enough that the service can mostly read the past. Dropped collections hold their files for as long.
-        "--setParameter=minSnapshotHistoryWindowInSeconds=10",
+        &format!("--setParameter=minSnapshotHistoryWindowInSeconds={seconds}"),
         // By default a transaction fails after waiting 5 ms for the service's `collMod`.
         "--setParameter=maxTransactionLockRequestTimeoutMillis=60000",
         "--setParameter=transactionLifetimeLimitSeconds=600",

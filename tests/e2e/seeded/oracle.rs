@@ -1,181 +1,176 @@
-//! What a client may see, worked out from the writes that the test made. It shares no code with the service.
+//! Judges each line that one client receives.
 
-use std::collections::BTreeMap;
-
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use sakia_testkit::{Checkpoint, Replica};
-use serde_json::{Value, json};
+use serde_json::Value;
 
-pub const SYNCED: [&str; 3] = ["notices", "todos", "items"];
+use super::documents::Key;
+use super::history::{History, Moment};
+use super::rules::{Row, Rows, SYNCED};
 
-/// Every collection has these fields.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Fields {
-    /// Unique to the write, so that a row tells which one it came from.
-    pub n: i32,
-    pub person: i32,
-    pub list: i32,
-    pub is_open: bool,
+pub enum Compaction {
+    /// It runs all the time, and may append a live row again.
+    Eager,
+    /// It never runs, so a row that a client holds has no reason to arrive again.
+    Off,
 }
 
-/// A collection and an `_id`.
-pub type Key = (&'static str, i32);
-pub type Source = BTreeMap<Key, Fields>;
-
-#[derive(Clone, Copy, Debug)]
-pub struct Rules {
-    pub only_open_todos: bool,
-    /// Members reach the items of their list's child lists, in place of its own.
-    pub is_nested: bool,
-    pub notices_first: bool,
+struct WriteCheckpoint {
+    number: i64,
+    requested_at_point: usize,
 }
 
-impl Rules {
-    pub fn text(self) -> String {
-        let priority = if self.notices_first { 1 } else { 3 };
-        let open = if self.only_open_todos { "AND is_open" } else { "" };
-        let mut lists = "SELECT list FROM members WHERE person = auth.parameter('person')".to_owned();
-        if self.is_nested {
-            lists = format!("SELECT _id FROM lists WHERE list IN ({lists})");
-        }
-        format!(
-            "
-config:
-  edition: 3
-streams:
-  notices:
-    auto_subscribe: true
-    priority: {priority}
-    query: SELECT _id AS id, n FROM notices
-  todos:
-    auto_subscribe: true
-    query: SELECT _id AS id, n FROM todos WHERE person = auth.parameter('person') {open}
-  items:
-    auto_subscribe: true
-    query: SELECT _id AS id, n FROM items WHERE list IN ({lists})
-"
-        )
-    }
-
-    /// Whether the memberships in `source` let `person` see such a document.
-    fn admit(self, source: &Source, person: i32, table: &str, document: &Fields) -> bool {
-        let is_member =
-            |list| source.iter().any(|(key, seat)| key.0 == "members" && seat.person == person && seat.list == list);
-        match table {
-            "notices" => true,
-            "todos" => document.person == person && (document.is_open || !self.only_open_todos),
-            _ if self.is_nested => source.get(&("lists", document.list)).is_some_and(|child| is_member(child.list)),
-            _ => is_member(document.list),
-        }
-    }
-
-    fn select(self, source: &Source, person: i32, table: &str) -> Vec<Value> {
-        let admitted =
-            source.iter().filter(|(key, fields)| key.0 == table && self.admit(source, person, table, fields));
-        let mut rows: Vec<Value> =
-            admitted.map(|((_, id), fields)| json!({ "id": id.to_string(), "n": fields.n })).collect();
-        rows.sort_by_key(|row| row["id"].as_str().map(String::from));
-        rows
-    }
-}
-
-/// Each state that the source has been in, called a point, and each deployment that was asked for.
-pub struct History {
-    pub points: Vec<Source>,
-    pub deployments: Vec<Rules>,
-    /// What transactions that are stored in pieces wrote, even if they wrote over it, and the point that they led to.
-    pub pieces: Vec<(usize, (Key, Fields))>,
-}
-
-/// Follows one client.
-#[derive(Default)]
 pub struct Oracle {
-    pub person: i32,
-    /// Each write checkpoint's number, and the point at which it was requested.
-    pub write_checkpoints: Vec<(i64, usize)>,
-    /// The earliest point and deployment that explain what the client has completed. It may never fall behind them.
-    point: usize,
-    deployment: usize,
+    person: i32,
+    compaction: Compaction,
+    write_checkpoints: Vec<WriteCheckpoint>,
+    /// The earliest moment that explains what the client has completed. It may never fall behind that.
+    reached: Moment,
+    /// The rows of its last complete checkpoint.
+    held: Rows,
+    /// The rows that were sent for the checkpoint that was announced last.
+    sent: Rows,
     judged_lines: usize,
 }
 
 impl Oracle {
+    pub fn new(person: i32, compaction: Compaction) -> Self {
+        Self {
+            person,
+            compaction,
+            write_checkpoints: vec![],
+            reached: Moment::default(),
+            held: Rows::new(),
+            sent: Rows::new(),
+            judged_lines: 0,
+        }
+    }
+
+    pub fn expect_write_checkpoint(&mut self, number: i64, history: &History) {
+        self.write_checkpoints.push(WriteCheckpoint { number, requested_at_point: history.newest_point() });
+    }
+
+    /// Whether the client's rows are those of `moment`, or of a later one.
+    pub fn has_reached(&self, history: &History, moment: Moment) -> bool {
+        history.moments(moment).into_iter().any(|moment| history.select(moment, self.person) == self.held)
+    }
+
     /// Judges the lines that have arrived. Called before each write, so a line cannot be explained by a later one.
     pub fn judge(&mut self, history: &History, replica: &Replica) -> Result<()> {
+        ensure!(self.reached.deployment <= history.present().deployment, "a cancelled deployment was served");
         for (index, line) in replica.lines.iter().enumerate().skip(self.judged_lines) {
-            for op in line["data"]["data"].as_array().into_iter().flatten().filter(|op| op["op"] == "PUT") {
-                self.judge_row(history, op).with_context(|| format!("no right to {op}"))?;
-            }
-            if let Some(partial) = replica.partials.iter().find(|partial| partial.line == index) {
-                self.explain(history, partial, &["notices"], self.point)?;
-            }
-            if let Some(checkpoint) = replica.checkpoints.iter().find(|checkpoint| checkpoint.line == index) {
-                self.judge_checkpoint(history, checkpoint)?;
-            }
+            let completed = |checkpoints: &[Checkpoint]| checkpoints.iter().rfind(|one| one.line == index).cloned();
+            let verdict = if let Some(ops) = line["data"]["data"].as_array() {
+                self.judge_ops(history, ops)
+            } else if let Some(partial) = completed(&replica.partials) {
+                self.judge_partial(history, &partial)
+            } else if let Some(checkpoint) = completed(&replica.checkpoints) {
+                self.judge_checkpoint(history, &checkpoint)
+            } else {
+                if line.get("checkpoint").or(line.get("checkpoint_diff")).is_some() {
+                    self.sent.clear();
+                }
+                Ok(())
+            };
+            verdict
+                .with_context(|| format!("person {}, past {:?}, in line {index}: {line}", self.person, self.reached))?;
         }
         self.judged_lines = replica.lines.len();
         Ok(())
     }
 
-    /// A bucket comes with its history, so an old version is fine if the client was entitled to it at a later point.
-    fn judge_row(&self, history: &History, op: &Value) -> Result<()> {
-        let row: Value = serde_json::from_str(op["data"].as_str().context("no data")?)?;
-        let is_row = |(key, fields): &(&Key, &Fields)| {
-            op["object_type"] == key.0 && row == json!({ "id": key.1, "n": fields.n })
-        };
-        let mut points = history.points.iter().enumerate();
-        let mut pieces = history.pieces.iter().map(|(point, (key, fields))| (*point, (key, fields)));
-        let (born, (key, fields)) = points
-            .find_map(|(point, source)| Some((point, source.iter().find(is_row)?)))
-            .or_else(|| pieces.find(|(_, version)| is_row(version)))
-            .context("never written")?;
-        let admits = |rules: &Rules| {
-            history.points[born.max(self.point)..].iter().any(|source| rules.admit(source, self.person, key.0, fields))
-        };
-        ensure!(history.deployments[self.deployment..].iter().any(admits), "{fields:?} of point {born}");
+    /// Also for a checkpoint that never completes, one moment has to explain every row that was sent.
+    fn judge_ops(&mut self, history: &History, ops: &[Value]) -> Result<()> {
+        for op in ops.iter().filter(|op| op["op"] == "PUT") {
+            let table = SYNCED.into_iter().find(|table| op["object_type"] == *table).context("an unknown table")?;
+            let key = key_of(table, &op["object_id"])?;
+            let row = row_of(&serde_json::from_str(op["data"].as_str().context("no data")?)?)?;
+            ensure!(self.sent.insert(key, row).is_none(), "{key:?} was sent twice for one checkpoint");
+            ensure!(!self.is_needless(history, key, row), "{key:?} was sent again though it has not changed");
+        }
+        let explains = |moment| includes(&history.select(moment, self.person), &self.sent);
+        let is_explained = history.moments(self.reached).into_iter().any(explains);
+        ensure!(is_explained, "a row is replaced, deleted or not the client's to read, among {:?}", self.sent);
+        Ok(())
+    }
+
+    /// Whether the client holds the row, and no write, edit of the rules or passing of time has touched it since.
+    fn is_needless(&self, history: &History, key: Key, row: Row) -> bool {
+        let is_same = |moment| history.select(moment, self.person).get(&key) == Some(&row);
+        self.compaction == Compaction::Off
+            && self.held.get(&key) == Some(&row)
+            && !history.has_rebuilt(self.reached, key.0)
+            && history.moments(self.reached).into_iter().all(is_same)
+    }
+
+    fn judge_partial(&self, history: &History, partial: &Checkpoint) -> Result<()> {
+        let rows = rows_of(partial, &["notices"])?;
+        let explains = |moment| history.select(moment, self.person).into_iter().filter(|(key, _)| key.0 == "notices");
+        let is_explained = history.moments(self.reached).into_iter().any(|moment| explains(moment).eq(rows.clone()));
+        ensure!(is_explained, "a partial checkpoint matches no moment: {rows:?}");
         Ok(())
     }
 
     fn judge_checkpoint(&mut self, history: &History, checkpoint: &Checkpoint) -> Result<()> {
-        self.explain(history, checkpoint, &SYNCED, 0).context("a checkpoint matches no point of the history")?;
-        self.explain(history, checkpoint, &SYNCED, self.point).context("a checkpoint went back in time")?;
-        let acknowledged =
-            self.write_checkpoints.iter().filter(|(number, _)| Some(*number) <= checkpoint.write_checkpoint);
-        let earliest = acknowledged.map(|(_, point)| *point).fold(self.point, usize::max);
-        (self.point, self.deployment) =
-            self.explain(history, checkpoint, &SYNCED, earliest).context("a write checkpoint came early")?;
+        let rows = rows_of(checkpoint, &SYNCED)?;
+        ensure!(includes(&rows, &self.sent), "a version that the checkpoint lacks was sent, among {:?}", self.sent);
+        let explain = |earliest| {
+            let moments = history.moments(earliest).into_iter();
+            moments.filter(|moment| history.select(*moment, self.person) == rows).reduce(Moment::meet)
+        };
+        let acknowledged = self.write_checkpoints.iter().filter(|one| Some(one.number) <= checkpoint.write_checkpoint);
+        let point = acknowledged.map(|one| one.requested_at_point).fold(self.reached.point, usize::max);
+        let Some(reached) = explain(Moment { point, ..self.reached }) else {
+            ensure!(explain(self.reached).is_none(), "a write checkpoint of point {point} came early");
+            if let Some(moment) = explain(Moment::default()) {
+                bail!("a checkpoint went back to {moment:?}");
+            }
+            bail!("a checkpoint matches no moment. {}", self.nearest(history, &rows));
+        };
+        self.reached = reached;
+        self.held = rows;
         Ok(())
     }
 
-    /// The earliest point from `earliest` on, and the earliest deployment, that select the checkpoint's rows.
-    fn explain(
-        &self,
-        history: &History,
-        checkpoint: &Checkpoint,
-        tables: &[&str],
-        earliest: usize,
-    ) -> Result<(usize, usize)> {
-        let rows: Vec<Vec<Value>> = tables.iter().map(|table| checkpoint.rows(table)).collect();
-        let deployments = self.deployment..history.deployments.len();
-        let candidates =
-            (earliest..history.points.len()).flat_map(|point| deployments.clone().map(move |rules| (point, rules)));
-        let matches = candidates.filter(|&(point, rules)| {
-            let select = |table| history.deployments[rules].select(&history.points[point], self.person, table);
-            tables.iter().zip(&rows).all(|(table, rows)| select(table) == *rows)
-        });
-        matches.reduce(|a, b| (a.0.min(b.0), a.1.min(b.1))).with_context(|| {
-            format!(
-                "person {} has {tables:?} = {} in line {}, looking from point {earliest}",
-                self.person,
-                json!(rows),
-                checkpoint.line
-            )
-        })
+    /// Says how the rows differ from the moment that is most like them.
+    fn nearest(&self, history: &History, rows: &Rows) -> String {
+        let lacking = |all: &Rows, some: &Rows| -> Rows {
+            all.iter().filter(|(key, row)| some.get(key) != Some(row)).map(|(key, row)| (*key, *row)).collect()
+        };
+        let compare = |moment| {
+            let expected = history.select(moment, self.person);
+            let missing = lacking(&expected, rows);
+            let extra = lacking(rows, &expected);
+            (missing.len() + extra.len(), format!("Beside {moment:?} it lacks {missing:?} and has {extra:?}"))
+        };
+        history.moments(self.reached).into_iter().map(compare).min().unwrap_or_default().1
     }
+}
 
-    /// Whether the checkpoint shows the newest point under the newest rules.
-    pub fn is_current(&self, history: &History, checkpoint: &Checkpoint) -> bool {
-        let (source, rules) = (history.points.last().unwrap(), history.deployments.last().unwrap());
-        SYNCED.iter().all(|table| rules.select(source, self.person, table) == checkpoint.rows(table))
+fn includes(all: &Rows, some: &Rows) -> bool {
+    some.iter().all(|(key, row)| all.get(key) == Some(row))
+}
+
+fn key_of(table: &'static str, id: &Value) -> Result<Key> {
+    Ok((table, id.as_str().context("an id is not text")?.parse()?))
+}
+
+fn row_of(columns: &Value) -> Result<Row> {
+    let is_known = |name: &String| ["id", "n", "tag"].contains(&name.as_str());
+    ensure!(columns.as_object().is_some_and(|row| row.keys().all(is_known)), "{columns} has other columns");
+    let number = |name: &str| columns[name].as_i64().map(|number| number as i32);
+    Ok(Row { n: number("n").context("no n")?, tag: number("tag") })
+}
+
+fn rows_of(checkpoint: &Checkpoint, tables: &[&'static str]) -> Result<Rows> {
+    let mut rows = Rows::new();
+    for table in tables {
+        let visible = checkpoint.rows(table);
+        ensure!(visible.len() == checkpoint.count(table), "a row of {table} is in two buckets");
+        for row in visible {
+            rows.insert(key_of(table, &row["id"])?, row_of(&row)?);
+        }
     }
+    Ok(rows)
 }

@@ -1,145 +1,167 @@
-//! A seed's steps. They depend on the seed alone; only their timing against the service varies between runs.
+//! A seed's settings and steps. They depend on the seed alone; only their timing against the service varies.
 
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 
-use super::oracle::{Fields, Key, Rules};
+use super::documents::{COLLECTIONS, Fields, Write};
+use super::oracle::Compaction;
+use super::rules::{Columns, Rules, WINDOW_SECONDS};
+use super::step::{Edit, Obstacle, Outage, Step};
 
-pub const COLLECTIONS: [&str; 5] = ["notices", "todos", "items", "members", "lists"];
 pub const CLIENTS: usize = 4;
+pub const APIS: usize = 2;
 pub const PEOPLE: i32 = 3;
 const LISTS: i32 = 4;
 const STEPS: usize = 70;
 
-/// `None` deletes.
-pub type Write = (Key, Option<Fields>);
+#[derive(Clone, Copy, Debug)]
+pub struct Settings {
+    /// `None` leaves the key out.
+    pub post_images: Option<&'static str>,
+    /// Whether MongoDB can be read at a past time. If not, the service has to read the present and hold checkpoints.
+    pub keeps_snapshots: bool,
+    pub compaction: Compaction,
+}
 
-#[derive(Debug)]
-pub enum Step {
-    Write(Write),
-    Transaction(Vec<Write>),
-    /// Padded until it spans several of the replicator's batches.
-    BulkyTransaction(Vec<Write>),
-    /// Renames another collection, which holds these documents, onto this one.
-    Replace(&'static str, Vec<Write>),
-    /// Goes over to the other of two databases, after these writes to it.
-    SwitchSource(Vec<Write>),
-    Deploy(Rules),
-    Compact,
-    WriteCheckpoint {
-        client: usize,
-    },
-    /// Waits for a write checkpoint, so that every seed has checkpoints all along.
-    Settle {
-        client: usize,
-    },
-    /// Kills the replicators and starts one, which aborts at the crash point if the build has them.
-    Restart {
-        crash_at: Option<String>,
-    },
-    AddStandby,
-    KillApi,
-    CutSource,
-    CutStorage,
-    CutClients,
-    Disconnect {
-        client: usize,
-    },
-    Stall {
-        client: usize,
-        after_lines: usize,
-    },
-    Resume {
-        client: usize,
-    },
-    /// Replaces the client with one that has nothing.
-    NewDevice {
-        client: usize,
-    },
-    Pause {
-        milliseconds: u64,
-    },
+impl Settings {
+    /// Any ten seeds in a row have each value.
+    fn of(seed: u64) -> Self {
+        let post_images = match seed % 10 {
+            7 => Some("off"),
+            8 => Some("read_only"),
+            9 => Some("auto_configure"),
+            _ => None,
+        };
+        let compaction = if seed.is_multiple_of(3) { Compaction::Off } else { Compaction::Eager };
+        Self { post_images, keeps_snapshots: seed % 7 != 4, compaction }
+    }
 }
 
 pub struct Plan {
+    pub settings: Settings,
     /// What both databases hold at the start.
     pub documents: Vec<Write>,
     pub rules: Rules,
     pub steps: Vec<Step>,
 }
 
+impl Plan {
+    pub fn of(seed: u64) -> Self {
+        let settings = Settings::of(seed);
+        let mut dice = Dice { random: StdRng::seed_from_u64(seed), compaction: settings.compaction, writes: 0 };
+        let documents = dice.writes(50);
+        let rules = dice.rules();
+        let mut steps = vec![];
+        while steps.len() < STEPS {
+            steps.extend(dice.steps());
+        }
+        Self { settings, documents, rules, steps }
+    }
+}
+
 struct Dice {
     random: StdRng,
+    compaction: Compaction,
     writes: i32,
 }
 
-impl Plan {
-    pub fn of(seed: u64) -> Self {
-        let mut dice = Dice { random: StdRng::seed_from_u64(seed), writes: 0 };
-        let (documents, rules) = (dice.writes(50), dice.rules());
-        let mut steps = vec![];
-        while steps.len() < STEPS {
-            dice.steps(&mut steps);
-        }
-        Self { documents, rules, steps }
-    }
-}
-
 impl Dice {
-    fn steps(&mut self, steps: &mut Vec<Step>) {
+    fn steps(&mut self) -> Vec<Step> {
         let client = self.random.random_range(0..CLIENTS);
-        let step = match self.random.random_range(0..100) {
-            0..22 => Step::Write(self.write()),
-            22..44 => Step::Transaction(self.writes(8)),
-            44..46 => self.replace(),
-            46..48 => Step::SwitchSource(self.writes(10)),
-            48..51 => Step::Deploy(self.rules()),
-            51..53 => Step::Compact,
-            53..61 => Step::WriteCheckpoint { client },
-            61..67 => Step::Settle { client },
-            67..72 => return self.crash(steps, client),
-            72 => Step::Restart { crash_at: None },
-            73 => Step::AddStandby,
-            74 => Step::KillApi,
-            75 => Step::CutSource,
-            76 => Step::CutStorage,
-            77..79 => Step::CutClients,
-            79..82 => Step::Disconnect { client },
-            82..85 => Step::Stall { client, after_lines: self.random.random_range(0..4) },
-            85..90 => Step::Resume { client },
-            90..92 => Step::NewDevice { client },
-            _ => Step::Pause { milliseconds: self.random.random_range(1..40) },
+        let api = self.random.random_range(0..APIS);
+        let step = match self.random.random_range(0..1000) {
+            0..200 => Step::Write(self.write()),
+            200..400 => Step::Transaction(self.writes(8)),
+            400..430 => return self.burst(),
+            430..445 => self.replace(),
+            445..457 => Step::SwitchSource(self.writes(10)),
+            457..500 => Step::Deploy(self.edit()),
+            500..508 => return vec![Step::SlowCommits { milliseconds: 60 }, Step::DeployAndCancel(self.edit())],
+            508..516 => Step::DeployAndUndo(self.edit()),
+            516..535 => self.compact(),
+            535..610 => Step::WriteCheckpoint { client },
+            610..680 => Step::Settle { client },
+            680..720 => return self.crash(client),
+            720..728 => Step::KillOldestReplicator,
+            728..736 => Step::KillApi { api },
+            736..748 => Step::SlowCommits { milliseconds: self.pick(&[20, 20, 100, 100, 500]) },
+            // These two wait for the service's deadlines, which take seconds.
+            748..753 => Step::CutOffApi { api, outage: self.outage() },
+            753..755 => Step::Obstruct { obstacle: self.obstacle(), write: self.write(), client },
+            755..765 => Step::CutSource,
+            765..775 => Step::CutStorage,
+            775..790 => Step::CutClients,
+            790..815 => Step::Disconnect { client },
+            815..840 => Step::Move { client },
+            840..870 => Step::PauseClient { client, after_lines: self.random.random_range(0..4) },
+            870..915 => Step::Resume { client },
+            915..940 => Step::NewDevice { client },
+            _ => Step::Wait { milliseconds: self.random.random_range(1..40) },
         };
-        steps.push(step);
+        vec![step]
+    }
+
+    /// Writes that overtake each other, so that a document has moved on when the service reads it.
+    fn burst(&mut self) -> Vec<Step> {
+        (0..5).map(|_| Step::Transaction(self.writes(8))).collect()
     }
 
     /// Arms a crash point, and follows it with the work that leads there.
-    fn crash(&mut self, steps: &mut Vec<Step>, client: usize) {
-        let (point, passes, work) = match self.random.random_range(0..10) {
+    fn crash(&mut self, client: usize) -> Vec<Step> {
+        let (point, passes, work) = match self.random.random_range(0..12) {
             0 => ("commit.before", 3, Step::Transaction(self.writes(8))),
             1 => ("commit.after", 3, Step::Transaction(self.writes(8))),
             2 => ("commit.unclosed", 1, Step::BulkyTransaction(self.writes(8))),
             3 => ("scan.page", 3, Step::SwitchSource(self.writes(10))),
             4 => ("sweep.step", 1, self.replace()),
-            5 => ("deploy.adopted", 1, Step::Deploy(self.rules())),
-            6 => ("deploy.before_switch", 1, Step::Deploy(self.rules())),
-            7 => ("deploy.after_switch", 1, Step::Deploy(self.rules())),
-            8 => ("retire.step", 1, Step::Deploy(self.rules())),
-            _ => ("compact.step", 2, Step::Compact),
+            5 => ("deploy.adopted", 1, Step::Deploy(self.edit())),
+            6 => ("deploy.before_switch", 1, Step::Deploy(self.edit())),
+            7 => ("deploy.switching", 1, Step::Deploy(self.pick(&[Edit::Column, Edit::TodoFilter, Edit::SeatFilter]))),
+            8 => ("deploy.after_switch", 1, Step::Deploy(self.edit())),
+            9 => ("retire.step", 1, Step::Deploy(Edit::Nesting)),
+            10 => ("due.step", 1, Step::Wait { milliseconds: 1100 }),
+            _ => ("compact.step", 2, self.compact()),
         };
-        let crash_at = Some(format!("{point}:{}", self.random.random_range(1..=passes)));
-        steps.extend([Step::Restart { crash_at }, work, Step::Transaction(self.writes(4)), Step::Settle { client }]);
+        let crash = Step::CrashAt(format!("{point}:{}", self.random.random_range(1..=passes)));
+        vec![crash, work, Step::Transaction(self.writes(4)), Step::Settle { client }]
+    }
+
+    fn compact(&mut self) -> Step {
+        match self.compaction {
+            Compaction::Eager => Step::Compact,
+            Compaction::Off => Step::Deploy(self.edit()),
+        }
     }
 
     fn replace(&mut self) -> Step {
-        let collection = *COLLECTIONS.choose(&mut self.random).unwrap();
+        let collection = self.pick(&COLLECTIONS);
         Step::Replace(collection, (0..6).map(|_| self.write_to(collection)).collect())
     }
 
+    fn outage(&mut self) -> Outage {
+        self.pick(&[Outage::Refused, Outage::Silent])
+    }
+
+    fn obstacle(&mut self) -> Obstacle {
+        let source = Obstacle::Source(self.outage());
+        self.pick(&[source, Obstacle::FrozenReplicator])
+    }
+
+    fn edit(&mut self) -> Edit {
+        self.pick(&Edit::ALL)
+    }
+
     fn rules(&mut self) -> Rules {
-        let [only_open_todos, is_nested, notices_first] = self.random.random();
-        Rules { only_open_todos, is_nested, notices_first }
+        Rules {
+            columns: self.pick(&[Columns::Bare, Columns::TagLast, Columns::TagFirst]),
+            only_open_todos: self.random.random(),
+            only_open_seats: self.random.random_bool(0.3),
+            todos_have_window: self.random.random(),
+            seats_expire: self.random.random(),
+            is_nested: self.random.random(),
+            notices_first: self.random.random(),
+        }
     }
 
     fn writes(&mut self, count: usize) -> Vec<Write> {
@@ -147,16 +169,28 @@ impl Dice {
     }
 
     fn write(&mut self) -> Write {
-        let collection = *COLLECTIONS.choose(&mut self.random).unwrap();
+        let collection = self.pick(&COLLECTIONS);
         self.write_to(collection)
     }
 
     fn write_to(&mut self, collection: &'static str) -> Write {
         self.writes += 1;
+        // Gone, about to leave the window, well inside it, or about to enter.
+        let edge = self.pick(&[-10, 0, 0, 600, 600, WINDOW_SECONDS]);
         let random = &mut self.random;
         let id = random.random_range(0..if collection == "lists" { LISTS } else { 8 });
-        let (person, list) = (random.random_range(0..PEOPLE), random.random_range(0..LISTS));
-        let fields = Fields { n: self.writes, person, list, is_open: random.random() };
-        ((collection, id), random.random_bool(0.8).then_some(fields))
+        let fields = Fields {
+            n: self.writes,
+            person: random.random_range(0..PEOPLE),
+            list: random.random_range(0..LISTS),
+            is_open: random.random_bool(0.6),
+            tag: random.random_bool(0.3).then_some(-self.writes),
+            due: edge + random.random_range(0..3),
+        };
+        Write { key: (collection, id), fields: random.random_bool(0.8).then_some(fields) }
+    }
+
+    fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
+        *choices.choose(&mut self.random).unwrap()
     }
 }

@@ -1,39 +1,56 @@
 //! Carries out a plan on real processes, with the oracle watching.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use bson::doc;
-use mongodb::{ClientSession, Database};
-use sakia_testkit::*;
+use sakia_testkit::{ADMIN_TOKEN, App, Client, ClientOptions, Endpoint, Launch, PATIENCE, Reply, Service, Transport};
+use sakia_testkit::{http, shared_postgres};
 use serde_json::json;
 
-use super::oracle::{History, Oracle, Rules, Source};
-use super::plan::{CLIENTS, COLLECTIONS, PEOPLE, Plan, Step, Write};
+use super::documents::{Documents, Write, applied, dated};
+use super::fleet::{Fleet, other};
+use super::history::History;
+use super::oracle::{Compaction, Oracle};
+use super::plan::{APIS, CLIENTS, PEOPLE, Plan, Settings};
+use super::rules::Rules;
+use super::source::{self, Source};
+use super::step::{Edit, Obstacle, Step};
+
+const TRANSPORTS: [Transport; CLIENTS] = [Transport::Json, Transport::WebSocket, Transport::BsonGzip, Transport::Bson];
+/// How long a client may wait while the probes pass. The service reports a stall after 30 seconds.
+const STILL_WHILE_GREEN_MAX: Duration = Duration::from_secs(45);
+const PROBE_PERIOD: Duration = Duration::from_secs(1);
+
+struct Device {
+    client: Client,
+    oracle: Oracle,
+    api: usize,
+}
+
+/// The database that is not the source now.
+struct Spare {
+    source: Source,
+    documents: Documents,
+}
 
 struct World {
-    clients: Vec<(Client, Oracle)>,
+    settings: Settings,
+    devices: Vec<Device>,
     history: History,
-    /// The database that is not the source now, and what it holds.
-    spare: (Database, Source),
-    api: Service,
-    replicators: Vec<Service>,
-    /// The crash point of the first replicator, until it is reached.
-    crash_at: Option<String>,
+    source: Source,
+    spare: Spare,
     compactions: Vec<Service>,
-    source: Proxy,
-    storage: Proxy,
-    front: Proxy,
+    fleet: Fleet,
     app: App,
     trace: Trace,
 }
 
-/// The steps so far, printed if the seed fails.
+/// What has happened so far, printed if the seed fails or `SAKIA_TRACE` is set.
 struct Trace(Vec<String>);
 
 impl Drop for Trace {
     fn drop(&mut self) {
-        if std::thread::panicking() {
-            eprintln!("--- steps\n{}", self.0.join("\n"));
+        if std::thread::panicking() || std::env::var_os("SAKIA_TRACE").is_some() {
+            eprintln!("--- steps of {}\n{}", std::thread::current().name().unwrap_or_default(), self.0.join("\n"));
         }
     }
 }
@@ -42,218 +59,177 @@ pub async fn run(plan: Plan) {
     let mut world = World::new(&plan).await;
     for step in &plan.steps {
         world.supervise();
-        world.trace.0.push(format!("point {}: {step:?}", world.history.points.len() - 1));
+        world.note(&format!("{step:?}"));
         world.take(step).await;
     }
     world.converge().await;
 }
 
-fn applied(source: &Source, writes: &[Write]) -> Source {
-    let mut source = source.clone();
-    for (key, fields) in writes {
-        match fields {
-            Some(fields) => source.insert(*key, *fields),
-            None => source.remove(key),
-        };
-    }
-    source
-}
-
-async fn create(db: &Database, collection: &str) {
-    db.run_command(doc! { "create": collection, "changeStreamPreAndPostImages": { "enabled": true } }).await.unwrap();
-}
-
-async fn write(db: &Database, session: &mut ClientSession, ((collection, id), fields): &Write, padding: &str) {
-    let (collection, filter) = (db.collection(collection), doc! { "_id": id });
-    let Some(fields) = fields else {
-        collection.delete_one(filter).session(session).await.unwrap();
-        return;
-    };
-    let document = doc! { "n": fields.n, "person": fields.person, "list": fields.list, "is_open": fields.is_open, "padding": padding };
-    match fields.n % 2 {
-        0 => collection.replace_one(filter, document).upsert(true).session(session).await.unwrap(),
-        _ => collection.update_one(filter, doc! { "$set": document }).upsert(true).session(session).await.unwrap(),
-    };
-}
-
-async fn transaction(db: &Database, writes: &[Write], padding: &str) {
-    let mut session = db.client().start_session().await.unwrap();
-    session.start_transaction().await.unwrap();
-    for one in writes {
-        write(db, &mut session, one, padding).await;
-    }
-    session.commit_transaction().await.unwrap();
-}
-
 impl World {
     async fn new(plan: &Plan) -> Self {
-        let mut app = App::new().await;
-        let spare = app.new_source();
-        for db in [&app.db, &spare] {
-            futures_util::future::join_all(COLLECTIONS.map(|collection| create(db, collection))).await;
-            transaction(db, &plan.documents, "").await;
-        }
-        let compaction = json!({ "delay_seconds": 0.05, "erase_within_seconds": 0.1 });
+        let settings = plan.settings;
+        let mut app = App::on(source::server(settings), shared_postgres()).await;
+        let compaction = match settings.compaction {
+            Compaction::Eager => json!({ "delay_seconds": 0.05, "erase_within_seconds": 0.1 }),
+            Compaction::Off => json!({ "delay_seconds": 3600 }),
+        };
         app.configure(json!({ "sync_config": null, "storage": { "compaction": compaction } }));
-        app.configure_source(json!({ "post_images": "read_only" }));
-        app.command(&["migrate", "up"]).await.success();
+        app.configure_source(json!({ "post_images": settings.post_images }));
 
-        let storage = Proxy::to(&app.postgres.server().address()).await;
-        let documents = applied(&Source::new(), &plan.documents);
+        let source = Source::create(app.db.clone(), settings).await;
+        let spare = Source::create(app.new_source(), settings).await;
+        let writes = dated(&plan.documents);
+        let documents = applied(&Documents::new(), &writes);
+        let mut history = History::default();
+        spare.transaction(&writes, "").await;
+        history.record_point(documents.clone(), source.transaction(&writes, "").await);
+
         let mut world = Self {
-            clients: vec![],
-            history: History { points: vec![documents.clone()], deployments: vec![], pieces: vec![] },
-            spare: (spare, documents),
-            api: app.start_as("api", through(&app, &storage)).await,
-            replicators: vec![],
-            crash_at: None,
+            settings,
+            devices: vec![],
+            history,
+            source,
+            spare: Spare { source: spare, documents },
             compactions: vec![],
-            source: Proxy::to(&app.mongo.members()[0].address()).await,
-            storage,
-            front: Proxy::to(&app.url).await,
+            fleet: Fleet::start(&app).await,
             app,
-            trace: Trace(vec![]),
+            trace: Trace(vec![format!("{settings:?}\n{:?}\n{writes:?}", plan.rules)]),
         };
         world.deploy(plan.rules).await;
-        world.start_replicator();
-        world.clients = (0..CLIENTS).map(|index| world.new_device(index)).collect();
+        world.fleet.fill_up(&world.app);
+        world.devices = (0..CLIENTS).map(|index| world.new_device(index)).collect();
         world
     }
 
     async fn take(&mut self, step: &Step) {
         match *step {
-            Step::Write(ref one) => {
-                self.record_writes(&[*one]);
-                write(&self.app.db, &mut self.app.db.client().start_session().await.unwrap(), one, "").await;
-            }
-            Step::Transaction(ref writes) => {
-                self.record_writes(writes);
-                transaction(&self.app.db, writes, "").await;
-            }
-            Step::BulkyTransaction(ref writes) => {
-                self.record_writes(writes);
-                let point = self.history.points.len() - 1;
-                self.history.pieces.extend(writes.iter().filter_map(|&(key, fields)| Some((point, (key, fields?)))));
-                transaction(&self.app.db, writes, &"x".repeat(3 << 20)).await;
-            }
+            Step::Write(write) => self.write(write).await,
+            Step::Transaction(ref writes) => self.transaction(writes, "").await,
+            Step::BulkyTransaction(ref writes) => self.transaction(writes, &"x".repeat(3 << 20)).await,
             Step::Replace(collection, ref writes) => self.replace(collection, writes).await,
             Step::SwitchSource(ref writes) => self.switch_source(writes).await,
-            Step::Deploy(rules) => self.deploy(rules).await,
+            Step::Deploy(edit) => self.deploy(edit.of(self.history.rules())).await,
+            Step::DeployAndCancel(edit) => self.deploy_and_cancel(edit).await,
+            Step::DeployAndUndo(edit) => self.deploy_and_undo(edit).await,
             Step::Compact => self.compactions.push(self.app.launch(&["compact"], Launch::default())),
             Step::WriteCheckpoint { client } => drop(self.write_checkpoint(client).await),
             Step::Settle { client } => self.settle(client).await,
-            Step::Restart { ref crash_at } => {
-                self.kill_replicators().await;
-                self.crash_at = crash_at.clone();
-                self.start_replicator();
-            }
-            Step::AddStandby => self.start_replicator(),
-            Step::KillApi => {
-                self.api.kill().await;
-                self.api = self.app.start_as("api", through(&self.app, &self.storage)).await;
-            }
-            Step::CutSource => self.source.cut(),
-            Step::CutStorage => self.storage.cut(),
-            Step::CutClients => self.front.cut(),
-            Step::Disconnect { client } => self.clients[client].0.disconnect().await,
-            Step::Stall { client, after_lines } => self.clients[client].0.pause_after(after_lines),
+            Step::CrashAt(ref point) => self.fleet.crash_at(&self.app, point).await,
+            Step::KillOldestReplicator => self.fleet.kill_oldest_replicator(&self.app).await,
+            Step::KillApi { api } => self.fleet.kill_api(&self.app, api).await,
+            Step::SlowCommits { milliseconds } => self.fleet.slow_commits(&self.app, milliseconds).await,
+            Step::CutOffApi { api, outage } => self.fleet.cut_off_api(api, outage),
+            Step::Obstruct { obstacle, write, client } => self.obstruct(obstacle, write, client).await,
+            Step::CutSource => self.fleet.cut_source(),
+            Step::CutStorage => self.fleet.cut_storage(),
+            Step::CutClients => self.fleet.cut_clients(),
+            Step::Disconnect { client } => self.devices[client].client.disconnect().await,
+            Step::Move { client } => self.move_device(client).await,
+            Step::PauseClient { client, after_lines } => self.devices[client].client.pause_after(after_lines),
             Step::Resume { client } => self.resume(client),
-            Step::NewDevice { client } => {
-                self.judge();
-                self.clients[client] = self.new_device(client);
-            }
-            Step::Pause { milliseconds } => tokio::time::sleep(Duration::from_millis(milliseconds)).await,
+            Step::NewDevice { client } => self.devices[client] = self.new_device(client),
+            Step::Wait { milliseconds } => tokio::time::sleep(Duration::from_millis(milliseconds)).await,
         }
     }
 
     // The source
 
-    fn now(&self) -> &Source {
-        self.history.points.last().unwrap()
+    async fn write(&mut self, write: Write) {
+        let writes = dated(&[write]);
+        let second = self.source.write(writes[0]).await;
+        self.history.record_point(applied(self.history.documents(), &writes), second);
     }
 
-    /// Comes just before the source gets there.
-    fn record(&mut self, point: Source) {
-        self.judge();
-        self.history.points.push(point);
-    }
-
-    fn record_writes(&mut self, writes: &[Write]) {
-        self.record(applied(self.now(), writes));
+    async fn transaction(&mut self, writes: &[Write], padding: &str) {
+        let writes = dated(writes);
+        let second = self.source.transaction(&writes, padding).await;
+        self.history.record_point(applied(self.history.documents(), &writes), second);
     }
 
     async fn replace(&mut self, collection: &str, writes: &[Write]) {
-        create(&self.app.db, "staging").await;
-        let staged: Vec<Write> = writes.iter().map(|&((_, id), fields)| (("staging", id), fields)).collect();
-        transaction(&self.app.db, &staged, "").await;
-        let mut others = self.now().clone();
+        let writes = dated(writes);
+        let mut others = self.history.documents().clone();
         others.retain(|key, _| key.0 != collection);
-        self.record(applied(&others, writes));
-        let [from, to] = ["staging", collection].map(|name| format!("{}.{name}", self.app.db.name()));
-        self.app.mongo_admin(doc! { "renameCollection": from, "to": to, "dropTarget": true }).await;
+        self.history.record_point(applied(&others, &writes), self.source.replace(collection, &writes).await);
     }
 
     async fn switch_source(&mut self, writes: &[Write]) {
-        self.kill_replicators().await;
-        let retired = (self.app.db.clone(), self.now().clone());
-        let (db, documents) = std::mem::replace(&mut self.spare, retired);
-        transaction(&db, writes, "").await;
-        self.record(applied(&documents, writes));
-        self.app.use_source(db);
-        self.start_replicator();
+        self.fleet.kill_replicators().await;
+        let writes = dated(writes);
+        let documents = applied(&self.spare.documents, &writes);
+        self.spare.documents = self.history.documents().clone();
+        std::mem::swap(&mut self.source, &mut self.spare.source);
+        self.history.record_point(documents, self.source.transaction(&writes, "").await);
+        self.app.use_source(self.source.db.clone());
+        self.fleet.start_replicator(&self.app);
     }
 
-    // Processes
-
-    fn start_replicator(&mut self) {
-        let mut launch = through(&self.app, &self.storage);
-        let mut connections = self.app.config["replication"]["connections"].clone();
-        connections[0]["uri"] = json!(self.app.mongo.direct_url(&self.source.address, self.app.db.name()));
-        launch.config["replication"] = json!({ "connections": connections });
-        let crash_at = self.crash_at.as_ref().filter(|_| self.replicators.is_empty());
-        launch.env.extend(crash_at.and_then(|point| Launch::crash_at(point).env.pop()));
-        let replicator = self.app.launch(&["start", "-r", "sync"], launch);
-        replicator.must_live(crash_at.is_none());
-        self.replicators.push(replicator);
-    }
-
-    async fn kill_replicators(&mut self) {
-        self.supervise();
-        for replicator in self.replicators.drain(..) {
-            replicator.kill().await;
-        }
-    }
-
-    /// Replaces a replicator that has reached its crash point.
-    fn supervise(&mut self) {
-        if let Some(exit) = self.replicators[0].exit().filter(|_| self.crash_at.is_some()) {
-            assert_eq!(exit.code(), None, "a replicator ended without crashing");
-            self.replicators.remove(0);
-            self.crash_at = None;
-            self.start_replicator();
-        }
-    }
+    // Rules
 
     async fn deploy(&mut self, rules: Rules) {
-        self.judge();
-        self.history.deployments.push(rules);
-        let deploy =
-            async || self.app.post("/api/sync-rules/v1/deploy", ADMIN_TOKEN, json!({ "content": rules.text() })).await;
-        self.app.until("the rules are accepted", async || deploy().await.status == 200).await;
+        self.history.record_deployment(rules);
+        let url = format!("{}/api/sync-rules/v1/deploy", self.fleet.sound_url());
+        let request = || http().post(&url).bearer_auth(ADMIN_TOKEN).json(&json!({ "content": rules.text() }));
+        let is_accepted = async || Reply::to(request()).await.is_ok_and(|reply| reply.status == 200);
+        self.app.until("the rules are accepted", is_accepted).await;
+    }
+
+    async fn until_deployed(&mut self) {
+        self.until("the rules are active", async |world| {
+            let url = format!("{}/api/sync-rules/v1/current", world.fleet.sound_url());
+            let reply = Reply::to(http().get(url).bearer_auth(ADMIN_TOKEN)).await;
+            reply.is_ok_and(|reply| reply.status == 200 && reply.json["data"]["next"].is_null())
+        })
+        .await;
+    }
+
+    async fn deploy_and_cancel(&mut self, edit: Edit) {
+        self.until_deployed().await;
+        let rules = edit.of(self.history.rules());
+        self.history.record_deployment(rules);
+        self.app.write("edited.yaml", rules.text());
+        self.app.command(&["rules", "deploy", "edited.yaml", "--no-wait"]).await.success();
+        let outcome = self.app.command(&["rules", "cancel"]).await;
+        self.note(&outcome.output());
+        if outcome.code == Some(0) {
+            self.history.withdraw_deployment();
+        }
+    }
+
+    async fn deploy_and_undo(&mut self, edit: Edit) {
+        self.until_deployed().await;
+        let before = self.history.rules();
+        self.deploy(edit.of(before)).await;
+        self.until_deployed().await;
+        self.history.record_deployment(before);
+        self.app.command(&["rules", "rollback", "--no-wait"]).await.success();
     }
 
     // Clients
 
-    fn new_device(&self, index: usize) -> (Client, Oracle) {
-        let mut oracle = Oracle::default();
-        oracle.person = index as i32 % PEOPLE;
-        let claims = json!({ "person": oracle.person });
-        let options = ClientOptions { url: Some(self.front.url()), claims, bson: index % 2 == 1, ..Default::default() };
-        (self.app.client_with(&format!("person {}", oracle.person), options), oracle)
+    fn new_device(&self, index: usize) -> Device {
+        let person = index as i32 % PEOPLE;
+        let api = index % APIS;
+        let options = ClientOptions {
+            url: Some(self.fleet.front_url(api)),
+            claims: json!({ "person": person }),
+            transport: TRANSPORTS[index],
+            ..ClientOptions::default()
+        };
+        let client = self.app.client_with(&format!("person {person}"), options);
+        Device { client, oracle: Oracle::new(person, self.settings.compaction), api }
+    }
+
+    async fn move_device(&mut self, index: usize) {
+        let device = &mut self.devices[index];
+        device.client.disconnect().await;
+        device.api = other(device.api);
+        device.client.url = self.fleet.front_url(device.api);
+        device.client.connect();
     }
 
     fn resume(&mut self, index: usize) {
-        let client = &mut self.clients[index].0;
+        let client = &mut self.devices[index].client;
         client.resume();
         if !client.is_online() {
             client.connect();
@@ -261,64 +237,103 @@ impl World {
     }
 
     async fn write_checkpoint(&mut self, index: usize) -> Option<i64> {
-        let (client, oracle) = &mut self.clients[index];
-        let number = client.try_write_checkpoint().await.ok()?;
-        oracle.write_checkpoints.push((number, self.history.points.len() - 1));
+        let Device { client, oracle, .. } = &mut self.devices[index];
+        let number = Endpoint::at(self.fleet.sound_url()).write_checkpoint(&client.token(), &client.id).await.ok()?;
+        oracle.expect_write_checkpoint(number, &self.history);
         Some(number)
+    }
+
+    /// Asks for a write checkpoint unless `number` is one already, and tells whether the client has it.
+    async fn is_caught_up(&mut self, index: usize, number: &mut Option<i64>) -> bool {
+        if number.is_none() {
+            *number = self.write_checkpoint(index).await;
+        }
+        let replica = self.devices[index].client.replica();
+        number.is_some() && replica.checkpoints.last().is_some_and(|latest| latest.write_checkpoint >= *number)
     }
 
     async fn settle(&mut self, index: usize) {
         self.resume(index);
         let mut number = None;
-        self.until("a write checkpoint is acknowledged", async |world| {
-            if number.is_none() {
-                number = world.write_checkpoint(index).await;
-            }
-            let replica = world.clients[index].0.replica();
-            number.is_some() && replica.checkpoints.last().is_some_and(|latest| latest.write_checkpoint >= number)
+        self.until("a write checkpoint arrives", async |world| world.is_caught_up(index, &mut number).await).await;
+        self.fleet.end_passing_faults(&self.app).await;
+        self.fleet.fill_up(&self.app);
+    }
+
+    async fn obstruct(&mut self, obstacle: Obstacle, write: Write, index: usize) {
+        self.settle(index).await;
+        self.fleet.obstruct(obstacle);
+        self.write(write).await;
+        let mut number = None;
+        self.until("the write arrives or a probe fails", async |world| {
+            world.is_caught_up(index, &mut number).await || !world.fleet.probe().await
         })
         .await;
+        self.fleet.clear(obstacle);
     }
 
     async fn converge(mut self) {
+        self.note("converging");
         (0..CLIENTS).for_each(|index| self.resume(index));
-        self.settle(0).await;
+        self.fleet.end_passing_faults(&self.app).await;
+        // Rows that are due by now have to move with no further write.
+        let present = self.history.present();
         self.until("every client is current and every command has ended", async |world| {
-            let is_current = |(client, oracle): &(Client, Oracle)| {
-                client.replica().checkpoints.last().is_some_and(|latest| oracle.is_current(&world.history, latest))
+            let is_current = |device: &Device| {
+                !device.client.replica().checkpoints.is_empty() && device.oracle.has_reached(&world.history, present)
             };
-            world.clients.iter().all(is_current) && world.compactions.iter().all(|command| command.exit().is_some())
+            world.devices.iter().all(is_current) && world.compactions.iter().all(|command| command.exit().is_some())
         })
         .await;
+        self.until_deployed().await;
+        let mut number = None;
+        self.until("a last write checkpoint arrives", async |world| world.is_caught_up(0, &mut number).await).await;
         for command in &self.compactions {
             command.ended().await.success();
         }
-        self.judge();
-        self.kill_replicators().await;
-        self.spare.0.drop().await.unwrap();
+        self.supervise();
+        self.note("done");
+        self.fleet.kill_replicators().await;
+        self.spare.source.db.drop().await.unwrap();
         self.app.close().await;
     }
 
-    /// Like `App::until`, but goes on judging and supervising.
+    // Watching
+
+    /// Like `App::until`, but goes on supervising, and fails if the wait is long and no probe tells of it.
     async fn until(&mut self, what: &str, mut condition: impl AsyncFnMut(&mut Self) -> bool) {
-        let deadline = std::time::Instant::now() + PATIENCE;
+        let start = Instant::now();
+        let mut probed_at = start;
+        let mut green_since = start;
         while !condition(self).await {
-            assert!(std::time::Instant::now() < deadline, "gave up waiting until {what}");
-            tokio::time::sleep(Duration::from_millis(10)).await;
+            if probed_at.elapsed() >= PROBE_PERIOD {
+                probed_at = Instant::now();
+                if !self.fleet.probe().await {
+                    green_since = Instant::now();
+                }
+            }
+            assert!(green_since.elapsed() < STILL_WHILE_GREEN_MAX, "the probes pass, but it is not so that {what}");
+            assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
+            tokio::time::sleep((start.elapsed() / 8).clamp(Duration::from_millis(10), PROBE_PERIOD / 4)).await;
             self.supervise();
-            self.judge();
         }
     }
 
-    fn judge(&mut self) {
+    /// Judges what the clients have received, and makes up for a replicator that has reached its crash point.
+    fn supervise(&mut self) {
         self.app.assert_healthy();
-        for (client, oracle) in &mut self.clients {
+        for Device { client, oracle, .. } in &mut self.devices {
             let verdict = oracle.judge(&self.history, &client.replica());
-            verdict.unwrap_or_else(|error| panic!("at point {}: {error:#}", self.history.points.len() - 1));
+            verdict.unwrap_or_else(|error| panic!("at {:?}: {error:#}", self.history.present()));
+        }
+        if let Some(point) = self.fleet.collect_crash() {
+            self.note(&format!("crashed at {point}"));
+            self.fleet.fill_up(&self.app);
         }
     }
-}
 
-fn through(app: &App, storage: &Proxy) -> Launch {
-    Launch::config(json!({ "storage": { "uri": app.postgres.url_at(&storage.address, &app.name) } }))
+    fn note(&mut self, event: &str) {
+        let now = bson::DateTime::now().timestamp_millis() as f64 / 1000.0;
+        self.trace.0.push(format!("{now:.3} point {}: {}", self.history.newest_point(), event.trim_end()));
+    }
 }
