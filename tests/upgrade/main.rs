@@ -1,0 +1,168 @@
+//! Upgrades from the previous release, with its real binary. `tests/upgrade/run` provides that.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use bson::doc;
+use sakia_testkit::{App, Client, ClientOptions, Endpoint, Launch, RULES, Service, todos};
+use serde_json::{Value, json};
+
+/// The previous release takes `isPrivate` for `isprivate`, and gives every label that lacks an id the same one.
+const FLAWED_STREAMS: &str = "  memos:
+    auto_subscribe: true
+    query: SELECT _id AS id, n FROM memos WHERE isPrivate != true
+  labels:
+    auto_subscribe: true
+    query: SELECT id, n FROM labels
+";
+
+fn previous_release() -> Launch {
+    let binary = std::env::var_os("SAKIA_OLD_BINARY").expect("run this through tests/upgrade/run");
+    Launch { binary: Some(PathBuf::from(binary)), ..Launch::default() }
+}
+
+async fn fill(app: &App) {
+    app.insert("todos", todos("ann", 0..300)).await;
+    app.insert("notices", [doc! { "_id": "hello", "title": "Hello", "n": 1 }]).await;
+    app.insert("members", [doc! { "user_id": "ann", "list_id": "home" }]).await;
+    app.insert("items", (0..50).map(|n| doc! { "_id": format!("item-{n}"), "list_id": "home", "n": n })).await;
+}
+
+async fn mirrored(app: &App, client: &Client) {
+    app.todos_mirrored(client).await;
+    app.mirrored(client, "notices", doc! {}).await;
+    app.mirrored(client, "items", doc! { "list_id": "home" }).await;
+}
+
+/// The ops that the client received after its first `earlier`, each as `OP TABLE/ID`.
+fn ops_after(client: &Client, earlier: usize) -> Vec<String> {
+    let text = |op: &Value, key: &str| op[key].as_str().unwrap_or_default().to_owned();
+    let describe = |op| format!("{} {}/{}", text(op, "op"), text(op, "object_type"), text(op, "object_id"));
+    let mut ops: Vec<String> = client.replica().ops().skip(earlier).map(describe).collect();
+    ops.sort();
+    ops
+}
+
+#[tokio::test]
+async fn an_old_store_opens_whole_and_devices_download_only_what_a_fix_changes() {
+    let mut app = App::new().await;
+    app.rules = format!("{RULES}{FLAWED_STREAMS}");
+    fill(&app).await;
+    app.insert("memos", (0..20).map(|n| doc! { "_id": format!("memo-{n}"), "n": n, "isPrivate": n == 0 })).await;
+    app.insert("labels", (0..20).map(|n| doc! { "_id": n, "id": format!("label-{n}"), "n": n })).await;
+    app.insert("labels", [doc! { "_id": "bare-1", "n": 21 }, doc! { "_id": "bare-2", "n": 22 }]).await;
+    app.start_as("unified", previous_release()).await;
+    let ann = app.client("ann");
+    ann.synced().await;
+
+    // The store gets compacted history, recent history, a write checkpoint, and a device that is behind.
+    app.set("todos", doc! { "n": { "$lt": 100 } }, doc! { "title": "compacted" }).await;
+    mirrored(&app, &ann).await;
+    app.launch(&["compact"], previous_release()).ended().await.success();
+    let mut behind = app.client("ann");
+    mirrored(&app, &behind).await;
+    behind.disconnect().await;
+    app.set("todos", doc! { "_id": "ann-0" }, doc! { "title": "replaced" }).await;
+    mirrored(&app, &ann).await;
+    app.delete("todos", doc! { "_id": "ann-0" }).await;
+    let before = ann.caught_up().await;
+    assert_eq!(before.rows("memos").len(), 20, "the private memo has leaked");
+    assert_eq!(before.rows("labels").len(), 21, "two labels have collapsed into one");
+    app.stop().await;
+
+    // The file that the old release took is refused, but the rules in the store are served until they are replaced.
+    let refusal = app.command(&["start"]).await;
+    assert!(refusal.code != Some(0) && refusal.output().contains("sakia rules fix"), "{refusal:?}");
+    app.configure(json!({ "sync_config": null }));
+    let earlier = ann.op_count();
+    app.insert("todos", todos("ann", 300..301)).await;
+    app.start().await;
+    app.until("each label has an id", async || ann.rows("labels").len() == 22).await;
+    let after = ann.caught_up().await;
+    assert!(after.write_checkpoint > before.write_checkpoint);
+    assert_eq!(after.bucket_names(), before.bucket_names());
+    let expected = ["PUT labels/bare-1", "PUT labels/bare-2", "PUT todos/ann-300", "REMOVE labels/", "REMOVE labels/"];
+    assert_eq!(ops_after(&ann, earlier), expected);
+    app.command(&["status"]).await.success();
+
+    let earlier = ann.op_count();
+    app.write("fixed.yaml", &app.rules);
+    app.command(&["rules", "fix", "fixed.yaml"]).await.success();
+    app.command(&["rules", "deploy", "fixed.yaml"]).await.success();
+    ann.caught_up().await;
+    assert_eq!(ops_after(&ann, earlier), ["REMOVE memos/memo-0"]);
+
+    let earlier = behind.op_count();
+    behind.connect();
+    behind.caught_up().await;
+    let puts: Vec<String> = ops_after(&behind, earlier).into_iter().filter(|op| op.starts_with("PUT")).collect();
+    assert_eq!(puts, expected[..3]);
+
+    let newcomer = app.client("ann");
+    for client in [&ann, &behind, &newcomer] {
+        mirrored(&app, client).await;
+        client.shows("memos", ann.rows("memos")).await;
+        client.shows("labels", ann.rows("labels")).await;
+    }
+    let ops = ops_after(&newcomer, 0);
+    assert!(!ops.iter().any(|op| op == "PUT todos/ann-0" || op == "PUT memos/memo-0"), "a deleted row was served");
+}
+
+/// Writes to every kind of stream, and waits until each client has that and a write checkpoint.
+async fn keeps_syncing(app: &App, clients: &[&Client], title: &str) {
+    app.set("todos", doc! { "_id": "ann-1" }, doc! { "title": title }).await;
+    app.set("items", doc! { "_id": "item-1" }, doc! { "title": title }).await;
+    for client in clients {
+        client.caught_up().await;
+        mirrored(app, client).await;
+    }
+}
+
+fn client_of(app: &App, service: &Service) -> Client {
+    app.client_with("ann", ClientOptions { url: Some(service.url.clone()), ..ClientOptions::default() })
+}
+
+#[tokio::test]
+async fn a_rolling_upgrade_replaces_the_replicators_and_then_the_api_processes() {
+    let app = App::new().await;
+    fill(&app).await;
+    let old_leader = app.start_as("sync", previous_release()).await;
+    let old_api = app.start_as("api", previous_release()).await;
+    let mut ann = client_of(&app, &old_api);
+    mirrored(&app, &ann).await;
+    let old_standby = app.start_as("sync", previous_release()).await;
+    app.until_logged(&old_standby, "stands by").await;
+    let earlier = ann.op_count();
+
+    let new_leader = app.start_as("sync", Launch::default()).await;
+    app.until_logged(&new_leader, "now replicates").await;
+    keeps_syncing(&app, &[&ann], "new replicator").await;
+    assert_eq!(ann.connections().opened, 1, "the old API process has served throughout");
+
+    // Even with no leader, the old replicators cannot take the lease.
+    new_leader.stop().await;
+    for old in [&old_leader, &old_standby] {
+        app.until_logged(old, "only a newer sakia may replicate").await;
+    }
+    app.start_as("sync", Launch::default()).await;
+    keeps_syncing(&app, &[&ann], "beside old replicators").await;
+    old_leader.stop().await;
+    old_standby.stop().await;
+
+    let new_api = app.start_another("api").await;
+    let newcomers = [client_of(&app, &old_api), client_of(&app, &new_api)];
+    keeps_syncing(&app, &[&ann, &newcomers[0], &newcomers[1]], "both API processes").await;
+    for (service, title) in [(&new_api, "moved on"), (&old_api, "moved back"), (&new_api, "moved for good")] {
+        ann.disconnect().await;
+        ann.url.clone_from(&service.url);
+        ann.connect();
+        keeps_syncing(&app, &[&ann], title).await;
+    }
+    old_api.stop().await;
+    keeps_syncing(&app, &[&ann, &newcomers[1]], "all new").await;
+
+    let sent: BTreeSet<String> = ops_after(&ann, earlier).into_iter().collect();
+    assert_eq!(Vec::from_iter(sent), ["PUT items/item-1", "PUT todos/ann-1"], "nothing else was sent again");
+    let endpoint = Endpoint::at(&new_api.url);
+    app.until("the probe passes", async || endpoint.probe("replication").await.unwrap() == 200).await;
+}
