@@ -5,7 +5,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use bson::doc;
 use mongodb::Database;
-use sakia_testkit::{ADMIN_TOKEN, AUDIENCE, Endpoint, Meter, Port, Service, Transport, shared_key};
+use sakia_testkit::{ADMIN_TOKEN, AUDIENCE, Endpoint, Meter, Port, Reply, Service, Transport, http, shared_key};
 use serde_json::json;
 use sqlx::{AssertSqlSafe, Connection, PgConnection};
 use tokio::sync::mpsc;
@@ -76,9 +76,28 @@ impl<'a> Rig<'a> {
 
     /// Starts the server, or starts it again, and returns the moment of its first answer.
     pub async fn start(&mut self) -> Result<Instant> {
+        self.start_with(&self.config()?).await
+    }
+
+    /// The same with no rules in the config, so that the active ones stay and `deploy` may replace them.
+    pub async fn start_with_stored_rules(&mut self) -> Result<Instant> {
+        let mut config = self.config()?;
+        config.as_object_mut().context("the config is no object")?.remove("sync_config");
+        self.start_with(&config).await
+    }
+
+    async fn start_with(&mut self, config: &serde_json::Value) -> Result<Instant> {
         self.stop().await;
-        self.server = Some(Server::start(self.command, &self.config()?, self.crashes.clone()).await?);
+        self.server = Some(Server::start(self.command, config, self.crashes.clone()).await?);
         Ok(Instant::now())
+    }
+
+    /// Hands `streams` to the running server.
+    pub async fn deploy(&self) -> Result<()> {
+        let request = http().post(format!("{}/api/sync-rules/v1/deploy", self.server()?.url));
+        let reply = Reply::to(request.bearer_auth(ADMIN_TOKEN).json(&json!({ "content": self.rules() }))).await?;
+        ensure!(reply.status == 200, "the rules were refused: {}", reply.text);
+        Ok(())
     }
 
     /// Starts the server and waits until it serves checkpoints.
@@ -163,6 +182,10 @@ impl<'a> Rig<'a> {
         Ok(url.into())
     }
 
+    fn rules(&self) -> String {
+        format!("config:\n  edition: 3\nstreams:{}\n", self.streams)
+    }
+
     fn config(&self) -> Result<serde_json::Value> {
         let source = json!({
             "type": "mongodb",
@@ -175,7 +198,7 @@ impl<'a> Rig<'a> {
             "storage": { "type": "postgresql", "uri": self.storage_url()?, "sslmode": "disable" },
             "host": "127.0.0.1",
             "port": self.port.number(),
-            "sync_config": { "content": format!("config:\n  edition: 3\nstreams:{}\n", self.streams) },
+            "sync_config": { "content": self.rules() },
             "api": {
                 "tokens": [ADMIN_TOKEN],
                 "parameters": {

@@ -1,11 +1,12 @@
 //! The documents that the cases sync, and how fast MongoDB hands them out with no sync server in between.
 
 use std::cell::RefCell;
+use std::ops::Range;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
 use bson::oid::ObjectId;
-use bson::{DateTime, RawBson, RawDocumentBuf, Timestamp, doc, rawdoc};
+use bson::{DateTime, Document, RawBson, RawDocumentBuf, Timestamp, doc, rawdoc};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use mongodb::Collection;
 use mongodb::options::{Hint, ReadConcern};
@@ -104,6 +105,29 @@ pub async fn fill(collection: &Documents, count: usize, make: impl FnMut(usize) 
         .try_fold(0, |total, bytes| async move { Ok(total + bytes) })
         .await
         .context("filling MongoDB")
+}
+
+/// Has MongoDB itself make a small document for each number. `fields` are expressions, in which `$n` is the number.
+pub async fn generate(collection: &Documents, numbers: Range<usize>, fields: Document) -> Result<()> {
+    const BATCH: usize = 100_000;
+    let database = collection.client().database(&collection.namespace().db);
+    // Only `$out` writes in bulk, and it replaces the collection, so it is for filling an empty one.
+    let output = match numbers.start {
+        0 => doc! { "$out": collection.name() },
+        _ => doc! { "$merge": { "into": collection.name(), "whenMatched": "fail" } },
+    };
+    let end = numbers.end as i64;
+    let batches: Vec<Document> = numbers.step_by(BATCH).map(|first| doc! { "first": first as i64 }).collect();
+    let pipeline = [
+        doc! { "$documents": batches },
+        doc! { "$project": { "n": { "$range": ["$first", { "$min": [{ "$add": ["$first", BATCH as i64] }, end] }] } } },
+        doc! { "$unwind": "$n" },
+        doc! { "$set": { "_id": "$n" } },
+        doc! { "$set": fields },
+        output,
+    ];
+    database.aggregate(pipeline).await.context("filling MongoDB")?;
+    Ok(())
 }
 
 /// Documents a second, when reading the collection undecoded.

@@ -1,5 +1,6 @@
 //! The list of cases. Numbers in their descriptions are those of size 1.
 
+mod editing;
 mod replicating;
 mod serving;
 mod upkeep;
@@ -46,6 +47,10 @@ pub enum Case {
     Resnapshot,
     /// A new stream on 1,000 documents, beside 20,000 and then 200,000
     AddStream,
+    /// An edit of a stream that removes one row of 1,000,000
+    Edit,
+    /// A time window over 1,000,000 rows, of which 100 a second leave
+    Window,
     /// Storage and downloads after 50 rewrites of 4,000 rows, with no command run
     Rewrites,
     /// The processor time of a server with 100 clients and no writes
@@ -76,6 +81,8 @@ impl Case {
             Self::Reconnect => serving::reconnect(rig, size).await,
             Self::Resnapshot => replicating::resnapshot(rig, size).await,
             Self::AddStream => upkeep::add_stream(rig, size).await,
+            Self::Edit => editing::edit(rig, size).await,
+            Self::Window => editing::window(rig, size).await,
             Self::Rewrites => upkeep::rewrites(rig, size).await,
             Self::Uploads => uploads::uploads(rig, size).await,
             Self::Idle => upkeep::idle(rig, size).await,
