@@ -14,6 +14,7 @@ mod edits;
 mod exact;
 mod first_minute;
 mod leader;
+mod monitoring;
 mod outage;
 mod reload;
 mod replaced;
