@@ -11,7 +11,7 @@ COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 COPY --from=build /sakia /usr/local/bin/sakia
 COPY --chmod=755 deploy/node /usr/local/bin/node
 # The user and folder of the reference service's image, so that mounts and security contexts carry over.
-RUN useradd --uid 901 --user-group --home-dir /app sakia && install -d -o 901 -g 901 /app
+RUN useradd --system --uid 901 --user-group --home-dir /app sakia && install -d -o 901 -g 901 /app
 USER 901
 WORKDIR /app
 # The reference service's switch for JSON logs.

@@ -18,14 +18,11 @@ services:
     restart: unless-stopped
     healthcheck:
       # Initiates the replica set the first time, and passes once there is a primary.
-      test:
-        - CMD
-        - mongosh
-        - --quiet
-        - --eval
-        - |
-          try { rs.status() } catch { rs.initiate({ _id: 'rs0', members: [{ _id: 0, host: 'mongo:27017' }] }) }
-          quit(db.hello().isWritablePrimary ? 0 : 1)
+      # As one line for a shell, since Podman 4 splits the arguments of a list at their spaces.
+      test: >-
+        mongosh --quiet --eval "try { rs.status() }
+        catch { rs.initiate({ _id: 'rs0', members: [{ _id: 0, host: 'mongo:27017' }] }) };
+        quit(db.hello().isWritablePrimary ? 0 : 1)"
       interval: 5s
       timeout: 10s
       retries: 24
