@@ -58,7 +58,7 @@ async fn clients_pass_in_numbers_and_only_operators_reach_the_admin_routes() {
         let request = http().get(format!("http://127.0.0.1:{port}{path}")).bearer_auth(ADMIN_TOKEN);
         Reply::to(request).await.unwrap().status
     };
-    for path in ["/api/sync-rules/v1/current", "/console/"] {
+    for path in ["/api/sync-rules/v1/current", "/console"] {
         assert_eq!(status(for_operators, path).await, 200, "{path}");
         assert_eq!(status(for_clients, path).await, 404, "{path}");
     }
