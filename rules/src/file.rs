@@ -217,7 +217,8 @@ impl FileReader<'_> {
             false => &["data", "parameters", "priority", ACCEPT_DANGER],
         };
         let entries = self.record(named, keys)?;
-        let (name, span) = (named.key.to_owned(), named.span.clone());
+        let name = named.key.to_owned();
+        let span = named.span.clone();
         let mut definition = Definition { name, span, is_stream, is_default: !is_stream, ..Definition::default() };
         for entry in &entries {
             match entry.key {
@@ -326,7 +327,9 @@ impl FileReader<'_> {
 
     fn map<'y>(&mut self, entry: &Entry<'y>) -> Option<Vec<Entry<'y>>> {
         let Content::Map(pairs) = &*entry.value.content else { return self.expected(entry, entry.value, "a map") };
-        let (mut entries, mut merged, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
+        let mut entries = Vec::new();
+        let mut merged = Vec::new();
+        let mut seen = HashSet::new();
         for (key, value) in pairs {
             let Content::Scalar(scalar) = &*key.content else {
                 self.report.errors.add(Note::new(&key.span, "a key must be text"));

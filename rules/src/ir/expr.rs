@@ -112,8 +112,12 @@ impl Expr {
     /// Visits this expression and all those inside it.
     pub fn walk(&self, visit: &mut impl FnMut(&Self)) {
         visit(self);
-        if let Self::Call(_, arguments) = self {
-            arguments.iter().for_each(|argument| argument.walk(visit));
+        match self {
+            Self::Call(_, arguments) => arguments.iter().for_each(|argument| argument.walk(visit)),
+            Self::Window(window) => {
+                window.operands.iter().flat_map(|each| &each.time).for_each(|time| time.walk(visit))
+            }
+            _ => {}
         }
     }
 

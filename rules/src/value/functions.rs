@@ -153,7 +153,8 @@ fn compare(arguments: &[Value], holds: fn(Ordering) -> bool) -> Outcome {
 
 /// Integers that overflow become reals.
 fn arithmetic(left: &Value, right: &Value, exact: fn(i64, i64) -> Option<i64>, real: fn(f64, f64) -> f64) -> Outcome {
-    let (left, right) = (left.to_numeric(), right.to_numeric());
+    let left = left.to_numeric();
+    let right = right.to_numeric();
     if let (Value::Integer(left), Value::Integer(right)) = (&left, &right)
         && let Some(result) = exact(*left, *right)
     {
@@ -164,7 +165,8 @@ fn arithmetic(left: &Value, right: &Value, exact: fn(i64, i64) -> Option<i64>, r
 }
 
 fn remainder(arguments: &[Value]) -> Outcome {
-    let (left, right) = (arguments[0].to_numeric(), arguments[1].to_numeric());
+    let left = arguments[0].to_numeric();
+    let right = arguments[1].to_numeric();
     Ok(match (&left, &right) {
         _ if right.to_i64() == 0 => Value::Null,
         (Value::Integer(left), Value::Integer(right)) => Value::Integer(left.wrapping_rem(*right)),
@@ -204,7 +206,8 @@ fn instr(arguments: &[Value]) -> Outcome {
 /// the items before `start`, and 0 is the place before the first item.
 fn window(length: usize, arguments: &[Value]) -> std::ops::Range<usize> {
     let integer = |value: &Value| i128::from(value.to_integer().to_i64());
-    let (length, start) = (length as i128, integer(&arguments[1]));
+    let length = length as i128;
+    let start = integer(&arguments[1]);
     let from = if start < 0 { length + start } else { start - 1 };
     let to = arguments.get(2).map_or(length.max(from), |count| from + integer(count));
     from.min(to).clamp(0, length) as usize..from.max(to).clamp(0, length) as usize
@@ -223,7 +226,9 @@ fn trimmed(arguments: &[Value]) -> impl Fn(char) -> bool {
 }
 
 fn replace(arguments: &[Value]) -> Outcome {
-    let (text, old, new) = (arguments[0].to_text(), arguments[1].to_text(), arguments[2].to_text());
+    let text = arguments[0].to_text();
+    let old = arguments[1].to_text();
+    let new = arguments[2].to_text();
     if old.is_empty() {
         return Ok(text.into_owned().into());
     }
@@ -233,10 +238,12 @@ fn replace(arguments: &[Value]) -> Outcome {
 
 /// Ignores the case of ASCII letters.
 fn like(arguments: &[Value]) -> Outcome {
-    let (text, pattern) = (arguments[0].to_text(), arguments[1].to_text());
+    let text = arguments[0].to_text();
+    let pattern = arguments[1].to_text();
     let escape = arguments.get(2).map(|escape| escape.to_text().parse::<char>()).transpose();
     let escape = escape.map_err(|_| "`ESCAPE` needs a single character")?;
-    let (mut text, mut pattern) = (text.chars(), pattern.chars());
+    let mut text = text.chars();
+    let mut pattern = pattern.chars();
     // The pattern after the last `%`, and the text that this `%` has not swallowed.
     let mut retry = None;
     for _ in 0..LIKE_STEPS_MAX {
@@ -257,7 +264,8 @@ fn like(arguments: &[Value]) -> Outcome {
             if rest.next().is_none() {
                 return Ok(false.into());
             }
-            (pattern, text) = (after.clone(), rest.clone());
+            pattern = after.clone();
+            text = rest.clone();
         }
     }
     Err("a `LIKE` pattern takes too long to match".into())

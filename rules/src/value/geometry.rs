@@ -46,7 +46,8 @@ impl Reader<'_> {
         if code & 0x2000_0000 != 0 {
             let _srid = self.count()?;
         }
-        let (iso_dimensions, index) = ((code & 0xffff) / 1000, ((code & 0xffff) % 1000).checked_sub(1)? as usize);
+        let iso_dimensions = (code & 0xffff) / 1000;
+        let index = ((code & 0xffff) % 1000).checked_sub(1)? as usize;
         let has_z = code & 0x8000_0000 != 0 || iso_dimensions & 1 != 0;
         let has_m = code & 0x4000_0000 != 0 || iso_dimensions & 2 != 0;
         let kind = KINDS.get(index)?;

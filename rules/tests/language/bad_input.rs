@@ -1,7 +1,7 @@
 //! No text causes a panic, and every way to blow up meets a limit. Test threads have 2 MiB stacks.
 
 use proptest::{prelude::*, sample::Index};
-use sakia_rules::{compile, convert};
+use sakia_rules::{compile, convert, fix};
 use serde_json::json;
 
 use crate::{
@@ -87,7 +87,8 @@ fn ors_and_ctes_that_multiply_meet_a_limit() {
 #[test]
 fn no_edit_of_a_valid_file_causes_a_panic() {
     let words = "( ) , ' \" * . - -> ->> && || = != ; [ ] é 😀 \n \r \t \\ : # &a *a | > 0 1e999 '$[' NOT IN OR AND IS NULL \
-        SELECT FROM WHERE JOIN ON AS CASE END EXISTS bucket.me auth.user_id() request.jwt() json_each(a) value _priority";
+        SELECT FROM WHERE JOIN ON AS CASE END EXISTS bucket.me auth.user_id() request.jwt() json_each(a) value _priority \
+        ownerId Notes. auth.parameter('a')!=1 datetime('now') EXCEPT json_object(";
     let edit = (any::<Index>(), 0..3usize, prop::sample::select(words.split(' ').collect::<Vec<_>>()), any::<bool>());
     let cases = cases();
     proptest!(config(3000), |(case in any::<Index>(), edits in prop::collection::vec(edit, 1..3))| {
@@ -101,6 +102,9 @@ fn no_edit_of_a_valid_file_causes_a_panic() {
         }
         let text = parts.join(" ");
         let compiled = compile(&text);
+        if !compiled.errors.is_empty() && compiled.errors.iter().all(|error| error.to_string().contains("rules fix")) {
+            prop_assert_eq!(compile(&fix(&text, &[]).text).errors, [], "{}", text);
+        }
         prop_assert_eq!(compiled.rules.is_some(), compiled.errors.is_empty());
         prop_assert!(compiled.errors.iter().chain(&compiled.warnings).all(|each| text.get(each.span.clone()).is_some()));
         if let (Some(rules), Some(documents)) = (compiled.rules, case.get("documents")) {

@@ -1,9 +1,12 @@
 //! `fix` mends what is refused, and leaves the rest of the file alone.
 
-use sakia_rules::{Sample, compile, fix};
+use sakia_rules::{Sample, compile, compile_stored, fix};
 use serde_json::{Value, json};
 
-use crate::support::{ann, ids, raw, stream};
+use crate::{
+    recorded::{cases, check_rows},
+    support::{ann, ids, raw, rules, stream},
+};
 
 fn fixed(text: &str, samples: &[Sample]) -> String {
     let new = fix(text, samples).text;
@@ -133,4 +136,21 @@ fn other_errors_stay_and_do_not_stop_it() {
         plain("SELECT shout(\"ownerId\") AS a FROM t")
     );
     assert_eq!(fix("streams: [", &[]).text, "streams: [");
+}
+
+#[test]
+fn a_recorded_case_that_loses_its_quotes_is_mended_to_its_recorded_rows() {
+    let needs_quotes = |name: &str| name.contains(char::is_uppercase) && name.chars().all(char::is_alphanumeric);
+    let mut count = 0;
+    for case in cases().iter().filter(|case| case.get("error").is_none()) {
+        let text = case["rules"].as_str().unwrap();
+        let names = text.split('"').filter(|name| needs_quotes(name));
+        let bare = names.fold(text.to_owned(), |text, name| text.replace(&format!("\"{name}\""), name));
+        if bare != text && compile_stored(&bare).rules.is_some() {
+            let new = fixed(&bare, &[]);
+            check_rows(&rules(&new), case).unwrap_or_else(|reason| panic!("{}: {reason}\n{new}", case["name"]));
+            count += 1;
+        }
+    }
+    assert!(count >= 5, "{count}");
 }

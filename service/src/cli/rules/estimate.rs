@@ -4,11 +4,8 @@ use std::collections::HashMap;
 use std::ops::AddAssign;
 
 use indicatif::{HumanBytes, HumanCount};
-use sakia_rules::{Collection, Document, Output, Sample, View};
+use sakia_rules::{Collection, Document, Edit, Output, Sample, View};
 use serde::Serialize;
-
-/// The replicator builds a view anew when an edit changes more documents than this, and most of their collection.
-const EDITED_DOCUMENTS_MAX: u64 = 100_000;
 
 pub struct Sampled {
     pub sample: Sample,
@@ -47,7 +44,7 @@ impl Estimate {
         let mut total = Self::default();
         for collection in collections {
             let Difference { documents, estimate } = difference(Some(old), new, collection);
-            if documents > EDITED_DOCUMENTS_MAX.max(collection.size / 2) {
+            if Edit::is_too_large(documents, collection.size) {
                 return None;
             }
             total += estimate;

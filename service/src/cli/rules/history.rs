@@ -86,7 +86,8 @@ impl History {
         }
         print(format!("{:>7}  {:<10}  {:<24}  ORIGIN", "VERSION", "STATE", "REQUESTED"));
         for one in deployments {
-            let (state, requested) = (state_name(one.state), iso_time(one.requested_at_ms));
+            let state = state_name(one.state);
+            let requested = iso_time(one.requested_at_ms);
             let error = one.error.map(|error| format!(": {}", escape(&error))).unwrap_or_default();
             print(format!("{:>7}  {state:<10}  {requested}  {}{error}", one.version, one.origin));
         }

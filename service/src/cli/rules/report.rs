@@ -29,8 +29,10 @@ pub fn render_all(name: &str, text: &str, errors: &[Diagnostic], warnings: &[Dia
 fn render_one(name: &str, text: &str, level: Level, diagnostic: &Diagnostic) -> String {
     let Diagnostic { message, hint, span, line, column } = diagnostic;
     // Only the first line of the span is shown, and only so much of it, since a whole file may be one line.
-    let (low, high) = (span.start.saturating_sub(CONTEXT_BYTES), span.start + CONTEXT_BYTES);
-    let (low, high) = (text.floor_char_boundary(low), text.ceil_char_boundary(high));
+    let low = span.start.saturating_sub(CONTEXT_BYTES);
+    let high = span.start + CONTEXT_BYTES;
+    let low = text.floor_char_boundary(low);
+    let high = text.ceil_char_boundary(high);
     let line_start = text[low..span.start].rfind('\n').map(|newline| low + newline + 1);
     let start = line_start.unwrap_or(low);
     let end = text[span.start..high].find('\n').map_or(high, |length| span.start + length);
@@ -72,7 +74,8 @@ fn show(name: &str, text: &str, compiled: &Compiled) {
 
 /// Reads and compiles a file for a command that needs valid rules. Errors go to stderr.
 pub fn load(path: &Path) -> Result<Rules> {
-    let (name, text) = (path.display().to_string(), read_text(path)?);
+    let name = path.display().to_string();
+    let text = read_text(path)?;
     let compiled = sakia_rules::compile(&text);
     if compiled.rules.is_none() {
         note(render(&name, &text, &compiled) + "\n");

@@ -19,10 +19,6 @@ use crate::replicator::{
     rows::{Scope, Target},
 };
 
-/// The switch to edited rules holds checkpoints for as long as the staged documents take. With more than this many,
-/// and most of a collection, building a new view beside the old one is the shorter way.
-const STAGED_MAX: u64 = 100_000;
-
 /// Whether the stream goes on from the stored position.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum History {
@@ -219,7 +215,7 @@ impl Collections {
         let collection = &self.all[&id];
         let most_differ = collection.comparison.as_ref().is_some_and(|comparison| {
             let all = comparison.estimate.unwrap_or(0).max(comparison.scanned);
-            comparison.differing > STAGED_MAX.max(all / 2)
+            sakia_rules::Edit::is_too_large(comparison.differing, all)
         });
         most_differ && plan.edits(&record::namespace(plan, collection))
     }
