@@ -46,5 +46,5 @@ pub use schema::Sample;
 pub use sql::quote;
 pub use stream::SyncStream;
 pub use tables::{ClientColumn, ClientTable, ColumnType};
-pub use value::{Document, describe_id};
+pub use value::{Document, describe_id, read_json};
 pub use view::{EVALUATOR, View};

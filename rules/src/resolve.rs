@@ -8,7 +8,6 @@ use serde_json::{Map, Value as Json};
 use crate::{
     eval::{Context, RequestValues},
     ir::{Branch, Grant, Input, Step},
-    rules::Rules,
     stream::SyncStream,
     value::Fault,
 };
@@ -97,36 +96,36 @@ impl From<Fault> for Stop {
     }
 }
 
-impl Rules {
-    /// `lookups` gives the distinct `data` that a lookup view holds under some parameters, or `None` if that has not
-    /// been fetched. The other keys are still asked for, so that the caller can fetch all at once and call again, but
-    /// the result then lacks buckets. A call that meets no `None` asks once for each key that its result depends on.
-    pub fn resolve(&self, request: &Request, limits: Limits, lookups: Lookups) -> Result<Resolution, ResolveError> {
-        let none = Map::new();
-        let mut subscriptions: HashMap<&str, Vec<_>> = HashMap::new();
-        for (index, Subscription { stream, parameters, priority }) in request.subscriptions.iter().enumerate() {
-            let subscription = (Reason::Subscription(index), parameters.as_ref().unwrap_or(&none), *priority);
-            subscriptions.entry(stream).or_default().push(subscription);
-        }
-        let mut join = Join::new(limits, lookups);
-        let mut streams = Vec::new();
-        for stream in &self.streams {
-            let default = (Reason::Default(streams.len()), &none, None);
-            let default = (stream.is_default && request.include_defaults).then_some(default);
-            let explicit = subscriptions.remove(stream.name.as_str()).unwrap_or_default();
-            if default.is_none() && explicit.is_empty() {
-                continue;
-            }
-            let mut errors = Vec::new();
-            for (reason, subscription, priority) in default.into_iter().chain(explicit) {
-                join.context.request =
-                    Some(RequestValues { claims: &request.claims, connection: &request.parameters, subscription });
-                errors.extend(join.subscribe(stream, reason, priority)?.map(|fault| (reason, fault)));
-            }
-            streams.push(Subscribed { name: stream.name.clone(), is_default: stream.is_default, errors });
-        }
-        Ok(Resolution { buckets: join.buckets, streams })
+pub(crate) fn resolve(
+    all: &[SyncStream],
+    request: &Request,
+    limits: Limits,
+    lookups: Lookups,
+) -> Result<Resolution, ResolveError> {
+    let none = Map::new();
+    let mut subscriptions: HashMap<&str, Vec<_>> = HashMap::new();
+    for (index, Subscription { stream, parameters, priority }) in request.subscriptions.iter().enumerate() {
+        let subscription = (Reason::Subscription(index), parameters.as_ref().unwrap_or(&none), *priority);
+        subscriptions.entry(stream).or_default().push(subscription);
     }
+    let mut join = Join::new(limits, lookups);
+    let mut streams = Vec::new();
+    for stream in all {
+        let default = (Reason::Default(streams.len()), &none, None);
+        let default = (stream.is_default && request.include_defaults).then_some(default);
+        let explicit = subscriptions.remove(stream.name.as_str()).unwrap_or_default();
+        if default.is_none() && explicit.is_empty() {
+            continue;
+        }
+        let mut errors = Vec::new();
+        for (reason, subscription, priority) in default.into_iter().chain(explicit) {
+            join.context.request =
+                Some(RequestValues { claims: &request.claims, connection: &request.parameters, subscription });
+            errors.extend(join.subscribe(stream, reason, priority)?.map(|fault| (reason, fault)));
+        }
+        streams.push(Subscribed { name: stream.name.clone(), is_default: stream.is_default, errors });
+    }
+    Ok(Resolution { buckets: join.buckets, streams })
 }
 
 /// Whether any of the grants gives a bucket. A fault costs only its own grant. `None` past a limit.

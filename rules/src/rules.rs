@@ -2,7 +2,14 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use crate::{collection::CollectionPattern, ir::Mention, stream::SyncStream, view::View, writes::WriteRules};
+use crate::{
+    collection::CollectionPattern,
+    ir::Mention,
+    resolve::{Limits, Lookups, Request, Resolution, ResolveError, resolve},
+    stream::SyncStream,
+    view::View,
+    writes::WriteRules,
+};
 
 pub struct Rules {
     pub(crate) text: String,
@@ -38,6 +45,18 @@ impl Rules {
         let mut views: Vec<_> = (0..self.views.len()).collect();
         views.sort_by_key(|view| ranks[*view]);
         views
+    }
+
+    /// `lookups` gives the distinct `data` that a lookup view holds under some parameters, or `None` if that has not
+    /// been fetched. The other keys are still asked for, so that the caller can fetch all at once and call again, but
+    /// the result then lacks buckets. A call that meets no `None` asks once for each key that its result depends on.
+    pub fn resolve(&self, request: &Request, limits: Limits, lookups: Lookups) -> Result<Resolution, ResolveError> {
+        resolve(&self.streams, request, limits, lookups)
+    }
+
+    /// Sentences about write rules that may be meant, but often are not.
+    pub fn review_writes(&self) -> Vec<String> {
+        self.writes().map(|writes| writes.review(&self.streams, &self.views)).unwrap_or_default()
     }
 
     /// All the collections that the views read.

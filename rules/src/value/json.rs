@@ -5,6 +5,7 @@ use serde_json::{Map, Value as Json};
 use super::{
     escape::{separate, write_member_name, write_string},
     fault::Fault,
+    read_json::read_json,
     scalar::Value,
 };
 
@@ -48,7 +49,7 @@ pub(crate) enum Numbers {
 }
 
 pub(crate) fn parse(value: &Value) -> Result<Json, Fault> {
-    serde_json::from_str(&value.to_text()).map_err(|error| format!("a value is not JSON ({error})"))
+    read_json(&value.to_text(), usize::MAX).map_err(|error| format!("a value is not JSON ({error})"))
 }
 
 fn write(json: &Json, numbers: Numbers, out: &mut Vec<u8>) {

@@ -8,6 +8,7 @@ mod fault;
 mod functions;
 mod geometry;
 pub(crate) mod json;
+mod read_json;
 mod scalar;
 pub(crate) mod time;
 
@@ -16,4 +17,5 @@ pub use document::{Document, describe_id};
 pub(crate) use fault::Fault;
 pub(crate) use functions::{FUNCTIONS, Function};
 pub(crate) use json::{Elements, Extract};
+pub use read_json::read_json;
 pub(crate) use scalar::Value;

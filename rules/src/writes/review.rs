@@ -5,11 +5,14 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use super::table::{Action, SetValue, WriteTable};
+use super::{
+    table::{Action, SetValue, WriteTable},
+    write_rules::WriteRules,
+};
 use crate::{
     collection::CollectionPattern,
     ir::{Branch, Expr, Form, Input, Origin, Resolver},
-    rules::Rules,
+    stream::SyncStream,
     view::View,
 };
 
@@ -25,25 +28,24 @@ enum Anchor {
 /// Fields, each with something that it is tied to.
 type Ties = BTreeSet<(String, Anchor)>;
 
-impl Rules {
-    /// Sentences about write rules that may be meant, but often are not.
-    pub fn review_writes(&self) -> Vec<String> {
-        let Some(writes) = self.writes() else { return Vec::new() };
-        let lookups: Vec<_> = writes.lookups.iter().map(|lookup| lookup.view()).collect();
-        writes.tables.iter().flat_map(|table| review(table, &self.ways_to_read(&table.collection), &lookups)).collect()
+impl WriteRules {
+    pub(crate) fn review(&self, streams: &[SyncStream], views: &[Arc<View>]) -> Vec<String> {
+        let views: Vec<_> = views.iter().map(Arc::as_ref).collect();
+        let lookups: Vec<_> = self.lookups.iter().map(|lookup| lookup.view()).collect();
+        let of_table = |table: &WriteTable| review(table, &ways_to_read(streams, &views, &table.collection), &lookups);
+        self.tables.iter().flat_map(of_table).collect()
     }
+}
 
-    fn ways_to_read(&self, collection: &str) -> Vec<Ties> {
-        let views: Vec<_> = self.views.iter().map(Arc::as_ref).collect();
-        let mut ways = Vec::new();
-        for grant in self.streams.iter().flat_map(|stream| &stream.grants) {
-            let queries = views[grant.view].queries().iter().filter(|query| query.pattern.names(collection));
-            for branch in queries.flat_map(|query| &query.branches) {
-                ways.push(key_ties(branch, &grant.resolver.parameters, &grant.resolver, &views));
-            }
+fn ways_to_read(streams: &[SyncStream], views: &[&View], collection: &str) -> Vec<Ties> {
+    let mut ways = Vec::new();
+    for grant in streams.iter().flat_map(|stream| &stream.grants) {
+        let queries = views[grant.view].queries().iter().filter(|query| query.pattern.names(collection));
+        for branch in queries.flat_map(|query| &query.branches) {
+            ways.push(key_ties(branch, &grant.resolver.parameters, &grant.resolver, views));
         }
-        ways
     }
+    ways
 }
 
 fn review(table: &WriteTable, reads: &[Ties], lookups: &[&View]) -> Vec<String> {

@@ -118,3 +118,13 @@ fn text_and_dates_are_written_as_other_libraries_read_them() {
         prop_assert_eq!(&row["seconds"], time as f64 / 1000.0);
     });
 }
+
+#[test]
+fn no_key_has_a_meaning_of_its_own_in_json() {
+    let key = "$serde_json::private::RawValue";
+    let document = raw(&json!({"j": {key: "[1]"}}));
+    assert_eq!(
+        data(&format!("SELECT j ->> '$.\"{key}\"' AS v FROM t"), document.as_bytes()).unwrap(),
+        r#"{"v":"[1]"}"#
+    );
+}

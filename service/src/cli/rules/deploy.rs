@@ -62,7 +62,7 @@ struct Wait {
 }
 
 #[derive(clap::Args)]
-#[command(after_help = "Exits with 1 if no deployment was in progress.")]
+#[command(after_help = "Exits with 1 if no deployment was in progress, or it was switching already.")]
 pub struct Cancel {
     /// Print the result as JSON
     #[arg(long)]
@@ -94,7 +94,7 @@ impl Rollback {
                 let (active, next) = storage.inspect().current_deployments().await?;
                 if let Some(next) = next {
                     bail!(
-                        "version {} is not active yet: stop it with `sakia rules cancel`, or name the version to go back to",
+                        "version {} is not active yet: wait for it, stop it with `sakia rules cancel`, or name the version to go back to",
                         next.version
                     );
                 }
@@ -118,10 +118,16 @@ impl Rollback {
 impl Cancel {
     pub async fn run(self, config: &ConfigArgs) -> Result<ExitCode> {
         let config = config.load()?;
-        let cancelled = connect(&config).await?.requests().cancel_deployment().await?;
+        let storage = connect(&config).await?;
+        let cancelled = storage.requests().cancel_deployment().await?;
+        let (_, next) = storage.inspect().current_deployments().await?;
         match (self.json, cancelled) {
             (true, _) => print_json(&json!({ "cancelled": cancelled })),
             (false, Some(version)) => print(format!("Version {version} is cancelled. Clients saw nothing of it.")),
+            (false, None) if let Some(next) = next => print(format!(
+                "Version {} is switching, so it is too late to cancel. Once it is active, run `sakia rules rollback`.",
+                next.version
+            )),
             (false, None) => print("No deployment is in progress. To undo the last one, run `sakia rules rollback`."),
         }
         if let (Some(source), Some(_)) = (&config.rules, cancelled) {
