@@ -9,6 +9,8 @@ use sakia_storage::{Cause, Failure, Held, Report};
 
 /// Even an idle stream answers sooner.
 const SILENCE_MAX: Duration = IDLE_WAIT.saturating_mul(2);
+/// After a commit this slow, a silent stream is only waiting its turn.
+const SLOW_COMMIT: Duration = Duration::from_secs(2);
 /// MongoDB logs a no-op every 10 s. If the position stands still for longer, it has lost its majority.
 const STILLNESS_MAX: Duration = Duration::from_secs(20);
 
@@ -117,7 +119,7 @@ impl Reporter {
         let cause = match self.hold {
             _ if self.error.is_some() => Some(Cause::Source),
             None if wait <= SILENCE_MAX => None,
-            None | Some(Cause::Source) if self.commit_took > IDLE_WAIT => Some(Cause::Storage),
+            None | Some(Cause::Source) if self.commit_took > SLOW_COMMIT => Some(Cause::Storage),
             None => Some(Cause::Source),
             Some(cause) => Some(cause),
         };
@@ -167,7 +169,7 @@ mod tests {
             ("a scan beside it", after(78, answering(Some(Cause::Snapshot), |it| it)), 79, Some((Cause::Snapshot, 78))),
             ("no answer", after(9, |_, _, _| {}), 10, Some((Cause::Source, 9))),
             ("no majority", after(50, answering(None, |_| 1)), 30, Some((Cause::Source, 30))),
-            ("slow commits", after(6, slow), 7, Some((Cause::Storage, 6))),
+            ("slow commits", after(7, slow), 8, Some((Cause::Storage, 7))),
         ] {
             assert_eq!(report.lag_ms / 1000, lag_seconds, "{what}");
             assert_eq!(report.held.map(|held| (held.cause, held.age_ms / 1000)), held, "{what}");

@@ -106,13 +106,13 @@ impl Resolver {
                     break 'readings;
                 }
             }
-            match lookahead.cut()? {
+            match lookahead.cut() {
                 Ok(Cut { exact, versions, rest }) => {
                     let as_of = exact.time();
                     self.outlet.send(Changes::passing(exact, versions, as_of)).await;
                     return Ok(rest);
                 }
-                Err(uncut) => lookahead = uncut,
+                Err(uncut) => lookahead = *uncut,
             }
         }
         let run = lookahead.into_run();

@@ -72,20 +72,19 @@ impl Lookahead {
     }
 
     /// Cuts at the latest time whose versions are all known. The stream must have closed every reading's time.
-    pub fn cut(mut self) -> Result<Result<Cut, Self>, Error> {
+    pub fn cut(mut self) -> Result<Cut, Box<Self>> {
         let closed = self.run.passed.closed;
         assert!(self.readings.iter().all(|reading| Some(reading.until) <= closed), "events during a reading are known");
         let mut times = self.readings.iter().rev().map(|reading| reading.from).chain([self.first_closed]);
         let Some((time, versions)) = times.find_map(|time| Some((time, self.versions_at(time)?))) else {
-            return Ok(Err(self));
+            return Err(Box::new(self));
         };
         let count = self.run.events.partition_point(|event| event.time <= time);
         if count == self.run.events.len() {
-            return Ok(Ok(Cut { exact: self.run, versions, rest: None }));
+            return Ok(Cut { exact: self.run, versions, rest: None });
         }
         let events: Vec<_> = self.run.events.drain(..count).collect();
-        let position = Lsn::from_token(&events[count - 1].token)?;
-        Ok(Ok(Cut { exact: Run::new(events, position, Some(time)), versions, rest: Some(self.run) }))
+        Ok(Cut { exact: Run::new(events, Lsn::before(time.next()), Some(time)), versions, rest: Some(self.run) })
     }
 
     fn versions_at(&self, time: Time) -> Option<Vec<Version>> {
@@ -137,7 +136,8 @@ mod tests {
         let mut lookahead = Lookahead::new(run(&[update(1, "a")], 1));
         lookahead.extend(run(later, 9));
         readings.into_iter().for_each(|reading| lookahead.add(reading));
-        let Cut { exact, versions, rest } = lookahead.cut().unwrap().ok()?;
+        let Cut { exact, versions, rest } = lookahead.cut().ok()?;
+        assert!(exact.time() <= exact.passed.position.time());
         let read = |version: &Version| RawDocument::from_bytes(&version.bson).unwrap().get_str("read").unwrap().into();
         let mut read: Vec<String> = versions.iter().map(read).collect();
         read.sort();

@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// How long one `getMore` waits for an event. Atlas's free tier counts every operation.
-pub const IDLE_WAIT: Duration = Duration::from_secs(2);
+pub const IDLE_WAIT: Duration = Duration::from_secs(3);
 /// A wanted time usually comes with an event, so the first peek gives that a moment.
 const FIRST_PEEK_PAUSE: Duration = Duration::from_millis(1);
 const PEEK_PAUSE_MAX: Duration = Duration::from_millis(250);
