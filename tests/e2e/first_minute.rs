@@ -117,7 +117,8 @@ async fn dev_uses_a_given_postgres_and_starts_on_rules_that_are_broken() {
     let dev = app.launch(&["dev", "--postgres", &app.postgres.url(&app.name)], Launch::default());
     dev.must_live(true);
     app.until_logged(&dev, "sync.yaml is not deployed").await;
-    assert!(dev.log().contains(&format!("listens on {}", app.url)), "{}", dev.log());
+    app.until_logged(&dev, &format!("listens on {}", app.url)).await;
+    app.until_logged(&dev, "Admin token").await;
     assert!(!dev.log().contains(ADMIN_TOKEN), "the config's secrets are not printed");
 
     app.write("sync.yaml", rules);

@@ -134,3 +134,28 @@ ownServer('init --from and dev get a user their own rows, with no line edited', 
   await app.until('the old token still syncs', async () => (await rows('SELECT * FROM workOrders'))[0].done === 1);
   assert.match(project.run('sakia rules history'), /^2 +active/m);
 });
+
+ownServer('the steps of docs/first-app.md work as they are written', async (app, test) => {
+  const page = readFileSync('docs/first-app.md', 'utf8');
+  const blocks = (/** @type {string} */ language) =>
+    [...page.matchAll(new RegExp(`^\`\`\`${language}\\n([^]*?)^\`\`\``, 'gm'))].map((match) => match[1]);
+  await app.todos.insertMany([JSON.parse(blocks('json')[0]), { _id: 'other', owner: 'bob', title: 'Not for ann' }]);
+  const [init, dev, client, sync, ...others] = blocks('sh');
+  assert.deepEqual([dev, others], ['sakia dev\n', []]);
+
+  const project = new Project(app, test);
+  project.run(init);
+  const running = await project.dev(await freePort());
+  project.installPackages();
+  project.run(client.replace(/^npm install .*/, ''));
+  project.write('connector.mts', readFileSync('connector/index.ts', 'utf8'));
+  project.write('app.mts', blocks('ts')[0]);
+  project.typeCheck('app.mts');
+  const output = project.run(sync.replace('http://127.0.0.1:8080', running.printed('Sync URL')));
+
+  assert.match(output, /Water the tomatoes/);
+  assert.doesNotMatch(output, /Not for ann/);
+  const { owner, done } = await app.todos.findOne({ title: 'Try sakia' });
+  assert.deepEqual({ owner, done }, { owner: 'ann', done: false });
+  await app.until('the device is listed with its SDK', () => /^SDK +powersync-/m.test(project.run('sakia devices ann')));
+});
