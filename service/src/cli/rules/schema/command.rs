@@ -4,7 +4,6 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use sakia_rules::{Rules, Sample};
 use sakia_source::Source;
 
 use super::languages::Language;
@@ -12,12 +11,8 @@ use super::model::Schema;
 use crate::cli::output::{note, print_exactly};
 use crate::cli::rules::report::load;
 use crate::config::{Config, ConfigArgs, RulesSource};
-use crate::deploy::survey::{in_rules, in_source};
+use crate::deploy::survey::samples;
 use crate::observe::logging::escape;
-
-const SAMPLE_DOCUMENTS: i32 = 200;
-/// Of one collection. Documents past it are not kept.
-const SAMPLE_BYTES_MAX: usize = 16 << 20;
 
 #[derive(clap::Args)]
 #[command(after_help = "Samples MongoDB for the fields behind `*` and for each column's type, so run it again when \
@@ -61,29 +56,4 @@ fn rules_path(config: &Config) -> Result<&PathBuf> {
         Some(RulesSource::Path(path)) => Ok(path),
         _ => anyhow::bail!("the config names no rule file: give one, as in `sakia rules schema sync.yaml --lang ts`"),
     }
-}
-
-async fn samples(source: &Source, rules: &Rules) -> Result<Vec<Sample>> {
-    let patterns: Vec<_> = rules.patterns().iter().map(|pattern| in_source(source, pattern)).collect();
-    let mut samples = Vec::new();
-    for found in source.collections(&patterns).await? {
-        let collection = in_rules(source, &found);
-        let mut sample = Sample {
-            database: collection.database.to_owned(),
-            name: collection.name.to_owned(),
-            is_default_database: collection.is_default_database,
-            now: jiff::Timestamp::now().as_second(),
-            ..Sample::default()
-        };
-        let mut bytes = 0;
-        let keep = |document: &bson::RawDocument| {
-            if bytes < SAMPLE_BYTES_MAX {
-                bytes += document.as_bytes().len();
-                sample.documents.push(document.as_bytes().to_vec());
-            }
-        };
-        source.sample(&found.namespace, SAMPLE_DOCUMENTS, keep).await?;
-        samples.push(sample);
-    }
-    Ok(samples)
 }
