@@ -11,6 +11,7 @@ use crate::{
     schema::Sample,
     value::{Document, Value},
     view::View,
+    writes::{ValueType, WriteTable},
 };
 
 /// SQLite casts a column to its type, so a later one here holds every value of the earlier ones.
@@ -54,10 +55,7 @@ impl Rules {
             }
         }
         for written in self.writes.iter().flat_map(|writes| &writes.tables) {
-            let Some(table) = tables.get_mut(&written.name) else { continue };
-            for column in written.columns.iter().filter(|column| column.value_type.merges()) {
-                table.columns.entry(column.name.clone()).or_default().is_merged = true;
-            }
+            tables.entry(written.name.clone()).or_default().add_writes(written);
         }
         tables
     }
@@ -83,6 +81,22 @@ impl ClientTable {
                     self.add_column(name, *kind);
                 }
             }
+        }
+    }
+
+    /// A device may write columns, and whole tables, that it is never sent.
+    fn add_writes(&mut self, written: &WriteTable) {
+        for rule in &written.columns {
+            let column = self.columns.entry(rule.name.clone()).or_default();
+            column.is_merged = rule.value_type.merges();
+            let kind = match rule.value_type {
+                // It has the type of what is stored.
+                ValueType::Counter => column.kind.unwrap_or(ColumnType::Integer),
+                ValueType::Int | ValueType::Long | ValueType::Bool => ColumnType::Integer,
+                ValueType::Double => ColumnType::Real,
+                _ => ColumnType::Text,
+            };
+            column.kind = column.kind.max(Some(kind));
         }
     }
 

@@ -5,6 +5,7 @@ mod base;
 mod cli;
 mod config;
 mod deploy;
+mod devices;
 mod http;
 mod observe;
 mod replicator;

@@ -193,7 +193,7 @@ impl DeviceIdentity {
     }
 }
 
-fn short_hash(text: &str) -> [u8; 16] {
+pub(crate) fn short_hash(text: &str) -> [u8; 16] {
     let hash = blake3::hash(text.as_bytes());
     std::array::from_fn(|index| hash.as_bytes()[index])
 }

@@ -9,6 +9,7 @@ mod connecting;
 mod demo;
 mod deployments;
 mod device_records;
+mod devices;
 mod documents;
 mod edits;
 mod exact;

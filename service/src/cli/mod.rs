@@ -8,6 +8,8 @@ mod files;
 mod health;
 mod init;
 mod key;
+#[cfg(test)]
+mod manual;
 pub mod output;
 mod propose;
 mod rules;

@@ -7,6 +7,8 @@ use std::time::Duration;
 use indicatif::{HumanCount, HumanDuration};
 use serde::Serialize;
 
+use crate::observe::logging::escape;
+
 /// A line of the result, to stdout.
 pub fn print(line: impl Display) {
     print_exactly(&format!("{line}\n"));
@@ -34,7 +36,7 @@ pub fn note(line: impl Display) {
 
 pub fn print_error(error: &anyhow::Error) {
     let message = format!("{error:#}");
-    note(format!("error: {}", message.lines().map(crate::observe::logging::escape).collect::<Vec<_>>().join("\n")));
+    note(format!("error: {}", message.lines().map(escape).collect::<Vec<_>>().join("\n")));
 }
 
 pub fn ago(now_ms: i64, then_ms: i64) -> String {
@@ -42,7 +44,7 @@ pub fn ago(now_ms: i64, then_ms: i64) -> String {
 }
 
 /// The progress of scans.
-pub fn share((scanned, estimated): (u64, u64)) -> String {
+pub fn share(scanned: u64, estimated: u64) -> String {
     format!(
         "{}% ({} of about {} documents)",
         scanned * 100 / estimated.max(1),

@@ -51,6 +51,9 @@ impl Hangups {
 fn reload(source: &ConfigArgs, keyring: &Keyring) -> Result<()> {
     let config = source.load()?;
     keyring.replace(&config).map_err(Error::msg)?;
+    if let Some(fault) = config.client_auth.fault() {
+        tracing::warn!("{fault}");
+    }
     logging::set_level(config.logging.level);
     tracing::info!("reloaded client_auth, api.tokens and the log level; other settings need a restart");
     Ok(())

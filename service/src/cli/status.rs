@@ -87,7 +87,8 @@ fn print_text(status: &Status, skipped: &[Problem]) {
         status.checkpoint_at_ms.map(|at_ms| format!("op {}, {}", status.checkpoint_op, ago(status.now_ms, at_ms)));
     row("Checkpoint", or_none(checkpoint));
     if !status.reconciling.is_empty() {
-        row("Snapshot", format!("{} of {}", share(status.progress()), scanning(status).join(", ")));
+        let (scanned, estimated) = status.progress();
+        row("Snapshot", format!("{} of {}", share(scanned, estimated), scanning(status).join(", ")));
     }
     let last_error = status.last_failure();
     row("Last error", or_none(last_error.map(|(message, at_ms)| format!("{message} ({})", ago(status.now_ms, at_ms)))));

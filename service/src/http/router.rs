@@ -15,6 +15,7 @@ use super::state::State;
 use super::transport::server::serve_router;
 use super::transport::websocket;
 use crate::base::refusal::Refusal;
+use crate::devices;
 
 pub async fn serve(listener: TcpListener, state: State, shutdown: CancellationToken) {
     let router = Router::new()
@@ -28,8 +29,8 @@ pub async fn serve(listener: TcpListener, state: State, shutdown: CancellationTo
         .method_not_allowed_fallback(other)
         .layer(middleware::map_response_with_state(state.clone(), log_cause))
         .layer(middleware::from_fn(allow_any_origin))
-        .with_state(state);
-    serve_router(listener, router, shutdown).await;
+        .with_state(state.clone());
+    devices::keep_up(&state.devices, &state.storage, serve_router(listener, router, shutdown)).await;
 }
 
 /// A WebSocket may open on any path, since a proxy may leave its prefix on. The request inside names the route.

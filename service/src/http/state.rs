@@ -12,6 +12,7 @@ use crate::auth::{self, Keyring, Token};
 use crate::base::refusal::{Kind, Refusal};
 use crate::base::trouble::Failures;
 use crate::config::Config;
+use crate::devices::Devices;
 use crate::sync::Hub;
 
 #[derive(Clone)]
@@ -23,6 +24,7 @@ pub struct State {
     pub source: Option<Source>,
     pub uploader: Option<Arc<Uploader>>,
     pub(super) keyring: Arc<Keyring>,
+    pub(super) devices: Arc<Devices>,
     pub(super) http_slots: Slots,
     pub(super) websocket_slots: Slots,
     pub(super) write_checkpoint_rates: Arc<Rates>,
@@ -40,6 +42,7 @@ impl State {
         Self {
             keyring,
             uploader: config.uploads.as_ref().map(|settings| Arc::new(Uploader::new(settings))),
+            devices: Arc::default(),
             http_slots: Slots::new(&config.limits),
             websocket_slots: Slots::new(&config.limits),
             write_checkpoint_rates: Arc::default(),
@@ -61,6 +64,11 @@ impl State {
     }
 
     pub(super) async fn verify(&self, authorization: Option<&str>) -> Result<Token, Refusal> {
-        self.keyring.verify(authorization).await.inspect_err(|error| tracing::debug!("refused a token: {error}"))
+        let admitted = async {
+            let token = self.keyring.verify(authorization).await?;
+            self.devices.admit(&token).await?;
+            Ok(token)
+        };
+        admitted.await.inspect_err(|error| tracing::debug!("refused a token: {error}"))
     }
 }

@@ -93,9 +93,7 @@ async fn take(
     metrics: &Arc<Metrics>,
     faults: &Faults,
 ) -> Result<Option<(Presence, Writer)>, sakia_storage::Error> {
-    let host = std::fs::read_to_string("/proc/sys/kernel/hostname").or_else(|_| std::env::var("HOSTNAME"));
-    let name = format!("{} (pid {})", host.as_deref().map_or("unknown host", str::trim), std::process::id());
-    let term = standby.try_lead(&name).await?;
+    let term = standby.try_lead(&crate::base::process::process_name()).await?;
     Ok(term.map(|Term { presence, lease, handover }| {
         (presence, Writer::new(lease, handover, storage.lead().reader(), metrics.clone(), faults.clone()))
     }))

@@ -1,5 +1,7 @@
 //! A user's id at a fixed width.
 
+use crate::ids::short_hash;
+
 /// The hash is cryptographic, since users may choose their ids.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, sqlx::Type)]
 #[sqlx(transparent)]
@@ -7,8 +9,6 @@ pub struct UserKey([u8; 16]);
 
 impl UserKey {
     pub fn new(user: &str) -> Self {
-        let mut key = [0; 16];
-        blake3::Hasher::new().update(user.as_bytes()).finalize_xof().fill(&mut key);
-        Self(key)
+        Self(short_hash(user))
     }
 }

@@ -120,7 +120,9 @@ async fn advance(storage: &Storage, name: &str, progress: &mut Progress) -> Resu
         Progress::Requested(version) => {
             let deployment = storage.inspect().deployment(*version).await?;
             match deployment.map(|deployment| deployment.state) {
-                Some(DeploymentState::Requested | DeploymentState::Building | DeploymentState::Switching) => return Ok(()),
+                Some(DeploymentState::Requested | DeploymentState::Building | DeploymentState::Switching) => {
+                    return Ok(());
+                }
                 Some(DeploymentState::Active) => print(format!("{name} is active, as version {version}.")),
                 _ => note(format!("Version {version} did not become active: see `sakia rules history`.")),
             }

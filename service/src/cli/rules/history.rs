@@ -59,7 +59,7 @@ impl Status {
         };
         let active = active.map(|one| describe(&one, one.activated_at_ms.unwrap_or_default()));
         print(format!("Active       {}", active.as_deref().unwrap_or("none")));
-        let progress = if estimated > 0 { format!(", {}", share((scanned, estimated))) } else { String::new() };
+        let progress = if estimated > 0 { format!(", {}", share(scanned, estimated)) } else { String::new() };
         let next =
             next.map(|one| format!("{}: {}{progress}", describe(&one, one.requested_at_ms), state_name(one.state)));
         print(format!("In progress  {}", next.as_deref().unwrap_or("none")));

@@ -86,7 +86,7 @@ impl Display {
             Some(why) => ("Waiting", format!(": {}", escape(&why))),
             None if state == DeploymentState::Requested => ("Requested", String::new()),
             None if state == DeploymentState::Switching => ("Switching", String::new()),
-            None if estimated > 0 => ("Building", format!(" {}{}", share((done, total)), self.pace(done, left))),
+            None if estimated > 0 => ("Building", format!(" {}{}", share(done, total), self.pace(done, left))),
             None if !status.reconciling.is_empty() || self.sizes.is_empty() => ("Building", String::new()),
             None => ("Catching up", String::new()),
         };

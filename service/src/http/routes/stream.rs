@@ -11,6 +11,7 @@ use tokio::net::TcpStream;
 use tokio::task::yield_now;
 
 use crate::base::refusal::Refusal;
+use crate::devices;
 use crate::http::State;
 use crate::http::transport::compress::{self, COMPRESS_BYTES_MIN, Encoder};
 use crate::http::transport::lines::{self, Keepalives, Lines};
@@ -24,6 +25,7 @@ pub async fn open(extract::State(state): extract::State<State>, request: Request
     let hub = state.hub()?.clone();
     let is_bson = negotiate::prefers_bson(request.headers());
     let encoding = negotiate::encoding(request.headers());
+    let sdk = devices::sdk(request.headers());
     // nginx speaks HTTP/1.0 to its back ends unless told otherwise.
     let is_chunked = request.version() != Version::HTTP_10;
     let (token, request) = body::with_token(&state, request, SyncRequest::from_json).await?;
@@ -33,7 +35,9 @@ pub async fn open(extract::State(state): extract::State<State>, request: Request
         (false, true) => (Format::Json, negotiate::NDJSON),
         (false, false) => (Format::LegacyJson, negotiate::NDJSON),
     };
-    let mut feed = Lines::new(hub.clone(), state.failed_requests.clone(), token, request, format, Keepalives::Notices);
+    let presence = state.devices.enter(&token, &request, sdk.as_deref());
+    let failures = state.failed_requests.clone();
+    let mut feed = Lines::new(hub.clone(), failures, presence, token, request, format, Keepalives::Notices);
     // Until the first line, a failure can still be an ordinary error.
     let first = feed.next().await.transpose()?.unwrap_or_default();
 
@@ -52,6 +56,7 @@ pub async fn open(extract::State(state): extract::State<State>, request: Request
         let mut writer = Writer { hub, outbox, encoder: encoding.map(Encoder::new), is_chunked };
         let outcome = tokio::select! {
             biased;
+            _ = feed.revocation() => return,
             outcome = pump(&mut feed, first, &mut writer, &stream) => outcome,
             () = shutdown.cancelled() => return,
         };

@@ -13,6 +13,7 @@ use tokio::time::{Instant, timeout_at};
 use crate::auth::Token;
 use crate::base::refusal::Refusal;
 use crate::base::trouble::Failures;
+use crate::devices::Presence;
 use crate::sync::request::SyncRequest;
 use crate::sync::{Connection, Format, Hub, token_expires_in};
 
@@ -30,10 +31,18 @@ pub enum Keepalives {
     None,
 }
 
+struct Burst {
+    lines: Vec<Bytes>,
+    ends_checkpoint: bool,
+}
+
 pub struct Lines {
     hub: Arc<Hub>,
     failures: Failures,
-    bursts: BoxStream<'static, Result<Vec<Bytes>, Refusal>>,
+    presence: Presence,
+    bursts: BoxStream<'static, Result<Burst, Refusal>>,
+    /// Whether the last burst did, so that a client who asks for more has taken all that there was.
+    has_ended_checkpoint: bool,
     /// Whether `bursts` was left in the middle of a step.
     is_reading: bool,
     ready: Option<Next>,
@@ -49,6 +58,7 @@ impl Lines {
     pub fn new(
         hub: Arc<Hub>,
         failures: Failures,
+        presence: Presence,
         token: Token,
         request: SyncRequest,
         format: Format,
@@ -65,7 +75,8 @@ impl Lines {
         let bursts = connection.map_ok(|connection| {
             stream::unfold(connection, |mut connection| async move {
                 let lines = connection.next().await?;
-                Some((lines, connection))
+                let burst = lines.map(|lines| Burst { lines, ends_checkpoint: connection.is_complete() });
+                Some((burst, connection))
             })
             .boxed()
         });
@@ -75,7 +86,9 @@ impl Lines {
         let mut lines = Self {
             hub,
             failures,
+            presence,
             bursts,
+            has_ended_checkpoint: false,
             is_reading: false,
             ready: None,
             format,
@@ -90,6 +103,9 @@ impl Lines {
     /// Cancelling it loses nothing.
     pub async fn next(&mut self) -> Next {
         let notice_at = self.notice_at?;
+        if let Err(revoked) = self.presence.check() {
+            return Some(Err(revoked));
+        }
         // A timeout lets a ready burst through, and a download must not outrun the token.
         let read = if Instant::now() < notice_at { timeout_at(notice_at, self.read()).await.ok() } else { None };
         let mut next = read.unwrap_or_else(|| Some(Ok(vec![self.notice()])));
@@ -109,6 +125,11 @@ impl Lines {
         self.expires_at
     }
 
+    /// Returns once the token is revoked, whether or not the client is taking lines.
+    pub fn revocation(&self) -> impl Future<Output = Refusal> + use<> {
+        self.presence.revocation()
+    }
+
     pub fn has_ended(&self) -> bool {
         self.notice_at.is_none()
     }
@@ -125,10 +146,23 @@ impl Lines {
         if let Some(next) = self.ready.take() {
             return next;
         }
+        if std::mem::take(&mut self.has_ended_checkpoint) {
+            self.presence.catch_up();
+        }
         self.is_reading = true;
         let next = self.bursts.next().await;
         self.is_reading = false;
-        next
+        match next? {
+            Ok(Burst { lines, ends_checkpoint }) => {
+                self.presence.fall_behind();
+                self.has_ended_checkpoint = ends_checkpoint;
+                Some(Ok(lines))
+            }
+            Err(refusal) => {
+                self.presence.fail(&refusal);
+                Some(Err(refusal))
+            }
+        }
     }
 
     fn notice(&mut self) -> Bytes {

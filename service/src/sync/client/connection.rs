@@ -11,7 +11,7 @@ use sakia_storage::{BucketKey, Checkpoint, DeviceIdentity, OpId};
 use super::{
     access::{Access, Resolved},
     pages::{Fetched, Pages, SMALL_PAGE_BYTES},
-    progress::{Held, Progress, Step},
+    progress::{Held, Progress, Stage, Step},
     release::{Past, needs_release},
 };
 use crate::{
@@ -166,6 +166,11 @@ impl Connection {
             }
         }
         Some(Ok(std::mem::take(&mut self.lines)))
+    }
+
+    /// Whether the lines so far end with a whole checkpoint.
+    pub fn is_complete(&self) -> bool {
+        matches!(self.progress.stage(), Stage::Complete(_))
     }
 
     /// A long download gives way to a change of access, or to a change in a more urgent bucket.

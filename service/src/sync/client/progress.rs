@@ -248,6 +248,10 @@ impl Progress {
         Some(line.encode(self.format))
     }
 
+    pub fn stage(&self) -> Stage {
+        self.stage
+    }
+
     /// Buckets go out by priority, and each priority ends with a completion line.
     pub fn step(&mut self) -> Step {
         let Stage::Sending(op) = self.stage else { return Step::Wait };

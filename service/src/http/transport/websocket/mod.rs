@@ -9,6 +9,7 @@ use axum::response::{AppendHeaders, Response};
 use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
 
 use crate::base::refusal::Refusal;
+use crate::devices;
 use crate::http::State;
 use crate::http::transport::{negotiate, server};
 
@@ -35,5 +36,6 @@ pub fn open(state: State, headers: &HeaderMap) -> Result<Response, Refusal> {
         AppendHeaders(may_compress.then_some((header::SEC_WEBSOCKET_EXTENSIONS, DEFLATE))),
         (),
     );
-    Ok(server::take_over(head, move |socket| session::run(state, socket, sent_bytes, may_compress)))
+    let sdk = devices::sdk(headers);
+    Ok(server::take_over(head, move |socket| session::run(state, socket, sent_bytes, may_compress, sdk)))
 }

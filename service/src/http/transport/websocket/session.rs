@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::future::OptionFuture;
 use prometheus_client::metrics::counter::Counter;
 use serde::Deserialize;
 use tokio::net::TcpStream;
@@ -15,8 +16,9 @@ use tokio_util::sync::CancellationToken;
 use super::message::{self, Message, MessageReader};
 use super::rsocket::{self, ErrorCode, Frame, Payload};
 use crate::auth::Token;
-use crate::base::refusal::{Kind, Refusal};
+use crate::base::refusal::{Kind, Refusal, excerpt};
 use crate::base::trouble::Failures;
+use crate::devices::Devices;
 use crate::http::limits::Slot;
 use crate::http::transport::lines::{Keepalives, Lines, Next};
 use crate::http::transport::outbox::{Outbox, WRITE_DEADLINE, patience};
@@ -30,11 +32,12 @@ const REPLY_BYTES_MAX: usize = 4 << 10;
 /// For a socket that has no stream open.
 const IDLE_DEADLINE: Duration = Duration::from_secs(60);
 
-pub async fn run(state: State, socket: Socket, sent_bytes: Counter, may_compress: bool) {
+pub async fn run(state: State, socket: Socket, sent_bytes: Counter, may_compress: bool, sdk: Option<String>) {
     let Socket { stream, head, unread, shutdown } = socket;
     let mut outbox = Outbox::new(head, sent_bytes);
     let mut reader = MessageReader::new(unread, HEADER_BYTES_MAX);
-    let setup = Box::pin(timeout(READ_DEADLINE, set_up(state, &mut reader, &mut outbox, &stream, may_compress))).await;
+    let setup =
+        Box::pin(timeout(READ_DEADLINE, set_up(state, &mut reader, &mut outbox, &stream, may_compress, sdk))).await;
     let failure = match setup.unwrap_or_else(|_| Err(late("No SETUP frame arrived in time"))) {
         Ok(mut session) => match session.serve(&mut reader, &mut outbox, &stream, &shutdown).await {
             Ok(()) => None,
@@ -60,10 +63,14 @@ async fn set_up(
     outbox: &mut Outbox,
     socket: &TcpStream,
     may_compress: bool,
+    sdk: Option<String>,
 ) -> Result<Session, Refusal> {
     #[derive(Deserialize)]
     struct Metadata {
         token: Option<String>,
+        /// A browser lets a page set no header of a WebSocket.
+        #[serde(default)]
+        user_agent: serde_json::Value,
     }
     let frame = loop {
         let flushed = outbox.flush(socket).await;
@@ -83,6 +90,8 @@ async fn set_up(
         _slot: state.websocket_slots.take(&token.user)?,
         hub: state.hub()?.clone(),
         failures: state.failed_requests.clone(),
+        devices: state.devices.clone(),
+        sdk: metadata.user_agent.as_str().map(excerpt).or(sdk),
         token,
         metadata_type,
         data_type,
@@ -124,6 +133,8 @@ struct Session {
     _slot: Slot,
     hub: Arc<Hub>,
     failures: Failures,
+    devices: Arc<Devices>,
+    sdk: Option<String>,
     token: Token,
     metadata_type: MimeType,
     data_type: MimeType,
@@ -183,7 +194,9 @@ impl Session {
             let has_room = outbox.is_empty();
             // A device may take minutes to apply a download. That is fine unless it keeps much of the next waiting.
             let is_starved = has_room && outbox.has_many_waiting() && self.stream.is_some();
+            let revocation = OptionFuture::from(self.stream.as_ref().map(|stream| stream.feed.revocation()));
             tokio::select! {
+                Some(revoked) = revocation => self.take(Some(Err(revoked)), outbox),
                 flushed = outbox.flush(socket), if !has_room => flushed.map_err(|_| End::Stalled)?,
                 message = reader.next(socket), if self.reply_bytes < REPLY_BYTES_MAX => match message? {
                     Message::Binary(frame) => self.receive(rsocket::decode(frame).map_err(Refusal::invalid)?, outbox)?,
@@ -310,6 +323,7 @@ impl Session {
         let feed = Lines::new(
             self.hub.clone(),
             self.failures.clone(),
+            self.devices.enter(&self.token, &body, self.sdk.as_deref()),
             self.token.clone(),
             body,
             Format::Bson,

@@ -1,0 +1,23 @@
+//! Starting while a database restarts.
+
+use std::time::Duration;
+
+use anyhow::{Error, Result};
+use tokio::time::{Instant, sleep};
+
+const CUTS_DEADLINE: Duration = Duration::from_secs(10);
+
+/// A connection that was made and then lost says nothing against the config, so a start tries again for a while.
+pub async fn despite_cuts<T, F: Future<Output = Result<T>>>(attempt: impl Fn() -> F) -> Result<T> {
+    let is_cut = |error: &Error| {
+        error.downcast_ref().is_some_and(sakia_storage::Error::is_cut)
+            || error.downcast_ref().is_some_and(sakia_source::Error::is_cut)
+    };
+    let deadline = Instant::now() + CUTS_DEADLINE;
+    loop {
+        match attempt().await {
+            Err(error) if is_cut(&error) && Instant::now() < deadline => sleep(Duration::from_millis(100)).await,
+            outcome => return outcome,
+        }
+    }
+}

@@ -1,0 +1,35 @@
+//! The part of a sync request that is kept for operators. A client chooses all of it, so all of it is cut short.
+
+use axum::http::{HeaderMap, header};
+use sakia_rules::Subscription;
+use sakia_storage::Greeting;
+
+use crate::base::refusal::excerpt;
+use crate::sync::request::SyncRequest;
+
+const SUBSCRIPTIONS_MAX: usize = 20;
+
+/// A browser does not let a page set `User-Agent`, so SDKs there send a header of their own.
+pub fn sdk(headers: &HeaderMap) -> Option<String> {
+    let agent = headers.get("x-user-agent").or_else(|| headers.get(header::USER_AGENT))?;
+    Some(excerpt(&String::from_utf8_lossy(agent.as_bytes())))
+}
+
+pub fn greeting(user: &str, request: &SyncRequest, sdk: Option<&str>) -> Greeting {
+    Greeting {
+        user: excerpt(user),
+        client_id: request.client_id.as_deref().map(excerpt),
+        sdk: sdk.map(excerpt),
+        includes_defaults: request.include_defaults,
+        subscriptions: request.subscriptions.iter().take(SUBSCRIPTIONS_MAX).map(describe).collect(),
+        subscription_count: request.subscriptions.len(),
+    }
+}
+
+fn describe(subscription: &Subscription) -> String {
+    let stream = &subscription.stream;
+    match subscription.parameters.as_ref().and_then(|parameters| serde_json::to_string(parameters).ok()) {
+        Some(parameters) => excerpt(&format!("{stream} {parameters}")),
+        None => excerpt(stream),
+    }
+}

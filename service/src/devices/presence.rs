@@ -1,0 +1,113 @@
+//! The roster as routes and streams use it.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::{Mutex, MutexGuard};
+use sakia_storage::{DeviceKey, UserKey};
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use super::greeting::greeting;
+use super::roster::{Arrival, Roster, StreamNumber};
+use crate::auth::Token;
+use crate::base::refusal::{Kind, Refusal, excerpt};
+use crate::sync::request::SyncRequest;
+
+/// A process that has been cut off from Postgres for longer may have missed a revocation, so it accepts no token.
+const REVOCATIONS_TRUSTED_FOR: Duration = Duration::from_secs(60);
+const REVOCATIONS_WAIT: Duration = Duration::from_secs(5);
+
+#[derive(Default)]
+pub struct Devices {
+    roster: Mutex<Roster>,
+    revocations_read_at: watch::Sender<Option<Instant>>,
+}
+
+impl Devices {
+    /// Refuses a token that has been revoked, or may have been.
+    pub async fn admit(&self, token: &Token) -> Result<(), Refusal> {
+        let is_recent = |read_at: &Option<Instant>| read_at.is_some_and(|at| at.elapsed() < REVOCATIONS_TRUSTED_FOR);
+        let mut read_at = self.revocations_read_at.subscribe();
+        if tokio::time::timeout(REVOCATIONS_WAIT, read_at.wait_for(is_recent)).await.is_err() {
+            return Err(Refusal::new(
+                Kind::Unavailable,
+                "The service cannot read from its storage which tokens are revoked",
+            ));
+        }
+        let user = UserKey::new(&token.user);
+        if self.roster().is_revoked(user, token.issued_at) { Err(revoked()) } else { Ok(()) }
+    }
+
+    /// `sdk` is the client's user agent.
+    pub fn enter(self: &Arc<Self>, token: &Token, request: &SyncRequest, sdk: Option<&str>) -> Presence {
+        let revoked = CancellationToken::new();
+        let arrival = Arrival {
+            device: DeviceKey::new(&token.user, request.client_id.as_deref()),
+            user: UserKey::new(&token.user),
+            issued_at: token.issued_at,
+            greeting: Arc::new(greeting(&token.user, request, sdk)),
+            revoked: revoked.clone(),
+        };
+        let stream = self.roster().open(arrival, Instant::now());
+        Presence { devices: self.clone(), stream, revoked, error: None }
+    }
+
+    pub(super) fn roster(&self) -> MutexGuard<'_, Roster> {
+        self.roster.lock()
+    }
+
+    pub(super) fn mark_revocations_read(&self, at: Instant) {
+        self.revocations_read_at.send_replace(Some(at));
+    }
+}
+
+/// One sync stream's place in the roster, which it leaves when this is dropped.
+pub struct Presence {
+    devices: Arc<Devices>,
+    stream: StreamNumber,
+    revoked: CancellationToken,
+    error: Option<String>,
+}
+
+impl Presence {
+    /// There is something that the client has yet to take.
+    pub fn fall_behind(&self) {
+        self.devices.roster().fall_behind(self.stream, Instant::now());
+    }
+
+    /// The client has taken a whole checkpoint.
+    pub fn catch_up(&self) {
+        self.devices.roster().catch_up(self.stream);
+    }
+
+    pub fn fail(&mut self, refusal: &Refusal) {
+        self.error = Some(excerpt(&format!("[{}] {}", refusal.kind.code(), refusal.description)));
+    }
+
+    pub fn check(&self) -> Result<(), Refusal> {
+        if self.revoked.is_cancelled() { Err(revoked()) } else { Ok(()) }
+    }
+
+    /// Returns once the stream's token is revoked.
+    pub fn revocation(&self) -> impl Future<Output = Refusal> + use<> {
+        let cancelled = self.revoked.clone().cancelled_owned();
+        async {
+            cancelled.await;
+            revoked()
+        }
+    }
+}
+
+impl Drop for Presence {
+    fn drop(&mut self) {
+        if let Err(refusal) = self.check() {
+            self.fail(&refusal);
+        }
+        self.devices.roster().end(self.stream, self.error.take());
+    }
+}
+
+fn revoked() -> Refusal {
+    Refusal::new(Kind::BadToken, "The token has been revoked").with_details("A token that is issued now is accepted")
+}

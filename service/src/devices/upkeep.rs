@@ -1,0 +1,87 @@
+//! The loops between the roster and Postgres.
+
+use std::convert::Infallible;
+use std::time::{Duration, Instant};
+
+use sakia_storage::{DeviceStore, Error, Process, RevocationStore, Storage};
+use tokio::time::{sleep, timeout};
+
+use super::presence::Devices;
+use crate::base::process::process_name;
+use crate::base::trouble::Trouble;
+
+const REVOCATIONS_INTERVAL: Duration = Duration::from_secs(1);
+const WRITE_INTERVAL: Duration = Duration::from_secs(2);
+const EXPIRY_INTERVAL: Duration = Duration::from_secs(60);
+/// One batch at a time, on one pooled connection, so that a crowd of new streams keeps the rest of the pool.
+const BATCH_STREAMS: usize = 2000;
+/// A process that stops does not wait longer to say that its streams have ended.
+const LAST_WRITE_DEADLINE: Duration = Duration::from_secs(1);
+
+/// Keeps `devices` and storage in step for as long as `serving` runs.
+pub async fn keep_up(devices: &Devices, storage: &Storage, serving: impl Future<Output = ()>) {
+    let process = Process { id: rand::random(), name: process_name() };
+    tokio::select! {
+        () = serving => {}
+        never = follow_revocations(devices, storage.revocations()) => match never {},
+        never = keep_writing(devices, storage.devices(), &process) => match never {},
+    }
+    let _ = timeout(LAST_WRITE_DEADLINE, write(devices, storage.devices(), &process)).await;
+}
+
+async fn follow_revocations(devices: &Devices, store: &RevocationStore) -> Infallible {
+    let mut trouble = Trouble::new("reading revocations");
+    let mut read_at = 0;
+    loop {
+        let asked_at = Instant::now();
+        match store.since(read_at).await {
+            Ok(news) => {
+                devices.roster().hear(&news);
+                read_at = news.read_at;
+            }
+            // Where there is no table, nobody has been revoked.
+            Err(error) if error.is_unmigrated() => {}
+            Err(error) => {
+                trouble.pause_after(&error).await;
+                continue;
+            }
+        }
+        trouble.end();
+        devices.mark_revocations_read(asked_at);
+        sleep(REVOCATIONS_INTERVAL).await;
+    }
+}
+
+async fn keep_writing(devices: &Devices, store: &DeviceStore, process: &Process) -> Infallible {
+    let mut trouble = Trouble::new("recording devices");
+    let mut expire_at = Instant::now();
+    loop {
+        sleep(WRITE_INTERVAL).await;
+        let round = async {
+            write(devices, store, process).await?;
+            if Instant::now() >= expire_at && store.expire().await? {
+                expire_at = Instant::now() + EXPIRY_INTERVAL;
+            }
+            Ok::<_, Error>(())
+        };
+        match round.await {
+            Ok(()) => trouble.end(),
+            Err(error) if error.is_unmigrated() => {}
+            Err(error) => trouble.pause_after(&error).await,
+        }
+    }
+}
+
+/// Writes all that is due now. Streams that open meanwhile wait for the next round.
+async fn write(devices: &Devices, store: &DeviceStore, process: &Process) -> Result<(), Error> {
+    if devices.roster().is_empty() {
+        return Ok(());
+    }
+    store.beat(process).await?;
+    let batch = devices.roster().due(Instant::now());
+    for sightings in batch.sightings.chunks(BATCH_STREAMS) {
+        store.record(process, sightings).await?;
+    }
+    devices.roster().mark_written(batch);
+    Ok(())
+}
