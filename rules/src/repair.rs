@@ -15,11 +15,15 @@ pub(crate) enum Quotes {
 pub(crate) struct Site {
     pub span: Span,
     pub quotes: Quotes,
+    /// Whether the YAML value starts here, as a condition of a write rule can with a name.
+    pub is_first: bool,
 }
 
 impl Site {
     pub fn escape(&self, sql: &str) -> String {
         match self.quotes {
+            // YAML would take the quotes for its own.
+            Quotes::None if self.is_first && sql.starts_with('"') => format!("({sql})"),
             Quotes::None => sql.to_owned(),
             Quotes::Single => sql.replace('\'', "''"),
             Quotes::Double => sql.replace('\\', "\\\\").replace('"', "\\\""),

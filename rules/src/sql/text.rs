@@ -26,7 +26,7 @@ impl Sql {
 
     /// Unlike [`Self::in_file`], it takes in the whole of a YAML escape at its end.
     pub fn site(&self, span: &Span) -> Site {
-        Site { span: self.offsets[span.start]..self.offsets[span.end], quotes: self.quotes }
+        Site { span: self.offsets[span.start]..self.offsets[span.end], quotes: self.quotes, is_first: span.start == 0 }
     }
 
     /// `None` if the name has quotes or no capitals.

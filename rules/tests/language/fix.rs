@@ -154,3 +154,9 @@ fn a_recorded_case_that_loses_its_quotes_is_mended_to_its_recorded_rows() {
     }
     assert!(count >= 5, "{count}");
 }
+
+#[test]
+fn a_name_that_starts_a_yaml_value_does_not_become_a_yaml_string() {
+    let file = |condition: &str| plain("SELECT * FROM t") + &format!("writes:\n  t:\n    delete: {condition}\n");
+    assert_eq!(fixed(&file("ownerId = auth.user_id()"), &[]), file("(\"ownerId\") = auth.user_id()"));
+}
