@@ -9,7 +9,7 @@ use bson::{RawDocument, RawDocumentBuf, cstr, rawdoc};
 
 use crate::{
     Error, Time,
-    server::{cluster_time, timestamp},
+    timestamp::{cluster_time, timestamp},
 };
 
 /// What the shards were doing.

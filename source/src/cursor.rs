@@ -11,7 +11,8 @@ use mongodb::{ClientSession, ServerType, action::Action, options::SelectionCrite
 
 use crate::{
     Error, Lsn, Source, Time,
-    server::{DEADLINE, cluster_time, time_of},
+    server::DEADLINE,
+    timestamp::{cluster_time, time_of},
     topology::Topology,
 };
 

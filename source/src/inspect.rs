@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use crate::cursor::Cursor;
-use crate::server::time_of;
+use crate::timestamp::time_of;
 use crate::{Error, Namespace, Source, Time};
 
 const SAMPLE_SIZE: i32 = 50;

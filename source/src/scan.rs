@@ -6,7 +6,7 @@ use bytes::Bytes;
 use crate::{
     Collection, Error, Existence, Id, Namespace, Source, Time,
     cursor::{Cursor, FIRST_BATCH_SIZE},
-    server::timestamp,
+    timestamp::timestamp,
     topology::Topology,
 };
 

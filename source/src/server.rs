@@ -5,13 +5,14 @@ use std::{
     time::{Duration, Instant},
 };
 
-use bson::{RawDocument, RawDocumentBuf, Timestamp, rawdoc};
+use bson::{RawDocumentBuf, rawdoc};
 use mongodb::{Client, ClientSession};
 use tokio::sync::Mutex;
 
 use crate::{
     Clock, Error, Settings, Time,
     cluster::{Config, Look},
+    timestamp::time_of,
     topology::Topology,
 };
 
@@ -159,16 +160,4 @@ impl Source {
         };
         Ok(result?)
     }
-}
-
-pub(crate) fn cluster_time(reply: &RawDocument) -> Result<Time, Error> {
-    Ok(time_of(reply.get_document("$clusterTime")?.get_timestamp("clusterTime")?))
-}
-
-pub(crate) fn time_of(timestamp: Timestamp) -> Time {
-    Time(u64::from(timestamp.time) << 32 | u64::from(timestamp.increment))
-}
-
-pub(crate) fn timestamp(time: Time) -> Timestamp {
-    Timestamp { time: time.seconds(), increment: time.0 as u32 }
 }

@@ -89,6 +89,13 @@ async fn a_collection_that_is_seen_from_its_creation_is_not_scanned() {
     let second = app.start().await;
     app.until("all have arrived", async || ann.rows("logs").len() == 7).await;
     assert!(![first, second].iter().any(|service| service.log().contains("scanning")));
+
+    app.collection("log_1").drop().await.unwrap();
+    assert_eq!(ann.caught_up().await.count("logs"), 6);
+    app.stop().await;
+    app.start().await;
+    ann.caught_up().await;
+    assert_eq!(app.number("SELECT count(*) FROM sakia.collections").await, 5, "a dropped one is forgotten");
 }
 
 #[tokio::test]

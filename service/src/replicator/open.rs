@@ -69,7 +69,11 @@ pub async fn open(context: &Context, writer: &Mutex<Writer>, attempt: &Attempt) 
     let source = &context.source;
     let mut locked = writer.lock().await;
     let plan = Arc::new(load_plan(context, locked.settle().await?).await?);
-    let records = context.inspector.collections().await?;
+    let mut records = context.inspector.collections().await?;
+    if records.iter().any(|record| record.uuid.is_none()) {
+        locked.settle().await?.forget_dropped_collections().await?;
+        records = context.inspector.collections().await?;
+    }
     if plan.stage() == Stage::Active && records.iter().any(|record| record.comparison.is_some()) {
         locked.settle().await?.forget_comparisons().await?;
     }

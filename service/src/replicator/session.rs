@@ -20,11 +20,13 @@ use super::{
     writer::{Batch, Progress, Writer},
 };
 
+/// Opening a session forgets the collections that are gone, so one ends after this many have been dropped or renamed.
+const RESHAPES_MAX: usize = 10_000;
+
 /// Whether the session goes on.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Flow {
     Continue,
-    /// The plan has changed.
     Reopen,
 }
 
@@ -43,6 +45,7 @@ pub struct Session<'a> {
     feeds: Feeds,
     scanning: Option<Scanning>,
     has_scanned: bool,
+    reshapes: usize,
 }
 
 struct Feeds {
@@ -91,6 +94,7 @@ impl<'a> Session<'a> {
             feeds,
             scanning: None,
             has_scanned: false,
+            reshapes: 0,
         };
         let mut writer = writer.lock().await;
         writer.warn(warnings);
@@ -109,6 +113,9 @@ impl<'a> Session<'a> {
 
     /// Waits for the next thing to do, and does it.
     pub async fn step(&mut self) -> Result<Flow, Error> {
+        if self.reshapes >= RESHAPES_MAX {
+            return Ok(Flow::Reopen);
+        }
         // The stream waits meanwhile, so that the closed time stands still until its checkpoint is out.
         if let Err(Hold::Due(at) | Hold::Switch(at)) = self.gate.verdict(self.collections.scans(&self.plan)) {
             return self.store_due(at).await;
@@ -192,6 +199,7 @@ impl<'a> Session<'a> {
         for reshape in &passed.reshapes {
             if self.collections.reshape(&self.plan, reshape) {
                 tracing::info!("{reshape}, so its rows are reconciled");
+                self.reshapes += 1;
                 self.scanning = None;
                 self.catalog_hint.notify_one();
             }

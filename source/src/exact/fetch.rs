@@ -7,7 +7,7 @@ use bytes::Bytes;
 use foldhash::HashMap;
 
 use super::version::{Dirty, Existence, Version};
-use crate::{Error, Id, Namespace, Source, Time, cursor::Cursor, server::timestamp};
+use crate::{Error, Id, Namespace, Source, Time, cursor::Cursor, timestamp::timestamp};
 
 /// Of the ids in one command, which may have 16 MB in all.
 const KEY_BYTES_MAX: usize = 1 << 20;

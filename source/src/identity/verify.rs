@@ -1,7 +1,7 @@
 use serde::{Deserialize, Serialize};
 
-use super::witness::{Testimony, Witness};
-use crate::{Break, Collection, Error, Head, Lsn, Pattern, Source};
+use super::oplog::{Testimony, testify};
+use crate::{Break, Collection, Error, Head, Lsn, Pattern, Source, Witness};
 
 /// Whose history a position belongs to.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -81,7 +81,7 @@ impl Identity {
             return Err(Break::Unproven.into());
         }
         let testimony = match &self.witness {
-            Some(witness) => witness.testify(source, missed_deadlines).await?,
+            Some(witness) => testify(witness, source, missed_deadlines).await?,
             None => Testimony::Unknown,
         };
         let has_kept_uuid = collections.iter().any(|found| stored_uuids.contains(&found.uuid.as_str()));

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use bson::{RawArrayBuf, RawDocumentBuf, cstr, rawdoc};
 
-use crate::{Lsn, Pattern, PostImages, server::timestamp};
+use crate::{Lsn, Pattern, PostImages, timestamp::timestamp};
 
 /// After a resume, Atlas Flex names a database by this many hex digits, an underscore and then its real name.
 const TENANT_DIGITS: usize = 24;

@@ -129,6 +129,14 @@ impl Lease {
         self.write(views::forget_comparisons).await
     }
 
+    /// Deletes the records of collections that were dropped and have left no rows.
+    pub async fn forget_dropped_collections(&mut self) -> Result<(), Error> {
+        let sql = "DELETE FROM sakia.collections c WHERE uuid IS NULL AND reconcile IS NULL
+            AND NOT EXISTS (SELECT FROM sakia.ledger WHERE document > int4send(c.id) AND document < int4send(c.id + 1))
+            AND NOT EXISTS (SELECT FROM sakia.staged WHERE document > int4send(c.id) AND document < int4send(c.id + 1))";
+        self.write(async |connection| Ok(connection.execute(sql).await?)).await.map(drop)
+    }
+
     pub async fn retire_other_views(&mut self, used: &[ViewId]) -> Result<(), Error> {
         self.write(async |connection| views::retire_others(connection, used).await).await
     }

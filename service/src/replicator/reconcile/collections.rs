@@ -235,7 +235,7 @@ impl Collections {
     }
 
     fn change(&mut self, id: CollectionId, change: impl FnOnce(&mut Collection)) {
-        let collection = self.all.get_mut(&id).expect("collections are never removed");
+        let collection = self.all.get_mut(&id).expect("no collection is removed during a session");
         let before = collection.clone();
         change(collection);
         if *collection != before {
