@@ -19,7 +19,7 @@ use sakia_source::{Lsn, Source};
 use sakia_storage::{Cause, Storage};
 
 use crate::observe::health::Health;
-use crate::uploads::UploadMetrics;
+use crate::observe::upload_metrics::UploadMetrics;
 
 /// A scrape must be answered most of all when a database is not.
 const REFRESH_DEADLINE: Duration = Duration::from_secs(2);
