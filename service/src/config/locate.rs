@@ -4,8 +4,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
+use super::environment::variable;
+use super::file::Config;
+use super::rules_source::RulesSource;
 use super::text::{decode_base64, read_text};
-use super::{Config, RulesSource};
 
 const DEFAULT_PATH: &str = "powersync.yaml";
 
@@ -22,10 +24,6 @@ pub struct ConfigArgs {
     /// Sync rules in base64, in place of the config's; also -sync64 [default: $POWERSYNC_SYNC_CONFIG_B64]
     #[arg(long, value_name = "BASE64", global = true)]
     sync_base64: Option<String>,
-}
-
-pub(super) fn variable(name: &str) -> Option<String> {
-    std::env::var_os(name).map(|value| value.to_string_lossy().into_owned())
 }
 
 fn setting(name: &str) -> Option<String> {

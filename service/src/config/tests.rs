@@ -1,8 +1,16 @@
+use std::net::IpAddr;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::Result;
 use base64::Engine;
 use sakia_source::PostImages;
 use sakia_storage::SslMode;
+use tracing::Level;
 
+use super::probes::Probes;
 use super::*;
+use crate::observe::logging::{Format, Logging};
 
 const SECRET: &str = "hunter2";
 const STORAGE: &str = "storage: { type: postgresql, uri: 'postgresql://ann:hunter2@db/buckets' }\n";
@@ -193,7 +201,7 @@ api: { tokens: [!env PS_EMPTY ], token:hunter2 }
 
 #[test]
 fn local_is_everything_but_public_unicast() {
-    let is_local = |ip: &str| databases::local_ranges().any(|range| range.contains(&ip.parse::<IpAddr>().unwrap()));
+    let is_local = |ip: &str| ip_ranges::local_ranges().any(|range| range.contains(&ip.parse::<IpAddr>().unwrap()));
     for ip in ["127.0.0.1", "10.1.2.3", "169.254.0.1", "100.64.0.1", "255.255.255.255", "::1", "fd00::1", "fe80::1"] {
         assert!(is_local(ip), "{ip}");
     }

@@ -8,10 +8,8 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use sakia_rules::yaml::{self, Content, Scalar, Yaml};
 
+use super::environment::Environment;
 use super::text::read_text;
-
-/// Looks up an environment variable.
-pub type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 #[derive(Clone)]
 pub struct Node {
