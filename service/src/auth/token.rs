@@ -35,7 +35,6 @@ pub struct Token {
     /// `sub` as text.
     pub user: String,
     /// Seconds since the epoch. For an `iat` in the future, which says nothing, the earliest that it could stand for.
-    #[allow(dead_code)]
     pub issued_at: i64,
     /// Seconds since the epoch.
     pub expires_at: i64,
