@@ -102,7 +102,7 @@ fn check_yaml(text: &str) -> Result<(), String> {
         let missing = defaults.iter().filter(|(key, _)| !keys.contains(key));
         missing.map(|(key, value)| format!("{key}: {value}\n")).collect::<String>() + text
     };
-    if keys.iter().any(|key| FOREIGN_KEYS.contains(key)) {
+    if text.contains(" image: ") || keys.iter().any(|key| FOREIGN_KEYS.contains(key)) {
         sakia_rules::yaml::parse_with_tags(text, &[]).map(drop).map_err(|error| error.to_string())
     } else if keys.contains(&"bucket_definitions") {
         check_rules(text)
