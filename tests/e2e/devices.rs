@@ -15,7 +15,7 @@ async fn listed(app: &App, arguments: &[&str]) -> Value {
 /// Waits until the user's newest device is listed with these values, and returns all of them.
 async fn until_listed(app: &App, user: &str, expected: Value) -> Value {
     app.until(&format!("a device of {user} has {expected}"), async || {
-        let device = listed(app, &[user]).await["devices"][0].take();
+        let device = listed(app, &[user]).await["devices"][0].clone();
         let matches = expected.as_object().unwrap().iter().all(|(key, value)| device[key] == *value);
         if matches && !device.is_null() { Ok(device) } else { Err(anyhow::anyhow!("it has {device}")) }
     })
@@ -35,9 +35,9 @@ async fn devices_of_every_process_are_listed_with_what_they_wait_for() {
     let second = app.start_another("api").await;
     let subscription = json!({ "stream": "board", "parameters": { "id": 7 }, "override_priority": null });
     let body = json!({ "streams": { "subscriptions": [subscription] } });
-    let mut ann = app.client_with("ann", ClientOptions { body, ..at(&first) });
     let bob = app.client_with("bob", ClientOptions { transport: Transport::WebSocket, ..at(&second) });
     bob.synced().await;
+    let mut ann = app.client_with("ann", ClientOptions { body, ..at(&first) });
 
     let expected = json!({
         "connected": true, "client_id": ann.id, "behind_seconds": 0.0, "subscriptions": [r#"board {"id":7}"#],

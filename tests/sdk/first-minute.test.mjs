@@ -132,7 +132,7 @@ ownServer('init --from and dev get a user their own rows, with no line edited', 
   const again = await project.dev(port);
   await again.says('active, as version 2');
   await app.until('the old token still syncs', async () => (await rows('SELECT * FROM workOrders'))[0].done === 1);
-  assert.match(project.run('sakia rules history'), /^2 +active/m);
+  assert.match(project.run('sakia rules history'), /^ *2 +active/m);
 });
 
 ownServer('the steps of docs/first-app.md work as they are written', async (app, test) => {
