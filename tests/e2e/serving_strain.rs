@@ -187,3 +187,21 @@ async fn giving_space_back_is_given_up_rather_than_hold_readers_up() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn no_key_makes_a_client_s_text_be_read_as_json() {
+    let app = App::new().await;
+    app.start().await;
+    // serde_json would parse the text under this key, each time with a fresh limit on nesting.
+    let marked = json!({ "$serde_json::private::RawValue": "not JSON" });
+    app.client_with("ann", ClientOptions { claims: json!({ "note": marked }), ..Default::default() }).synced().await;
+
+    // A body that has the key is refused, however it is spelt.
+    let plain = json!({ "parameters": { "note": marked } }).to_string();
+    for (path, token) in [("/sync/stream", token("ann")), ("/api/admin/v1/diagnostics", ADMIN_TOKEN.into())] {
+        for body in [plain.clone(), plain.replace('$', "\\u0024")] {
+            let request = http().post(format!("{}{path}", app.url)).header("content-type", "application/json");
+            assert_eq!(request.bearer_auth(&token).body(body).send().await.unwrap().status(), 400, "{path}");
+        }
+    }
+}

@@ -48,8 +48,11 @@ impl<'a> Jwt<'a> {
 }
 
 fn object(part: &str, name: &str) -> Result<Map<String, Value>, Refusal> {
-    let fields = BASE64_URL.decode(part).ok().and_then(|json| serde_json::from_slice(&json).ok());
-    fields.ok_or_else(|| malformed(format!("its {name} is not a JSON object in base64url")))
+    let text = BASE64_URL.decode(part).ok().and_then(|json| String::from_utf8(json).ok());
+    match text.map(|text| sakia_rules::read_json(&text, usize::MAX)) {
+        Some(Ok(Value::Object(fields))) => Ok(fields),
+        _ => Err(malformed(format!("its {name} is not a JSON object in base64url"))),
+    }
 }
 
 fn malformed(cause: String) -> Refusal {

@@ -7,6 +7,7 @@ use axum::extract::Request;
 use axum::http::header;
 use futures_util::StreamExt;
 use serde_json::Value;
+use serde_json::value::RawValue;
 use tokio::time::{Instant, timeout_at};
 
 use super::server::READ_DEADLINE;
@@ -25,7 +26,8 @@ pub async fn bytes(request: Request) -> Result<Vec<u8>, Refusal> {
 
 /// A JSON object. No body at all counts as an empty one.
 pub async fn json(request: Request) -> Result<Value, Refusal> {
-    parse_object(&read_json(request, BODY_BYTES_MAX).await?)
+    let object: Box<RawValue> = parse_object(&read_json(request, BODY_BYTES_MAX).await?)?;
+    sakia_rules::read_json(object.get(), usize::MAX).map_err(|error| Refusal::invalid(format!("the body: {error}")))
 }
 
 /// A client's token and parsed body. A fault in the body is reported first, unless it is too large to read unasked.

@@ -179,7 +179,8 @@ fn parameters(raw: &RawValue) -> Result<Map<String, Value>, Refusal> {
             _ => 0,
         }
     }
-    let value = serde_json::from_str(raw.get()).map_err(|error| Refusal::invalid(format!("parameters: {error}")))?;
+    let value = sakia_rules::read_json(raw.get(), usize::MAX)
+        .map_err(|error| Refusal::invalid(format!("parameters: {error}")))?;
     at_most("levels of nesting in parameters", depth(&value), PARAMETER_DEPTH_MAX)?;
     match value {
         Value::Object(fields) => Ok(fields),
