@@ -59,7 +59,7 @@ services:
     environment:
       POWERSYNC_CONFIG_PATH: /config/sakia.yaml
       PS_PORT: "8080"
-      PS_SOURCE_URI: &source mongodb://mongo:27017/app?replicaSet=rs0
+      PS_SOURCE_URI: mongodb://mongo:27017/app?replicaSet=rs0
       PS_STORAGE_URI: postgresql://sakia:${POSTGRES_PASSWORD:-development}@postgres:5432/sakia
     ports:
       - 127.0.0.1:${SAKIA_PORT:-8080}:8080
@@ -81,12 +81,11 @@ services:
   # The sample app: docker compose --profile todo up --wait
   todo:
     profiles: [todo]
-    build: examples/todo
+    build: { context: ., dockerfile: examples/todo/Dockerfile }
     command: [sh, -c, "JWT_KEY=$$(cat /secrets/jwt-key) exec node server/main.ts"]
     init: true
     environment:
       SAKIA_URL: http://127.0.0.1:${SAKIA_PORT:-8080} # As browsers reach it.
-      MONGO_URL: *source
       JWT_KEY_ID: development
       JWT_AUDIENCE: sakia
     ports:

@@ -2,10 +2,11 @@
 
 use anyhow::{Context, Result};
 use bson::{DateTime, Document, doc};
-use mongodb::{Client, Collection};
+use mongodb::{Client, Collection, IndexModel};
 
 struct List<'a> {
     name: &'a str,
+    /// The first is its creator.
     members: &'a [&'a str],
     todos: &'a [Todo<'a>],
 }
@@ -88,9 +89,12 @@ struct Documents {
 impl Documents {
     fn add(&mut self, list: &List) {
         let list_id = id_of(list.name);
-        self.lists.push(doc! { "_id": &list_id, "name": list.name });
+        let creator = list.members[0];
+        self.lists.push(doc! { "_id": &list_id, "name": list.name, "created_by": creator });
         for user in list.members {
-            self.members.push(doc! { "_id": format!("{list_id}:{user}"), "list_id": &list_id, "user_id": user });
+            let id = format!("{list_id}:{user}");
+            let role = if *user == creator { "creator" } else { "member" };
+            self.members.push(doc! { "_id": id, "list_id": &list_id, "user_id": user, "role": role });
         }
         for (number, todo) in list.todos.iter().enumerate() {
             let id = format!("{list_id}-{number:03}");
@@ -124,6 +128,9 @@ impl Sample {
         database.collection::<Document>("lists").insert_many(documents.lists).await?;
         database.collection::<Document>("members").insert_many(documents.members).await?;
         database.collection::<Document>("todos").insert_many(documents.todos).await?;
+        // The write rules ask MongoDB for the user's memberships at each upload.
+        let by_user = IndexModel::builder().keys(doc! { "user_id": 1, "list_id": 1 }).build();
+        database.collection::<Document>("members").create_index(by_user).await?;
         Ok(Self { todos: database.collection("todos"), chores: documents.chores })
     }
 

@@ -11,6 +11,12 @@ import { ServiceProcess } from '../sdk/support/process.mjs';
 /** Bounds a hang. */
 const PATIENCE = 60_000;
 
+/** Every page is tested on both. */
+export const SCREENS = {
+  desktop: { viewport: { width: 1240, height: 720 } },
+  phone: { viewport: { width: 360, height: 740 }, hasTouch: true, isMobile: true, colorScheme: 'dark' }
+};
+
 /** Repeats `check` until it stops throwing, and returns its result. */
 export async function eventually(check) {
   for (const deadline = Date.now() + PATIENCE; ; await pause(50)) {
@@ -24,8 +30,8 @@ export async function eventually(check) {
 
 /**
  * Runs `sakia demo` with these further arguments until the file's tests are over. Gives its `url`, `consoleUrl`,
- * `adminToken`, ann's `token`, its `config` path, its MongoDB database `db`, its `process`, and `printed(pattern)`,
- * which waits for the pattern in its output and returns the first group.
+ * `adminToken`, ann's `token`, its `config` path, `postgresUrl`, its MongoDB database `db`, and
+ * `printed(pattern)`, which waits for the pattern in its output and returns the first group.
  */
 export async function startDemo(args = [], env = {}) {
   const demo = new ServiceProcess(['demo', ...args], { env });
@@ -44,9 +50,9 @@ export async function startDemo(args = [], env = {}) {
     consoleUrl: await field('Console'),
     adminToken: await field('Admin token'),
     token: await field('Token of ann'),
+    postgresUrl: await field('Postgres'),
     config: await field('Config'),
     db: mongo.db(),
-    process: demo,
     printed
   };
 }
@@ -64,12 +70,12 @@ after(async () => (await browser)?.close());
  * Opens `url` with storage and a network of its own, as on another device, until test `t` ends. The test fails if a
  * script of the page throws, or if the page asks for anything that is not on this machine.
  */
-export async function openPage(t, url, options = {}) {
+export async function openPage(t, url, screen) {
   browser ??= chromium.launch({
     executablePath: findChromium(),
     args: ['--disable-gpu', '--disable-quic', '--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1']
   });
-  const context = await (await browser).newContext({ viewport: { width: 1100, height: 700 }, ...options });
+  const context = await (await browser).newContext(SCREENS[screen]);
   context.setDefaultTimeout(PATIENCE);
   const faults = [];
   context.on('weberror', (error) => faults.push(error.error().stack));
@@ -86,8 +92,29 @@ export async function openPage(t, url, options = {}) {
   return page;
 }
 
+/** Fails if the page scrolls sideways, or if a control is off the screen or, on a phone, too small for a finger. */
+export async function assertUsable(page, screen) {
+  const { viewport, hasTouch } = SCREENS[screen];
+  const faults = await page.evaluate(
+    ({ width, least }) => {
+      const controls = [...document.querySelectorAll('a, button, input, textarea')].filter((control) =>
+        control.checkVisibility()
+      );
+      const misfits = controls.filter((control) => {
+        const box = (control.closest('label') ?? control).getBoundingClientRect();
+        return box.left < 0 || box.right > width || box.width < least || box.height < least;
+      });
+      const overflow = document.documentElement.scrollWidth > width ? ['the page scrolls sideways'] : [];
+      return [...overflow, ...misfits.map((control) => control.outerHTML)];
+    },
+    { width: viewport.width, least: hasTouch ? 40 : 0 }
+  );
+  assert.deepEqual(faults, []);
+}
+
 /** Saves a picture of the page, if SCREENSHOTS names a folder. */
 export async function screenshot(page, name) {
   const { SCREENSHOTS } = process.env;
-  if (SCREENSHOTS) await page.screenshot({ path: join(SCREENSHOTS, `${name}.png`), animations: 'disabled' });
+  if (!SCREENSHOTS) return;
+  await page.screenshot({ path: join(SCREENSHOTS, `${name}.png`), fullPage: true, animations: 'disabled' });
 }

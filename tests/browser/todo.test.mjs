@@ -1,12 +1,12 @@
 // The sample app, on the unmodified web SDK.
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
-import { eventually, openPage, screenshot, startDemo } from './support.mjs';
+import { SCREENS, assertUsable, eventually, openPage, screenshot, startDemo } from './support.mjs';
 
 const demo = await startDemo(['--', process.execPath, 'examples/todo/server/main.ts'], { PORT: '0' });
 const app = await demo.printed(/app is at (http:\/\/[\d.:]+)\//);
 
-const open = (t, user, list = '', options) => openPage(t, `${app}/?user=${user}#${list}`, options);
+const open = (t, screen, user, list = '') => openPage(t, `${app}/?user=${user}#${list}`, screen);
 const mark = (title, done) => `[${done ? 'x' : ' '}] ${title}`;
 const status = (page, text) => page.locator('#status', { hasText: text }).waitFor();
 
@@ -34,25 +34,49 @@ async function enter(field, text) {
 
 const add = (page, title) => enter(page.getByLabel('New to-do'), title);
 const tick = (page, title) => page.getByRole('checkbox', { name: title }).click();
-const rename = (page, from, to) =>
-  enter(
-    page
-      .getByRole('listitem')
-      .filter({ has: page.getByRole('checkbox', { name: from }) })
-      .getByLabel('Title'),
-    to
+const titleField = (page, title) =>
+  page
+    .getByRole('listitem')
+    .filter({ has: page.getByRole('checkbox', { name: title }) })
+    .getByLabel('Title');
+const rename = (page, from, to) => enter(titleField(page, from), to);
+const deleteButton = (page, title) => page.getByRole('button', { name: `Delete ${title}` });
+const openList = (page, name) => page.getByRole('link', { name }).click();
+
+/** Uploads one transaction as a device of `user` would. Gives `success`, or the refusal's code. */
+async function upload(user, ...crud) {
+  const { endpoint, token } = await (await fetch(`${app}/api/token?user=${user}`, { method: 'POST' })).json();
+  const headers = { authorization: `Bearer ${token}`, 'content-type': 'application/json' };
+  const body = JSON.stringify({ client_id: crypto.randomUUID(), transactions: [{ crud }] });
+  const [result] = (await (await fetch(`${endpoint}/api/data`, { method: 'POST', headers, body })).json()).results;
+  return result.failed_operation?.error_code ?? result.status;
+}
+
+const put = (table, id, op_data) => ({ op: 'PUT', table, id, op_data });
+const patch = (table, id, op_data) => ({ op: 'PATCH', table, id, op_data });
+const del = (table, id) => ({ op: 'DELETE', table, id });
+const join = (list_id, user_id, role = 'member') => put('members', `${list_id}:${user_id}`, { list_id, user_id, role });
+const accepted = async (...transaction) => assert.equal(await upload(...transaction), 'success');
+
+/** Ann makes a list whose name is its id, and shares it with bob. Its to-dos have the ids `LIST-0` and so on. */
+function shareList(list_id, titles) {
+  const todos = titles.map((title, index) =>
+    put('todos', `${list_id}-${index}`, { list_id, title, done: 0, created_at: new Date(index) })
   );
-const remove = (page, title) => page.getByRole('button', { name: `Delete ${title}` }).click();
+  const list = put('lists', list_id, { name: list_id });
+  return accepted('ann', list, join(list_id, 'ann', 'creator'), join(list_id, 'bob'), ...todos);
+}
 
 test('todo: two browsers, of which one is offline, both edit a list and converge', async (t) => {
-  const [ann, bob] = [await open(t, 'ann', 'camping-trip'), await open(t, 'bob', 'camping-trip')];
+  const ann = await open(t, 'phone', 'ann', 'camping-trip');
+  const bob = await open(t, 'desktop', 'bob', 'camping-trip');
   const atFirst = await stored('camping-trip');
   for (const page of [ann, bob]) await shows(page, atFirst);
 
   await bob.context().setOffline(true);
   await status(bob, 'Offline');
   await tick(ann, 'Borrow a second stove');
-  await remove(ann, 'Print the trail map');
+  await deleteButton(ann, 'Print the trail map').click();
   await add(ann, 'Buy <b>firewood</b>');
   const unchanged = ['[x] Book the pitch by the lake', '[x] Check the tent for holes'];
   const withAnnsEdits = [
@@ -84,63 +108,152 @@ test('todo: two browsers, of which one is offline, both edit a list and converge
   assert.deepEqual(await stored('camping-trip'), merged);
   await status(bob, 'Synced');
   await screenshot(ann, 'todo-converged');
+
+  await enter(ann.getByLabel('New list'), 'Party');
+  await ann.getByRole('heading', { name: 'Party' }).waitFor();
+  await add(ann, 'Bake a cake');
+  await ann.getByLabel('Share with bob').click();
+  await openList(bob, 'Party');
+  await shows(bob, ['[ ] Bake a cake']);
+  assert.ok(await bob.getByRole('button', { name: 'ann made this list' }).isDisabled());
 });
 
-test('todo: a new list reaches those it is shared with, and an edit by a former member is undone', async (t) => {
-  const phone = { viewport: { width: 390, height: 760 }, colorScheme: 'dark' };
-  const [bob, cleo] = [await open(t, 'bob'), await open(t, 'cleo', '', phone)];
-  await enter(bob.getByLabel('New list'), 'Party');
-  await bob.getByRole('heading', { name: 'Party' }).waitFor();
-  await add(bob, 'Bake a cake');
-  await bob.getByLabel('Share with cleo').click();
-  await cleo.getByRole('link', { name: 'Party' }).click();
-  await shows(cleo, ['[ ] Bake a cake']);
-  assert.deepEqual(await cleo.locator('#lists .name').allTextContents(), ['Party', 'Robot chores', 'Workshop']);
+for (const screen of Object.keys(SCREENS)) {
+  test(`todo: one person's day, on a ${screen}`, async (t) => {
+    const long = 'Ask the neighbours whether they could water the plants and feed the cat while we are away';
+    const list = `${screen}-chores`;
+    await shareList(list, ['First', 'Second', 'Third', long]);
+    const page = await open(t, screen, 'Bob');
 
-  // An edit that waits for its upload outlives the page.
-  await cleo.getByRole('switch').uncheck();
-  await status(cleo, 'Offline');
-  await add(cleo, 'Invite everyone');
-  await status(cleo, '1 change waiting');
-  await cleo.reload();
-  await shows(cleo, ['[ ] Bake a cake', '[ ] Invite everyone']);
-  await screenshot(cleo, 'todo-phone');
+    await t.test('a name that is not known opens no lists', async () => {
+      await page.getByRole('heading', { name: 'There is nobody called “Bob”' }).waitFor();
+      assert.deepEqual(await page.getByRole('link').allInnerTexts(), ['A\nAnn', 'B\nBob', 'C\nCleo']);
+      assert.equal((await fetch(`${app}/api/token?user=Bob`, { method: 'POST' })).status, 403);
+      await assertUsable(page, screen);
+      await screenshot(page, `todo-sign-in-${screen}`);
+      await page.clock.install();
+      await page.getByRole('link', { name: 'Bob' }).click();
+      await openList(page, list);
+    });
 
-  await bob.getByLabel('Share with cleo').click();
-  const { _id: list_id } = await demo.db.collection('lists').findOne({ name: 'Party' });
-  await eventually(async () => assert.equal(await demo.db.collection('members').countDocuments({ list_id }), 1));
-  await cleo.getByRole('switch').check();
-  await cleo.getByRole('alert').getByText('not a member').waitFor();
-  await cleo.getByRole('link', { name: 'Party' }).waitFor({ state: 'detached' });
-  assert.deepEqual(await stored(list_id), ['[ ] Bake a cake']);
-});
+    await t.test('everything fits the screen, and a long title can be read whole', async () => {
+      assert.ok(await titleField(page, long).evaluate((field) => field.scrollHeight <= field.clientHeight + 1));
+      await assertUsable(page, screen);
+    });
 
-test('todo: the back end applies an upload whole and once, and only for those who may make it', async () => {
-  const post = (path, body, token) =>
-    fetch(app + path, { method: 'POST', body: JSON.stringify(body), headers: { authorization: `Bearer ${token}` } });
-  const { token } = await (await post('/api/token', { user: 'bob' })).json();
-  const upload = async (...changes) => (await post('/api/upload', { changes }, token)).status;
-  const data = { list_id: 'workshop', title: 'Oil the chain', done: 0, created_by: 'bob', created_at: new Date() };
-  const put = { op: 'PUT', table: 'todos', id: 'chain', data };
-  const [workshop, groceries] = [await stored('workshop'), await stored('groceries')];
+    await t.test("a title follows another user's rename, unless it holds typing", async () => {
+      const field = page.getByLabel('Title').first();
+      const renameAsAnn = async (title) => {
+        await accepted('ann', patch('todos', `${list}-0`, { title }));
+        await page.getByRole('checkbox', { name: title }).waitFor();
+        return field.inputValue();
+      };
+      await field.press('x');
+      await field.press('Backspace');
+      assert.equal(await renameAsAnn('Touched'), 'Touched');
+      await field.fill('Half typed');
+      assert.equal(await renameAsAnn('Meanwhile'), 'Half typed');
+      await field.press('Enter');
+      await eventually(async () => assert.equal((await stored(list))[0], '[ ] Half typed'));
+      assert.equal(await renameAsAnn('First'), 'First');
+    });
 
-  assert.equal((await post('/api/upload', { changes: [put] }, 'no token')).status, 401);
-  for (const [expected, change] of [
-    [403, { ...put, id: 'other', data: { ...data, list_id: 'groceries' } }],
-    [403, { ...put, id: 'other', data: { ...data, created_by: 'cleo' } }],
-    [403, { ...put, id: 'groceries-000' }],
-    [403, { op: 'DELETE', table: 'todos', id: 'groceries-000' }],
-    [403, { op: 'PUT', table: 'lists', id: 'groceries', data: { name: 'Mine now' } }],
-    [403, { op: 'PUT', table: 'members', id: 'groceries:bob', data: { list_id: 'groceries', user_id: 'bob' } }],
-    [400, { op: 'PATCH', table: 'todos', id: 'chain', data: { list_id: 'groceries' } }],
-    [400, { op: 'PATCH', table: 'todos', id: 'chain', data: { title: { text: 'not text' } } }],
-    [400, { ...put, table: 'users' }],
-    [400, null]
+    await t.test('a draft stays with the list that it was typed in', async () => {
+      const field = page.getByLabel('New to-do');
+      await field.fill('Draft');
+      await openList(page, 'Workshop');
+      await page.getByRole('heading', { name: 'Workshop' }).waitFor();
+      assert.equal(await field.inputValue(), '');
+      await openList(page, list);
+      await page.getByRole('heading', { name: list }).waitFor();
+      await field.press('Enter');
+      await eventually(async () => assert.equal((await stored(list)).at(-1), '[ ] Draft'));
+    });
+
+    await t.test('a double click on delete removes one item', async () => {
+      await deleteButton(page, 'First').click();
+      await deleteButton(page, 'First').waitFor({ state: 'detached' });
+      assert.equal(await page.locator(':focus').getAttribute('aria-label'), 'Second');
+      // The next item's button is under the pointer by now.
+      await page.mouse.down({ clickCount: 2 });
+      await page.mouse.up({ clickCount: 2 });
+      await tick(page, 'Second');
+      await shows(page, ['[x] Second', '[ ] Third', mark(long), '[ ] Draft']);
+      await status(page, 'Synced');
+    });
+
+    await t.test('an upload that hangs times out, and is sent again', async () => {
+      await page.route('**/api/data', () => {});
+      await Promise.all([page.waitForRequest('**/api/data'), tick(page, 'Third')]);
+      await page.clock.fastForward(10_000);
+      await status(page, 'Upload timed out · 1 change waiting');
+      await assertUsable(page, screen);
+      await screenshot(page, `todo-timeout-${screen}`);
+      await page.unroute('**/api/data');
+      await page.getByRole('switch').uncheck();
+      await page.getByRole('switch').check();
+      await status(page, 'Synced');
+      assert.equal((await stored(list))[1], '[x] Third');
+    });
+
+    await t.test('two tabs agree, and a notice names the refused change until the list is shared again', async () => {
+      const before = await stored(list);
+      await page.getByRole('switch').uncheck();
+      await status(page, 'Offline');
+      await add(page, 'Too late');
+      await page.getByLabel('New to-do').fill('Still typing');
+      const other = await page.context().newPage();
+      await other.goto(page.url());
+      const tabs = [page, other];
+      for (const tab of tabs) await status(tab, 'Offline · 1 change waiting');
+
+      await accepted('ann', del('members', `${list}:bob`));
+      await other.getByRole('switch').check();
+      const notice = (tab) => tab.getByText(`Adding “Too late” to “${list}” was undone.`);
+      for (const tab of tabs) {
+        await notice(tab).waitFor();
+        await tab.getByText('This list is not shared with you.').waitFor();
+        await status(tab, 'Synced');
+        assert.ok(await tab.getByRole('switch').isChecked());
+      }
+      await assertUsable(other, screen);
+      await screenshot(other, `todo-refused-${screen}`);
+
+      await accepted('ann', join(list, 'bob'));
+      for (const tab of tabs) await notice(tab).waitFor({ state: 'detached' });
+      await shows(page, before);
+      assert.equal(await page.getByLabel('New to-do').inputValue(), 'Still typing');
+    });
+  });
+}
+
+test("todo: the write rules keep people to their own lists, and a list's creator in it", async () => {
+  await shareList('shed', []);
+  const todo = put('todos', 'chain', { list_id: 'shed', title: 'Oil the chain', done: 0, created_by: 'cleo' });
+  const groceries = await stored('groceries');
+  for (const refused of [
+    del('members', 'shed:ann'),
+    join('shed', 'ann'),
+    patch('members', 'shed:ann', { role: 'member' }),
+    patch('members', 'shed:bob', { role: 'creator' }),
+    join('shed', 'cleo', 'creator'),
+    put('members', 'second', { list_id: 'shed', user_id: 'bob', role: 'member' }),
+    join('groceries', 'bob'),
+    join('groceries', 'bob', 'creator'),
+    put('lists', 'groceries', { name: 'Mine now' }),
+    del('lists', 'shed'),
+    put('todos', 'other', { ...todo.op_data, list_id: 'groceries' }),
+    put('todos', 'groceries-000', todo.op_data),
+    patch('todos', 'chain', { list_id: 'groceries' }),
+    del('todos', 'groceries-000')
   ]) {
-    assert.equal(await upload(put, change), expected, JSON.stringify(change));
+    assert.equal(await upload('bob', todo, refused), 'UNAUTHORIZED', JSON.stringify(refused));
   }
-  assert.deepEqual([await stored('workshop'), await stored('groceries')], [workshop, groceries]);
+  assert.deepEqual(await stored('shed'), []);
+  assert.deepEqual(await stored('groceries'), groceries);
 
-  assert.deepEqual([await upload(put), await upload(put)], [200, 200]);
-  assert.deepEqual(await stored('workshop'), [...workshop, '[ ] Oil the chain']);
+  await accepted('bob', todo, join('shed', 'cleo'));
+  await accepted('ann', join('shed', 'cleo'));
+  await accepted('cleo', del('members', 'shed:bob'));
+  assert.equal((await demo.db.collection('todos').findOne({ _id: 'chain' })).created_by, 'bob');
 });

@@ -34,7 +34,21 @@ export function showItems<Row extends { id: string }>(
 export function showAvatar(item: HTMLElement, person: string): void {
   const avatar = find(item, '.avatar');
   avatar.textContent = person.charAt(0);
-  avatar.title = avatar.dataset.person = person;
+  avatar.title = person;
+  avatar.dataset.person = person;
+}
+
+/** Some phones count each tap of a double tap as a first click, so the time between them is checked too. */
+const DOUBLE_TAP_MS = 300;
+let lastClickAt = -Infinity;
+
+/** Ignores the second half of a double click, which may land on whatever has moved under the pointer meanwhile. */
+export function onSingleClick(button: HTMLElement, act: () => Promise<void>): void {
+  button.onclick = async ({ detail: clicks, timeStamp }) => {
+    const isSecond = clicks > 1 || (clicks === 1 && timeStamp - lastClickAt < DOUBLE_TAP_MS);
+    lastClickAt = timeStamp;
+    if (!isSecond) await act();
+  };
 }
 
 /** Calls `submit` with the text of a form's one field, and empties it. */

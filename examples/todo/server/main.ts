@@ -1,13 +1,11 @@
-// The back end: it serves the page, issues tokens and takes uploads. Downloads never pass through it.
+// The back end: it serves the page and issues tokens. Downloads and uploads go straight to sakia.
 import { readFileSync, readdirSync } from 'node:fs';
-import { type IncomingMessage, createServer } from 'node:http';
+import { type ServerResponse, createServer } from 'node:http';
 import type { AddressInfo } from 'node:net';
 import { extname, join, relative, sep } from 'node:path';
-import { SignJWT, base64url, jwtVerify } from 'jose';
-import { MongoClient } from 'mongodb';
-import { Refusal, applyUpload, isName } from './uploads.ts';
+import { SignJWT, base64url } from 'jose';
+import { PEOPLE } from '../app/people.ts';
 
-const BODY_BYTES_MAX = 1 << 20;
 const CONTENT_TYPES: Record<string, string> = {
   '.html': 'text/html; charset=utf-8',
   '.css': 'text/css',
@@ -26,8 +24,6 @@ const endpoint = setting('SAKIA_URL');
 const audience = setting('JWT_AUDIENCE');
 const kid = setting('JWT_KEY_ID');
 const key = base64url.decode(setting('JWT_KEY'));
-const db = new MongoClient(setting('MONGO_URL')).db();
-await db.collection('members').createIndex({ list_id: 1, user_id: 1 });
 
 const dist = join(import.meta.dirname, '../dist');
 const files = new Map(
@@ -37,59 +33,36 @@ const files = new Map(
     .map((path) => [`/${relative(dist, path).replaceAll(sep, '/')}`, readFileSync(path)])
 );
 
-/** A real app checks its own session here. This one believes whatever name it is given. */
-async function issueToken(request: IncomingMessage): Promise<object> {
-  const { user } = await readJson(request);
-  if (!isName(user)) throw new Refusal(400, 'A user name has 1 to 30 lower-case letters, digits or dashes.');
+function sendJson(response: ServerResponse, status: number, body: object): void {
+  response.writeHead(status, { 'content-type': 'application/json', 'cache-control': 'no-store' });
+  response.end(JSON.stringify(body));
+}
+
+/** A real app takes the user from its own session here. This one believes whatever name it is given. */
+async function issueToken(response: ServerResponse, user: string): Promise<void> {
+  if (!PEOPLE.includes(user))
+    return sendJson(response, 403, { error: `The user must be one of ${PEOPLE.join(', ')}.` });
   const token = await new SignJWT({ sub: user, aud: audience })
     .setProtectedHeader({ alg: 'HS256', kid })
     .setIssuedAt()
     .setExpirationTime('1h')
     .sign(key);
-  return { endpoint, token };
+  sendJson(response, 200, { endpoint, token });
 }
 
-async function upload(request: IncomingMessage): Promise<object> {
-  const token = request.headers.authorization?.replace(/^Bearer /, '') ?? '';
-  const verified = await jwtVerify(token, key, { audience, algorithms: ['HS256'] }).catch(() => undefined);
-  if (!verified?.payload.sub) throw new Refusal(401, 'The token is missing, expired or not ours.');
-  await applyUpload(db, verified.payload.sub, (await readJson(request)).changes);
-  return {};
+function sendFile(response: ServerResponse, path: string): void {
+  const file = files.get(path);
+  if (!file) return sendJson(response, 404, { error: 'There is no such page.' });
+  response.writeHead(200, { 'content-type': CONTENT_TYPES[extname(path)] ?? 'text/plain' }).end(file);
 }
-
-async function readJson(request: IncomingMessage): Promise<Record<string, unknown>> {
-  const chunks: Buffer[] = [];
-  let bytes = 0;
-  for await (const chunk of request as AsyncIterable<Buffer>) {
-    if ((bytes += chunk.length) <= BODY_BYTES_MAX) chunks.push(chunk);
-  }
-  if (bytes > BODY_BYTES_MAX) throw new Refusal(413, 'The request is larger than 1 MiB.');
-  try {
-    return { ...JSON.parse(Buffer.concat(chunks).toString()) };
-  } catch {
-    throw new Refusal(400, 'The request is not JSON.');
-  }
-}
-
-const routes = new Map([
-  ['POST /api/token', issueToken],
-  ['POST /api/upload', upload]
-]);
 
 const server = createServer(async (request, response) => {
-  const send = (status: number, body: object) =>
-    response.writeHead(status, { 'content-type': 'application/json' }).end(JSON.stringify(body));
-  const path = (request.url ?? '/').replace(/\?.*/, '').replace(/^\/$/, '/index.html');
-  const [file, route] = [files.get(path), routes.get(`${request.method} ${path}`)];
-  try {
-    if (file) response.writeHead(200, { 'content-type': CONTENT_TYPES[extname(path)] ?? 'text/plain' }).end(file);
-    else if (route) send(200, await route(request));
-    else send(404, { error: 'There is no such page.' });
-  } catch (error) {
-    if (error instanceof Refusal) return send(error.status, { error: error.message });
-    console.error(error);
-    send(500, { error: 'The back end failed. The device will try again.' });
+  const url = URL.parse(request.url ?? '/', 'http://localhost');
+  if (!url) return sendJson(response, 400, { error: 'The address is not valid.' });
+  if (request.method === 'POST' && url.pathname === '/api/token') {
+    return issueToken(response, url.searchParams.get('user') ?? '');
   }
+  sendFile(response, url.pathname === '/' ? '/index.html' : url.pathname);
 });
 
 server.on('error', (error) => {
