@@ -7,7 +7,8 @@ use serde_json::{Map, Value as Json};
 
 use crate::{
     eval::{Context, RequestValues},
-    ir::{Branch, Grant, Input, Step},
+    interner::Interner,
+    ir::{Branch, Grant, Input, Resolver, Step},
     stream::SyncStream,
     value::Fault,
 };
@@ -146,46 +147,48 @@ pub(crate) fn grants_any<'a>(
     Some(false)
 }
 
-/// Values as their JSON keys, each stored once, so that a combination is a few numbers however long its values are.
-#[derive(Default)]
-struct Interner {
-    texts: Vec<Rc<str>>,
-    numbers: HashMap<Rc<str>, u32>,
+/// The step of a resolver that leaves no way to a bucket. Values are JSON.
+pub(crate) struct DeadEnd {
+    pub step: usize,
+    /// The combinations that got as far as the step, with the value of each variable that is bound.
+    pub reached: Vec<Vec<Option<Rc<str>>>>,
+    /// What the request gives, if the step reads it.
+    pub offered: Vec<Vec<Rc<str>>>,
 }
 
-impl Interner {
-    fn number(&mut self, text: &str) -> u32 {
-        self.numbers.get(text).copied().unwrap_or_else(|| {
-            let text = Rc::<str>::from(text);
-            let number = self.texts.len() as u32;
-            self.texts.push(text.clone());
-            self.numbers.insert(text, number);
-            number
-        })
-    }
-
-    /// Splits a JSON array of keys, which are numbers or strings.
-    fn numbers(&mut self, array: &str) -> Values {
-        let items = array.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or_default();
-        let mut is_quoted = false;
-        let mut is_escaped = false;
-        let is_separator = |character| {
-            is_quoted ^= character == '"' && !is_escaped;
-            is_escaped = character == '\\' && !is_escaped;
-            character == ',' && !is_quoted
-        };
-        items.split_terminator(is_separator).map(|item| self.number(item)).collect()
-    }
-
-    fn array(&self, values: &[u32]) -> String {
-        let items = values.iter().map(|value| &*self.texts[*value as usize]);
-        let mut array = String::with_capacity(items.clone().map(|item| item.len() + 1).sum::<usize>() + 2);
-        array.push('[');
-        for item in items {
-            array.extend([if array.len() > 1 { "," } else { "" }, item]);
+/// Joins as a request is resolved, but towards one bucket. `None` if the resolver grants it.
+pub(crate) fn dead_end<'a>(
+    resolver: &'a Resolver,
+    parameters: &str,
+    request: RequestValues<'a>,
+    limits: Limits,
+    lookups: Lookups,
+) -> Result<Option<DeadEnd>, Fault> {
+    let mut join = Join::new(limits, lookups);
+    join.context.request = Some(request);
+    let values = join.interner.numbers(parameters);
+    let Some(start) = bind(&vec![UNBOUND; resolver.variables], &resolver.parameters, &values) else {
+        return Err("one value is matched to several of the document's, which differ".into());
+    };
+    let mut combinations = vec![start];
+    for (index, step) in resolver.steps.iter().enumerate() {
+        let joined = join.step(step, &combinations).map_err(|stop| match stop {
+            Stop::Fault(fault) => fault,
+            Stop::TooManyBuckets | Stop::TooManyLookupResults => "the join is past the connection's limits".into(),
+        })?;
+        if !joined.is_empty() {
+            combinations = joined;
+            continue;
         }
-        array + "]"
+        let offered = if let Input::Request(branch) = &step.input { join.request_values(branch)? } else { Vec::new() };
+        let text = |value: &u32| join.interner.text(*value);
+        return Ok(Some(DeadEnd {
+            step: index,
+            reached: combinations.iter().map(|values| values.iter().map(text).collect()).collect(),
+            offered: offered.iter().map(|values| values.iter().filter_map(text).collect()).collect(),
+        }));
     }
+    Ok(None)
 }
 
 struct Join<'a, 'l> {
@@ -304,7 +307,8 @@ impl<'a, 'l> Join<'a, 'l> {
             };
             for values in matching {
                 self.context.spend(COMBINATION_WORK)?;
-                let Some(next) = extend(combination, step, values) else { continue };
+                let Some(mut next) = bind(combination, &step.binds, values) else { continue };
+                step.forgets.iter().for_each(|variable| next[*variable] = UNBOUND);
                 // Without forgetting, distinct combinations stay distinct.
                 if step.forgets.is_empty() || seen.insert(next.clone()) {
                     joined.push(next);
@@ -364,16 +368,15 @@ fn pick(values: &[u32], places: &[usize]) -> Values {
     places.iter().map(|place| values[*place]).collect()
 }
 
-/// The combination with a step's values, unless they disagree with it or with each other.
-fn extend(combination: &[u32], step: &Step, values: &[u32]) -> Option<Values> {
+/// The combination with these values, unless they disagree with it or with each other.
+fn bind(combination: &[u32], variables: &[usize], values: &[u32]) -> Option<Values> {
     let mut next = combination.to_vec();
-    for (at, variable) in step.binds.iter().enumerate() {
+    for (at, variable) in variables.iter().enumerate() {
         let value = *values.get(at)?;
         if next[*variable] != UNBOUND && next[*variable] != value {
             return None;
         }
         next[*variable] = value;
     }
-    step.forgets.iter().for_each(|variable| next[*variable] = UNBOUND);
     Some(next)
 }

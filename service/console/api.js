@@ -5,20 +5,32 @@ const TOKEN_KEY = 'sakia-admin-token';
 /** Kept for the life of the tab, and never in a cookie, so no other site can send it for us. */
 export const token = {
   get: () => sessionStorage.getItem(TOKEN_KEY),
-  set: (/** @type {string} */ value) => sessionStorage.setItem(TOKEN_KEY, value),
+  /** It may have been copied with its header's scheme, or with the quotes around it in the config. */
+  set(/** @type {string} */ pasted) {
+    const bare = pasted.trim().replace(/^(Bearer|Token) +/i, '');
+    sessionStorage.setItem(TOKEN_KEY, bare.replace(/^(["'])(.*)\1$/, '$2'));
+  },
   forget: () => sessionStorage.removeItem(TOKEN_KEY)
 };
 
 /** Thrown when the service does not accept the token. */
 export class Refused extends Error {}
 
+/** So that a service which hangs is noticed at once. */
+const HEALTH_TIMEOUT_MS = 4000;
+
 /**
  * @param {string} route
- * @param {string} [body] JSON, which makes the call a POST.
+ * @param {{ question?: object, timeoutMs?: number }} options A question makes the call a POST.
  */
-async function call(route, body) {
-  const headers = { authorization: `Bearer ${token.get()}`, 'content-type': 'application/json' };
-  const request = { method: body ? 'POST' : 'GET', headers, body, signal: AbortSignal.timeout(60_000) };
+async function call(route, { question, timeoutMs = 60_000 } = {}) {
+  if (/[^ -~]/.test(token.get() ?? '')) throw new Refused('The token has a character that is not plain ASCII.');
+  const request = {
+    method: question ? 'POST' : 'GET',
+    headers: { authorization: `Bearer ${token.get()}`, 'content-type': 'application/json' },
+    body: question && JSON.stringify(question),
+    signal: AbortSignal.timeout(timeoutMs)
+  };
   const response = await fetch(`console/api/${route}`, request).catch(() => {
     throw new Error('The service does not answer');
   });
@@ -35,24 +47,38 @@ async function call(route, body) {
  * @property {string} storage
  * @property {number} now_ms
  * @property {string | null} stall Why writes do not reach clients, if they do not.
+ * @property {{ cause: string, description: string, age_seconds: number } | null} hold
  * @property {number} lag_seconds
  * @property {string | null} leader
  * @property {string | null} lsn
  * @property {string} checkpoint
  * @property {number | null} checkpoint_at_ms
  * @property {number | null} deployment
- * @property {number | null} next_deployment
+ * @property {{ version: number, state: string } | null} next_deployment
  * @property {number} skipped
- * @property {{ collection: string, scanned: number, estimate: number | null }[]} scans
- * @property {Report} report
+ * @property {{ collection: string, scanned: number, estimate: number }[]} scans
+ * @property {{ message: string, at_ms: number } | null} last_failure
+ * @property {string[]} warnings
+ * @property {number} documents Replicated by the present leader.
  * @property {{ connections: number, ops_sent: number }} process
  *
- * @typedef {object} Report
- * @property {string | null} error
- * @property {[string, number] | null} last_error
- * @property {string[]} warnings
- * @property {number} moved_at_ms
- * @property {number} documents
+ * @typedef {object} Greeting
+ * @property {string} user
+ * @property {string | null} client_id
+ * @property {string | null} sdk
+ * @property {boolean} includes_defaults
+ * @property {string[]} subscriptions The first few, each a name and then its parameters.
+ * @property {number} subscription_count
+ *
+ * @typedef {object} Device
+ * @property {Greeting} greeting
+ * @property {boolean} is_connected
+ * @property {string | null} process
+ * @property {number} connected_at_ms
+ * @property {number} seen_at_ms
+ * @property {number | null} behind_ms `null` until it has completed a checkpoint.
+ * @property {string | null} pending_write_checkpoint
+ * @property {{ message: string, at_ms: number } | null} last_error
  *
  * @typedef {object} Deployment
  * @property {number} version
@@ -63,28 +89,66 @@ async function call(route, body) {
  * @property {number} requested_at_ms
  * @property {number | null} activated_at_ms
  *
+ * @typedef {{ rule: string, count: number, last_at_ms: number, last_message: string }} RuleRefusals
  * @typedef {{ collection: string, id: string, reason: string }} Skipped
  * @typedef {{ view: string, key: string, rows: number, ops: number, bytes: number }} BucketSize
  * @typedef {{ sizes: { segments: number, lookups: number, ledger: number }, buckets: BucketSize[] }} Stored
  *
+ * @typedef {{ user: string, claims: string, parameters: string, subscriptions: string, include_defaults: boolean }} DeviceForm
  * @typedef {{ name: string, streams: string[], priority: number, ops: number }} Bucket
  * @typedef {{ table: string, id: string, columns: [string, string][] }} Row Each column's value is JSON.
- * @typedef {{ buckets: Bucket[], warnings: string[], bucket: string | null, rows: Row[], has_more: boolean }} Holdings
  *
- * @typedef {{ bucket: string, is_held: boolean | null, conditions: string[], row: Row }} Placement
- * @typedef {{ name: string, placements: Placement[], lookups: string[], obstacles: string[] }} Verdict
- * @typedef {{ document: string, streams: Verdict[] }} Explanation
+ * @typedef {object} Holdings
+ * @property {Bucket[]} buckets The first few, and the open one.
+ * @property {number} bucket_count
+ * @property {string | null} bucket The one whose rows are given.
+ * @property {Row[]} rows
+ * @property {boolean} has_more
+ * @property {string[]} warnings
+ *
+ * @typedef {{ bucket: string, is_granted: boolean | null, reasons: string[], conditions: string[], row: Row }} Placement
+ *
+ * @typedef {object} StreamTrace
+ * @property {string} name
+ * @property {boolean | null} is_sent
+ * @property {Placement[]} placements The first few, of which those that are granted come first.
+ * @property {number} placement_count
+ * @property {string[]} obstacles
+ * @property {string[]} lookups
+ *
+ * @typedef {object} Trace
+ * @property {boolean | null} is_sent `null` if no device was named.
+ * @property {string} summary
+ * @property {string[]} notes
+ * @property {StreamTrace[]} streams
+ * @property {string} document
  */
 
 /** @returns {Promise<Health>} */
-export const health = () => call('health');
+export const health = () => call('health', { timeoutMs: HEALTH_TIMEOUT_MS });
 /** @returns {Promise<Deployment[]>} */
 export const deployments = () => call('deployments');
+/** @returns {Promise<{ report: { hours: number, rules: RuleRefusals[], error: string | null } | null }>} */
+export const refusals = () => call('refusals');
 /** @returns {Promise<Skipped[]>} */
 export const skipped = () => call('skipped');
 /** @returns {Promise<Stored>} */
 export const stored = () => call('stored');
-/** @returns {Promise<Holdings>} */
-export const holdings = (/** @type {string} */ body) => call('holdings', body);
-/** @returns {Promise<Explanation>} */
-export const explain = (/** @type {string} */ body) => call('explain', body);
+
+/**
+ * @param {{ user: string }} question
+ * @returns {Promise<{ now_ms: number, total: number, connected: number, devices: Device[] }>}
+ */
+export const devices = (question) => call('devices', { question });
+
+/**
+ * @param {{ device: DeviceForm, bucket: string | null, search: string }} question
+ * @returns {Promise<Holdings>}
+ */
+export const holdings = (question) => call('holdings', { question });
+
+/**
+ * @param {{ device: DeviceForm, collection: string, id: string }} question
+ * @returns {Promise<Trace>}
+ */
+export const trace = (question) => call('trace', { question });

@@ -2,6 +2,8 @@
 import * as api from './api.js';
 import { bytes, card, code, count, h, load, note, table } from './dom.js';
 
+const NUMBERS = ['Rows', 'Ops', 'Stored'];
+
 async function contents() {
   const { sizes, buckets } = await api.stored();
   /** @type {[string, number][]} */
@@ -23,7 +25,7 @@ async function contents() {
     h('div', 'plots', ...figures),
     card(
       'Largest buckets',
-      rows.length > 0 && table(['View', 'Key', '', '#Rows', '#Ops', '#Stored'], rows),
+      rows.length > 0 && table(['View', 'Key', '', ...NUMBERS], rows, NUMBERS),
       note(rows.length ? 'A bucket’s parameters are stored only as a hash, its key.' : 'No bucket holds a row.')
     )
   ];

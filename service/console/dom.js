@@ -11,16 +11,47 @@
 export function h(tag, properties = '', ...children) {
   const element = document.createElement(tag);
   Object.assign(element, typeof properties === 'string' ? { className: properties } : properties);
-  fill(element, ...children);
+  element.append(...nodes(children));
   return element;
 }
 
+/** @param {Child[]} children */
+const nodes = (children) =>
+  children.flatMap((child) => (child ? [typeof child === 'string' ? new Text(child) : child] : []));
+
+/** Nodes of one kind can stand in for each other. */
+const kindOf = (/** @type {Node} */ node) =>
+  node instanceof HTMLElement ? `${node.nodeName} ${node.classList[0]} ${node.dataset.key}` : node.nodeName;
+
 /**
+ * Makes the element's children look like these. It changes the nodes that are there, so the focus, a selection and
+ * scroll positions outlive a redraw. Fields, which have state of their own, belong outside what is redrawn.
  * @param {Element} element
  * @param {Child[]} children
  */
-export function fill(element, ...children) {
-  element.replaceChildren(...children.flatMap((child) => (child ? [child] : [])));
+export function redraw(element, ...children) {
+  const wanted = nodes(children);
+  const kinds = new Set(wanted.map(kindOf));
+  for (const node of [...element.childNodes]) if (!kinds.has(kindOf(node))) node.remove();
+  for (const [index, node] of wanted.entries()) {
+    const present = element.childNodes.item(index);
+    if (present && kindOf(present) === kindOf(node)) copy(node, present);
+    else element.insertBefore(node, present);
+  }
+  for (const node of [...element.childNodes].slice(wanted.length)) node.remove();
+}
+
+/**
+ * @param {Node} from
+ * @param {Node} to
+ */
+function copy(from, to) {
+  if (to.nodeValue !== from.nodeValue) to.nodeValue = from.nodeValue;
+  if (!(from instanceof Element && to instanceof Element)) return;
+  for (const name of to.getAttributeNames()) if (!from.hasAttribute(name)) to.removeAttribute(name);
+  for (const { name, value } of from.attributes) if (to.getAttribute(name) !== value) to.setAttribute(name, value);
+  if (from instanceof HTMLElement && to instanceof HTMLElement) to.onclick = from.onclick;
+  redraw(to, ...from.childNodes);
 }
 
 /**
@@ -43,20 +74,54 @@ export const note = (/** @type {string} */ text) => h('p', 'note', text);
 export const code = (/** @type {string} */ text) => h('code', { title: text }, text);
 
 /**
- * @param {'busy' | 'bad'} tone
+ * @param {'good' | 'busy' | 'bad'} tone
  * @param {string} text
  */
 export const notice = (tone, text) => h('p', { className: `notice ${tone}`, role: 'alert' }, prose(text));
 
 /**
- * @param {string[]} headings One that starts with # heads a column of numbers.
- * @param {Child[][]} rows
+ * On a phone each row becomes a block, whose cells carry their headings.
+ * @param {string[]} headings
+ * @param {Child[][]} rows A row is known by its first cell.
+ * @param {string[]} [numbers] The headings of the columns that hold numbers.
  */
-export function table(headings, rows) {
-  const align = (/** @type {number} */ column) => (headings[column].startsWith('#') ? 'number' : '');
-  const head = h('tr', '', ...headings.map((heading, column) => h('th', align(column), heading.replace(/^#/, ''))));
-  const body = rows.map((cells) => h('tr', '', ...cells.map((cell, column) => h('td', align(column), cell))));
+export function table(headings, rows, numbers = []) {
+  const align = (/** @type {string} */ heading) => (numbers.includes(heading) ? 'number' : '');
+  const body = rows.map((values) => {
+    const cells = headings.map((heading, column) => {
+      const cell = h('td', align(heading), values[column]);
+      cell.dataset.heading = heading;
+      return cell;
+    });
+    const row = h('tr', '', ...cells);
+    row.dataset.key = cells[0].textContent;
+    return row;
+  });
+  const head = h('tr', '', ...headings.map((heading) => h('th', align(heading), heading)));
   return h('div', 'scroll', h('table', '', h('thead', '', head), h('tbody', '', ...body)));
+}
+
+/**
+ * @param {string} name
+ * @param {HTMLInputElement} input
+ */
+export const field = (name, input) => h('label', '', name, input);
+
+/** A field for ids and JSON, which a phone must not correct or capitalise. */
+export const textInput = (/** @type {Partial<HTMLInputElement>} */ properties) =>
+  h('input', { spellcheck: false, autocomplete: 'off', autocapitalize: 'off', ...properties });
+
+/**
+ * @param {string} action
+ * @param {() => void} submit
+ * @param {Child[]} children
+ */
+export function form(action, submit, ...children) {
+  const onsubmit = (/** @type {Event} */ event) => {
+    event.preventDefault();
+    submit();
+  };
+  return h('form', { onsubmit }, ...children, h('button', 'primary', action));
 }
 
 /** @type {WeakMap<Element, object>} */
@@ -74,11 +139,17 @@ export async function load(element, render) {
   const children = await render().catch((error) => [notice('bad', error.message)]);
   if (latestLoads.get(element) !== call) return;
   element.ariaBusy = null;
-  fill(element, ...children);
+  redraw(element, ...children);
 }
 
 export const count = (/** @type {number} */ value) => Math.round(value).toLocaleString('en');
 export const date = (/** @type {number} */ ms) => new Date(ms).toLocaleString('sv');
+
+/**
+ * @param {number} ms
+ * @param {number} nowMs By the clock that `ms` was read from.
+ */
+export const ago = (ms, nowMs) => (nowMs - ms < 2000 ? 'just now' : `${duration(nowMs - ms)} ago`);
 
 export function bytes(/** @type {number} */ value) {
   const power = Math.min(Math.floor(Math.log10(Math.max(value, 1)) / 3), 4);

@@ -1,21 +1,28 @@
 // Health at a glance.
 import * as api from './api.js';
-import { badge, card, code, count, date, duration, fill, h, load, note, notice, prose, table } from './dom.js';
+import { ago, badge, card, code, count, date, duration, h, load, note, notice, prose, redraw, table } from './dom.js';
 import { plot } from './plot.js';
 
 const BEHIND_AFTER_SECONDS = 10;
+/** Shorter holds are part of normal work. */
+const HELD_AFTER_SECONDS = 3;
+const LISTS_REFRESH_MS = 15_000;
 
 /**
  * The one thing to know about replication, the worst first.
  * @param {api.Health} health
- * @returns {[tone: 'good' | 'busy' | 'bad', word: string, explanation: string | null]}
+ * @returns {{ tone: 'good' | 'busy' | 'bad', word: string, explanation?: string }}
  */
-export function verdict({ stall, lag_seconds, deployment, next_deployment }) {
-  if (stall) return ['bad', 'Stalled', `Writes do not reach clients: ${stall}`];
-  if (!deployment && !next_deployment) return ['busy', 'No rules', 'Clients are refused until rules are deployed.'];
-  if (!deployment) return ['busy', 'First snapshot', 'Clients are refused until it is complete.'];
-  if (lag_seconds > BEHIND_AFTER_SECONDS) return ['busy', 'Catching up', null];
-  return ['good', next_deployment ? 'Deploying' : 'Replicating', null];
+export function verdict({ stall, hold, lag_seconds, deployment, next_deployment }) {
+  if (stall) return { tone: 'bad', word: 'Stalled', explanation: `Writes do not reach clients: ${stall}` };
+  if (!deployment) {
+    return next_deployment
+      ? { tone: 'busy', word: 'First snapshot', explanation: 'Clients are refused until it is complete.' }
+      : { tone: 'busy', word: 'No rules', explanation: 'Clients are refused until rules are deployed.' };
+  }
+  if (hold && hold.age_seconds >= HELD_AFTER_SECONDS) return { tone: 'busy', word: 'Held back' };
+  if (lag_seconds > BEHIND_AFTER_SECONDS) return { tone: 'busy', word: 'Catching up' };
+  return { tone: 'good', word: next_deployment ? 'Deploying' : 'Replicating' };
 }
 
 /**
@@ -26,32 +33,31 @@ export function verdict({ stall, lag_seconds, deployment, next_deployment }) {
 const fact = (name, value, detail) => h('div', '', h('dt', '', name), h('dd', '', value), h('dd', 'note', detail));
 
 function facts(/** @type {api.Health} */ health) {
-  const { now_ms, lsn, report, checkpoint_at_ms, deployment, next_deployment } = health;
-  const ago = (/** @type {number} */ ms) => (now_ms - ms < 2000 ? 'just now' : `${duration(now_ms - ms)} ago`);
+  const { now_ms, lsn, lag_seconds, checkpoint_at_ms, deployment, next_deployment } = health;
   return h(
     'dl',
     'card facts',
     fact(
       'Source',
       code(health.source ?? 'not in this config'),
-      report.moved_at_ms ? `heard ${ago(report.moved_at_ms)}` : ''
+      lag_seconds > 0 ? `devices see it as of ${duration(lag_seconds * 1000)} ago` : 'devices see it as it is'
     ),
     fact(
       'Leader',
       code(health.leader ?? 'none'),
-      health.leader ? `${count(report.documents)} documents replicated` : ''
+      health.leader ? `${count(health.documents)} documents replicated` : ''
     ),
     fact('LSN', code(lsn?.split('|')[0] ?? 'none'), lsn ? date(parseInt(lsn.slice(0, 8), 16) * 1000) : ''),
     fact('Storage', code(health.storage), `served by sakia ${health.version}`),
     fact(
       'Rules',
       deployment ? `version ${deployment}` : 'none',
-      next_deployment ? `version ${next_deployment} is being built` : 'no deployment in progress'
+      next_deployment ? `version ${next_deployment.version} is ${next_deployment.state}` : 'no deployment in progress'
     ),
     fact(
       'Checkpoint',
       code(checkpoint_at_ms ? health.checkpoint : 'none'),
-      checkpoint_at_ms ? `published ${ago(checkpoint_at_ms)}` : ''
+      checkpoint_at_ms ? `published ${ago(checkpoint_at_ms, now_ms)}` : ''
     )
   );
 }
@@ -76,7 +82,7 @@ function plots(history) {
     plot(
       'Replicated',
       'documents/s',
-      rate(({ report }) => report.documents)
+      rate(({ documents }) => documents)
     ),
     plot(
       'Sent by this process',
@@ -91,16 +97,42 @@ function plots(history) {
   ];
 }
 
+function holdCard(/** @type {api.Health} */ { hold }) {
+  const title = 'What holds the checkpoint back';
+  if (!hold) return card(title, h('p', '', badge('good', 'Nothing'), ' Changes are published as they arrive.'));
+  const tone = hold.age_seconds >= HELD_AFTER_SECONDS ? 'busy' : 'plain';
+  const age = badge(tone, `For ${duration(hold.age_seconds * 1000)}`);
+  return card(title, h('p', '', age, ` Because ${hold.description} (`, code(hold.cause), ').'));
+}
+
+async function refusalList() {
+  const { report } = await api.refusals();
+  if (!report) return [note('This process takes no uploads. They need a writes section in the rules.')];
+  const { hours, rules, error } = report;
+  if (error) return [notice('bad', `They cannot be read: ${error}`)];
+  if (!rules.length) return [h('p', '', badge('good', 'None'), ` No upload was refused in the last ${hours} hours.`)];
+  const rows = rules.map((each) => [
+    code(each.rule),
+    count(each.count),
+    date(each.last_at_ms),
+    prose(each.last_message)
+  ]);
+  return [
+    table(['Rule', 'Refused', 'Latest', 'Its reason'], rows, ['Refused']),
+    note(`In the last ${hours} hours, by all processes.`)
+  ];
+}
+
 function scans(/** @type {api.Health} */ { scans, next_deployment }) {
   if (!scans.length) return null;
   const rows = scans.map(({ collection, scanned, estimate }) => [
     code(collection),
-    h('progress', { max: Math.max(estimate ?? 0, scanned, 1), value: scanned }),
+    h('progress', { max: Math.max(estimate, 1), value: scanned }),
     count(scanned),
-    estimate === null ? 'unknown' : count(estimate)
+    count(estimate)
   ]);
-  const title = next_deployment ? `Snapshot for rules version ${next_deployment}` : 'Snapshot';
-  return card(title, table(['Collection', 'Progress', '#Scanned', '#Estimated'], rows));
+  const title = next_deployment ? `Snapshot for rules version ${next_deployment.version}` : 'Snapshot';
+  return card(title, table(['Collection', 'Progress', 'Scanned', 'Estimated'], rows, ['Scanned', 'Estimated']));
 }
 
 async function skippedList(/** @type {number} */ total) {
@@ -111,29 +143,31 @@ async function skippedList(/** @type {number} */ total) {
   return [table(['Collection', '_id', 'Reason'], rows), note(`${shown}A document leaves this list when it is mended.`)];
 }
 
+function notices(/** @type {api.Health} */ health) {
+  const { tone, explanation } = verdict(health);
+  const { stall, last_failure, warnings } = health;
+  return [
+    explanation && notice(tone, explanation),
+    ...warnings.map((warning) => notice('busy', warning)),
+    !stall && last_failure && note(`Last error, at ${date(last_failure.at_ms)}: ${last_failure.message}`)
+  ];
+}
+
 /** @returns {import('./main.js').Page} */
 export function overview() {
-  const [notices, summary, graphs, progress, skipped] = ['stack', '', 'plots', '', ''].map((name) => h('div', name));
+  const alerts = h('div', 'stack');
+  const figures = h('div', 'stack');
+  const refusals = h('div', 'stack');
+  const skipped = h('div', 'stack');
   let shown = { skipped: -1, at: 0 };
   return {
-    element: h('div', 'stack', notices, summary, graphs, progress, card('Skipped documents', skipped)),
+    element: h('div', 'stack', alerts, figures, card('Refused uploads', refusals), card('Skipped documents', skipped)),
     update(health, history) {
-      const [tone, , explanation] = verdict(health);
-      const { error, last_error, warnings } = health.report;
-      const messages = [
-        explanation && notice(tone === 'bad' ? 'bad' : 'busy', explanation),
-        ...warnings.map((warning) => notice('busy', warning)),
-        !error && last_error && note(`Last error, at ${date(last_error[1])}: ${last_error[0]}`)
-      ];
-      // Each new alert is read aloud by a screen reader.
-      const next = h('div', '', ...messages);
-      if (next.textContent !== notices.textContent) fill(notices, ...next.childNodes);
-      // Redrawing would undo the selection of someone who is copying a value.
-      if (!getSelection()?.containsNode(summary, true)) fill(summary, facts(health));
-      fill(graphs, ...plots(history));
-      fill(progress, scans(health));
-      if (shown.skipped !== health.skipped || health.now_ms - shown.at > 30_000) {
+      redraw(alerts, ...notices(health));
+      redraw(figures, facts(health), h('div', 'plots', ...plots(history)), holdCard(health), scans(health));
+      if (shown.skipped !== health.skipped || health.now_ms - shown.at > LISTS_REFRESH_MS) {
         shown = { skipped: health.skipped, at: health.now_ms };
+        load(refusals, refusalList);
         load(skipped, () => skippedList(health.skipped));
       }
     }

@@ -4,7 +4,8 @@ import { count, h } from './dom.js';
 /** @typedef {{ at: number, value: number }} Point */
 
 export const WINDOW_MS = 120_000;
-const [WIDTH, HEIGHT] = [300, 80];
+const WIDTH = 300;
+const HEIGHT = 80;
 
 /**
  * @param {string} tag

@@ -10,6 +10,7 @@ mod http;
 mod observe;
 mod replicator;
 mod sync;
+mod trace;
 mod uploads;
 
 #[global_allocator]

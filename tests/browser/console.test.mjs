@@ -1,116 +1,224 @@
-// The operator's console, against `sakia demo`.
+// The operator's console, against `sakia demo`. tests/e2e/trace.rs holds the trace's answers to what devices get.
 import assert from 'node:assert/strict';
-import { appendFile } from 'node:fs/promises';
-import { test } from 'node:test';
+import { readFile, writeFile } from 'node:fs/promises';
+import { after, test } from 'node:test';
+import pg from 'pg';
 import { ServiceProcess } from '../sdk/support/process.mjs';
-import { eventually, openPage, screenshot, startDemo } from './support.mjs';
+import { SCREENS, assertUsable, eventually, openPage, screenshot, startDemo } from './support.mjs';
 
 const MARKUP = '<img src=x onerror="document.title=1"><b>bold</b>';
-const demo = await startDemo();
+const MORE_STREAMS = `streams:
+  finished:
+    query: SELECT _id AS id, title FROM todos WHERE done = true
+  staff:
+    auto_subscribe: true
+    query: SELECT _id AS id, title FROM todos WHERE list_id = 'groceries' AND auth.parameter('role') = 'staff'
+`;
 
-async function open(t, tab) {
-  const viewport = { width: 1240, height: 720 };
-  const page = await openPage(t, `${demo.consoleUrl.split('#')[0]}#token=${demo.adminToken}`, { viewport });
-  await page.getByRole('link', { name: tab }).click();
-  return page;
+const demo = await startDemo();
+await deployThenCancel();
+await seed();
+await connectAnn();
+
+/** Version 2 comes into force, and version 3 is cancelled. */
+async function deployThenCancel() {
+  const file = await demo.printed(/^Sync rules +(\S+)\n/m);
+  await writeFile(file, (await readFile(file, 'utf8')).replace('streams:\n', MORE_STREAMS));
+  const deploy = new ServiceProcess(['rules', 'deploy', file, '-c', demo.config], {});
+  assert.equal(await deploy.exited, 0, deploy.log);
+  // On so little data, a real deployment would be active before it could be cancelled.
+  const storage = new pg.Client(demo.postgresUrl);
+  await storage.connect();
+  await storage.query(
+    "INSERT INTO sakia.deployments (rules, origin, rebuild, state) VALUES ('#', 'cli', false, 'cancelled')"
+  );
+  await storage.end();
+}
+
+async function seed() {
+  const lists = ['own', ...Array.from({ length: 59 }, (_, index) => `spare-${index}`)];
+  await demo.db.collection('members').insertMany(lists.map((list_id) => ({ list_id, user_id: 'zoe' })));
+  await demo.db.collection('todos').insertMany([
+    { _id: 'removed', list_id: 'own', title: 'soon gone' },
+    { _id: 'marked', list_id: 'own', title: MARKUP, created_at: 9007199254740993n },
+    { _id: 'last', list_id: 'spare-9', title: 'In the last of many buckets', done: false },
+    // Escaping makes this row larger than any client can be sent.
+    { _id: MARKUP, list_id: 'nowhere', title: '\x01'.repeat(3 << 20) }
+  ]);
+  await demo.db.collection('todos').deleteOne({ _id: 'removed' });
+}
+
+/** Ann's phone stays connected, and has had an upload refused. */
+async function connectAnn() {
+  const abort = new AbortController();
+  after(() => abort.abort());
+  const headers = { authorization: `Bearer ${demo.token}`, 'content-type': 'application/json', 'x-user-agent': MARKUP };
+  const post = (path, body) =>
+    fetch(demo.url + path, { method: 'POST', headers, body: JSON.stringify(body), signal: abort.signal });
+  const subscriptions = [{ stream: 'finished', parameters: null, override_priority: null }];
+  const stream = await post('/sync/stream', { client_id: 'anns-phone', streams: { subscriptions } });
+  assert.equal(stream.status, 200);
+  stream.body.pipeTo(new WritableStream()).catch(() => {});
+  const crud = [{ op: 'DELETE', table: 'todos', id: 'workshop-000' }];
+  assert.equal((await post('/api/data', { transactions: [{ crud }] })).status, 200);
 }
 
 /** Fills in the page's form, and submits it again until the text appears. */
 async function ask(page, fields, button, expected) {
   for (const [label, value] of Object.entries(fields)) await page.getByLabel(label, { exact: true }).fill(value);
   await eventually(async () => {
-    await page.getByRole('button', { name: button, exact: true }).click();
+    await page.getByRole('button', { name: button, exact: true }).press('Enter');
     await page.locator('[aria-busy]').waitFor({ state: 'detached' });
     assert.match(await page.locator('main').innerText(), expected);
   });
 }
 
-test('nothing is shown without the admin token', async (t) => {
-  const routes = ['health', 'deployments', 'skipped', 'stored', 'holdings', 'explain'];
-  for (const [index, route] of routes.entries()) {
-    const request = { method: index < 4 ? 'GET' : 'POST', headers: { authorization: `Bearer ${demo.token}` } };
-    assert.equal((await fetch(`${demo.url}/console/api/${route}`, request)).status, 401, route);
+/** Presses Enter on a control, which must still have the focus once the page has answered and polled again. */
+async function pressKeepingFocus(control) {
+  const page = control.page();
+  await control.press('Enter');
+  await page.waitForResponse('**/api/health');
+  await page.locator('[aria-busy]').waitFor({ state: 'detached' });
+  assert.ok(await control.evaluate((element) => element === document.activeElement));
+}
+
+test('console: no route answers without the admin token', async () => {
+  const routes = {
+    GET: ['health', 'deployments', 'refusals', 'skipped', 'stored'],
+    POST: ['devices', 'holdings', 'trace']
+  };
+  for (const [method, names] of Object.entries(routes)) {
+    for (const name of names) {
+      const request = { method, headers: { authorization: `Bearer ${demo.token}` } };
+      assert.equal((await fetch(`${demo.url}/console/api/${name}`, request)).status, 401, name);
+    }
   }
-  const page = await openPage(t, `${demo.url}/console/`);
-  for (const [token, outcome] of [
-    ['wrong', 'not one of api.tokens'],
-    [demo.adminToken, 'Replicating']
-  ]) {
-    await page.getByLabel('Admin token').fill(token);
-    await page.getByRole('button', { name: 'Sign in' }).click();
-    await page.getByText(outcome).waitFor();
-  }
-  await assert.rejects(
-    page.evaluate((markup) => (document.body.innerHTML = markup), MARKUP),
-    /Trusted/
-  );
 });
 
-test('the overview follows writes, connections and skipped documents', async (t) => {
-  const page = await open(t, 'Overview');
-  assert.ok(!page.url().includes(demo.adminToken));
-  const figure = async (title) => Number(await page.locator('.plot', { hasText: title }).locator('strong').innerText());
-  const abort = new AbortController();
-  t.after(() => abort.abort());
-  const headers = { authorization: `Token ${demo.token}` };
-  const stream = await fetch(`${demo.url}/sync/stream`, { method: 'POST', headers, signal: abort.signal });
-  await eventually(async () => assert.ok((await figure('Replicated')) > 0 && (await figure('Connections')) > 0));
-  assert.equal(stream.status, 200);
+for (const screen of Object.keys(SCREENS)) {
+  test(`console: an operator's day, on a ${screen}`, async (t) => {
+    const page = await openPage(t, `${demo.url}/console/`, screen);
+    const open = (tab) => pressKeepingFocus(page.getByRole('navigation').getByRole('link', { name: tab }));
+    async function look(name) {
+      await screenshot(page, `console-${name}-${screen}`);
+      await assertUsable(page, screen);
+    }
 
-  // Escaping makes this row larger than any client can be sent.
-  await demo.db.collection('todos').insertOne({ _id: MARKUP, list_id: 'nowhere', title: '\x01'.repeat(3 << 20) });
+    await t.test('signing in takes a token as it is pasted, or from a link', async () => {
+      const signIn = async (token, outcome) => {
+        await page.getByLabel('Admin token').fill(token);
+        await page.getByRole('button', { name: 'Sign in' }).click();
+        await page.getByText(outcome).waitFor();
+      };
+      await signIn('wrong', 'not one of api.tokens');
+      await signIn('“wrong”', 'not plain ASCII');
+      await look('sign-in');
+      await signIn(` Bearer ${demo.adminToken} `, 'Replicating');
+      await page.getByRole('button', { name: 'Sign out' }).click();
+      await page.getByLabel('Admin token').waitFor();
+      await page.goto(`${demo.url}/console#token=${demo.adminToken}`);
+      await page.getByText('Replicating').waitFor();
+      assert.ok(!page.url().includes(demo.adminToken));
+      const parseMarkup = page.evaluate((markup) => (document.body.innerHTML = markup), MARKUP);
+      await assert.rejects(parseMarkup, /Trusted/);
+    });
+
+    await t.test('the overview shows writes, connections, refused uploads and skipped documents', async () => {
+      const figure = async (title) =>
+        Number(await page.locator('.plot', { hasText: title }).locator('strong').innerText());
+      await eventually(async () => assert.ok((await figure('Replicated')) > 0 && (await figure('Connections')) > 0));
+      await page.getByRole('row', { name: /todos.delete.*workshop-000/ }).waitFor();
+      await page.getByRole('cell', { name: MARKUP }).waitFor();
+      await look('overview');
+    });
+
+    await t.test('the overview names a hold, and greys out when the service hangs', async () => {
+      await page.route('**/api/health', async (route) => {
+        const { data } = await (await route.fetch()).json();
+        const hold = { cause: 'snapshot', description: 'a collection is being scanned', age_seconds: 42 };
+        await route.fulfill({ json: { data: { ...data, hold } } });
+      });
+      await page.getByRole('status').getByText('Held back').waitFor();
+      await page.getByText('For 42 s Because a collection is being scanned (snapshot).').waitFor();
+
+      await page.route('**/api/health', () => {});
+      await page.getByRole('status').getByText('No answer').waitFor({ timeout: 15_000 });
+      await page.getByRole('alert').getByText('The service does not answer. What is shown is from').waitFor();
+      assert.match(await page.locator('.stale').evaluate((element) => getComputedStyle(element).filter), /grayscale/);
+      await look('silent');
+      await page.unrouteAll({ behavior: 'ignoreErrors' });
+      await page.getByRole('status').getByText('Replicating').waitFor();
+      assert.equal(await page.locator('.stale').count(), 0);
+    });
+
+    await t.test('rules opens the version in force, not the cancelled one after it', async () => {
+      await open('Rules');
+      await page.getByRole('row', { name: /Version 3.*cancelled/ }).waitFor();
+      await page.getByRole('heading', { name: 'Version 2, in force' }).waitFor();
+      assert.match(await page.locator('.listing .new').first().innerText(), /finished:/);
+      await look('rules');
+      await pressKeepingFocus(page.getByRole('button', { name: 'Version 3' }));
+      await page.getByRole('heading', { name: 'Version 3, not in force' }).waitFor();
+    });
+
+    await t.test('buckets lists the largest', async () => {
+      await open('Buckets');
+      await page.getByRole('cell', { name: /finished/ }).waitFor();
+      await look('buckets');
+    });
+
+    await t.test('devices lists who is connected, and leads to what they get', async () => {
+      await open('Devices');
+      await ask(page, { User: 'nobody' }, 'Find', /No device of this user/);
+      await ask(page, { User: ' ann ' }, 'Find', /Connected[^]*finished/);
+      await page.getByText(MARKUP).waitFor();
+      await look('devices');
+      await page.getByRole('row', { name: 'finished' }).getByRole('link').click();
+      await ask(page, {}, 'View', /Buckets \(4\)/);
+    });
+
+    await t.test('view as user shows what is stored for that user, as text', async () => {
+      await open('View as user');
+      await ask(page, { User: 'zoe ', Subscriptions: '' }, 'View', /Buckets \(60\)/);
+      await pressKeepingFocus(page.getByRole('button', { name: '["spare-9"]' }));
+      await page.getByRole('cell', { name: 'In the last of many buckets' }).waitFor();
+      await pressKeepingFocus(page.getByRole('button', { name: '["own"]' }));
+      await page.getByRole('heading', { name: 'Rows (2)' }).waitFor();
+      await page.getByRole('cell', { name: MARKUP }).waitFor();
+      await page.getByRole('cell', { name: '9007199254740993' }).waitFor();
+      await look('user');
+      await ask(page, { 'Row id': ' mark ' }, 'View', /Rows \(1\)/);
+      await ask(page, { User: 'nobody', Subscriptions: 'nope' }, 'View', /no stream "nope"[^]*Buckets \(0\)/);
+      await ask(page, { 'Other claims': '{“role”: 1}' }, 'View', /claims must be a JSON object with straight/);
+    });
+
+    await t.test('a trace follows many buckets, claims and subscriptions, and names a missing membership', async () => {
+      await open('Trace a document');
+      const trace = (fields, expected) => ask(page, fields, 'Trace', expected);
+      const plain = { 'Other claims': '', Subscriptions: '' };
+      await trace(
+        { ...plain, Collection: ' todos', _id: '"last" ', User: 'zoe' },
+        /gets this document, through my_lists/
+      );
+      await trace({}, /Stream finished\s+Kept out done = true does not hold/);
+      await trace({ _id: 'groceries-002' }, /members has no document with user_id = "zoe" and list_id = "groceries"/);
+      await trace({}, /does not get this document[^]*has not subscribed[^]*= 'staff' does not hold for this device/);
+      await look('trace');
+      await trace({ 'Other claims': '{"role": "staff"}' }, /gets this document, through staff\./);
+      await trace({ ...plain, Subscriptions: 'finished' }, /gets this document, through finished\./);
+      await trace({ ...plain, User: '', 'Other claims': demo.token }, /gets this document, through my_lists\./);
+      await trace(
+        { Collection: 'Todos' },
+        /No stream of the active rules reads "Todos": they read lists, members, todos/
+      );
+      await trace({ Collection: 'todos', _id: '7' }, /no document with the _id 7/);
+    });
+  });
+}
+
+test('console: a skipped document leaves the overview when it is mended', async (t) => {
+  const page = await openPage(t, `${demo.url}/console#token=${demo.adminToken}`, 'desktop');
   await page.getByRole('cell', { name: MARKUP }).waitFor();
-  await screenshot(page, 'console-overview');
   await demo.db.collection('todos').deleteOne({ _id: MARKUP });
   await page.getByText('Every document that the rules select is synced').waitFor();
-});
-
-test('view as user shows what is stored for that user, as text', async (t) => {
-  await demo.db.collection('members').insertOne({ _id: 'zoe-own', list_id: 'own', user_id: 'zoe' });
-  await demo.db.collection('todos').insertMany([
-    { _id: 'removed', list_id: 'own', title: 'soon gone' },
-    { _id: 'marked', list_id: 'own', title: MARKUP, created_at: 9007199254740993n }
-  ]);
-  const page = await open(t, 'View as user');
-  await ask(page, { User: 'zoe' }, 'View', /soon gone/);
-  await page.getByRole('cell', { name: MARKUP }).waitFor();
-  await page.getByRole('cell', { name: '9007199254740993' }).waitFor();
-  await demo.db.collection('todos').deleteOne({ _id: 'removed' });
-  await ask(page, {}, 'View', /Rows \(2\)/);
-  await ask(page, { 'Find a row by id': 'mark' }, 'Find', /Rows \(1\)/);
-  await ask(
-    page,
-    { User: 'nobody', Subscriptions: '[{"stream":"nope"}]' },
-    'View',
-    /no stream "nope"[^]*Buckets \(0\)/
-  );
-  await ask(page, { 'Other claims': '{role' }, 'View', /claims must be a JSON object/);
-  await ask(page, { User: 'ann', 'Other claims': '', Subscriptions: '' }, 'View', /todos/);
-  await screenshot(page, 'console-user');
-});
-
-test('a traced document shows its bucket, who holds it, and the condition that keeps it out', async (t) => {
-  const { insertedId } = await demo.db.collection('todos').insertOne({ list_id: 'traced', title: 'Call', done: false });
-  await demo.db.collection('members').insertOne({ _id: 'yan-traced', list_id: 'traced', user_id: 'yan' });
-  const page = await open(t, 'Trace a document');
-  await ask(page, { Collection: 'todos', _id: `${insertedId}`, User: 'yan' }, 'Trace', /\["traced"\]\s+The user holds/);
-  await ask(page, { User: 'ann' }, 'Trace', /The user does not hold/);
-  await ask(page, { Collection: 'secrets' }, 'Trace', /No stream of the active rules reads "secrets"/);
-  await ask(page, { Collection: 'todos', _id: '7' }, 'Trace', /no document with the _id 7/);
-
-  const added = '  finished:\n    query: SELECT _id AS id, title FROM todos WHERE done = true\n';
-  const file = await demo.printed(/^Sync rules +(\S+)\n/m);
-  await appendFile(file, added);
-  const deploy = new ServiceProcess(['rules', 'deploy', file, '-c', demo.config], {});
-  assert.equal(await deploy.exited, 0, deploy.log);
-  await ask(page, { _id: `${insertedId}` }, 'Trace', /Stream finished\s+Kept out.*done = true/);
-  await screenshot(page, 'console-document');
-
-  await page.getByRole('link', { name: 'Rules' }).click();
-  await page.getByRole('row', { name: 'Version 2 active' }).waitFor();
-  assert.match(await page.locator('.listing .new').first().innerText(), /finished:/);
-  await screenshot(page, 'console-rules');
-  await page.getByRole('link', { name: 'Buckets' }).click();
-  await page.getByRole('cell', { name: /finished/ }).waitFor();
-  await screenshot(page, 'console-buckets');
 });

@@ -32,6 +32,7 @@ mod stalls;
 mod storage_faults;
 mod tls;
 mod tokens;
+mod trace;
 mod transport;
 mod uploads;
 mod websocket;

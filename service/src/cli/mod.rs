@@ -19,6 +19,7 @@ mod status;
 mod storage;
 mod test_connection;
 mod token;
+mod trace;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -59,6 +60,8 @@ enum Command {
     Status(status::Args),
     /// List the devices that are connected or were lately, or revoke a user's tokens
     Devices(devices::Args),
+    /// Say whether a user's device gets a document, and what keeps it away
+    Trace(trace::Args),
     /// Check both databases, and say how to mend what is wrong
     TestConnection(test_connection::Args),
     /// Ask a probe of a running process; exit with 0 if it passes
@@ -87,6 +90,7 @@ impl Command {
             Self::Demo(args) => args.run().await,
             Self::Status(args) => args.run(config).await,
             Self::Devices(args) => args.run(config).await,
+            Self::Trace(args) => args.run(config).await,
             Self::TestConnection(args) => args.run(config).await,
             Self::Health(args) => args.run(config).await,
             Self::Token(args) => args.run(config),

@@ -26,6 +26,11 @@ impl Deployed {
     pub fn key(&self, view: usize, parameters: &str) -> ViewKey {
         ViewKey::new(self.views[view].id, parameters)
     }
+
+    /// As clients know it.
+    pub fn bucket_name(&self, view: usize, parameters: &str) -> String {
+        [&self.views[view].name, parameters].concat()
+    }
 }
 
 /// Rules are checked before they are stored, so this fails only if a later release stored them.

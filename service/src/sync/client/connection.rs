@@ -262,7 +262,7 @@ impl Connection {
 
     fn grant(&mut self, resolution: Resolution) {
         let granted = resolution.buckets.iter().map(|bucket| {
-            let name = [self.deployed.views[bucket.view].name.as_str(), &bucket.parameters].concat();
+            let name = self.deployed.bucket_name(bucket.view, &bucket.parameters);
             let claimed = self.greeting.as_ref().and_then(|greeting| greeting.positions.get(&name).copied());
             let reasons = bucket.reasons.iter().map(Into::into).collect();
             let held = Held::new(name, bucket.priority, reasons, claimed.unwrap_or(OpId::ZERO), self.checkpoint.op);

@@ -8,4 +8,5 @@ mod progress;
 mod release;
 pub mod write_checkpoint;
 
+pub use access::{Access, Resolved};
 pub use connection::Connection;

@@ -1,0 +1,95 @@
+// Who is connected to any process, or was lately.
+import * as api from './api.js';
+import { fillDevice } from './device-form.js';
+import { ago, badge, card, code, count, duration, field, form, h, load, note, table, textInput } from './dom.js';
+
+const REFRESH_MS = 5000;
+
+/** @param {import('./dom.js').Child[]} lines */
+const cell = (...lines) => h('div', 'lines', ...lines);
+
+function who(/** @type {api.Greeting} */ { user, client_id, subscriptions, includes_defaults }) {
+  const typed = subscriptions.map((subscription) => subscription.replace(' {', '={')).join(', ');
+  const onclick = () => fillDevice({ user, subscriptions: typed, include_defaults: includes_defaults });
+  const link = h('a', { className: 'link', href: '#user', title: 'View as this user', onclick }, user);
+  return cell(link, note(client_id ?? 'no client id'));
+}
+
+function streams(/** @type {api.Greeting} */ { includes_defaults, subscriptions, subscription_count }) {
+  const unlisted = subscription_count - subscriptions.length;
+  return cell(
+    includes_defaults && h('p', '', 'the defaults'),
+    ...subscriptions.map((subscription) => h('p', '', code(subscription))),
+    unlisted > 0 && note(`and ${count(unlisted)} more`)
+  );
+}
+
+/**
+ * @param {api.Device} device
+ * @param {number} nowMs
+ */
+function connection({ is_connected, process, connected_at_ms, seen_at_ms }, nowMs) {
+  if (!is_connected) return cell(badge('plain', 'Away'), note(`last seen ${ago(seen_at_ms, nowMs)}`));
+  return cell(
+    badge('good', 'Connected'),
+    note(`${ago(connected_at_ms, nowMs)}, to ${process ?? 'an unknown process'}`)
+  );
+}
+
+function standing(/** @type {api.Device} */ { behind_ms, pending_write_checkpoint: pending }) {
+  const waiting = pending !== null && note(`waits for write checkpoint ${pending}`);
+  if (behind_ms === null) return cell(badge('busy', 'No checkpoint yet'), waiting);
+  return cell(behind_ms > 0 ? badge('busy', `${duration(behind_ms)} behind`) : badge('good', 'Up to date'), waiting);
+}
+
+/** @param {string} user */
+async function contents(user) {
+  const { now_ms, total, connected, devices } = await api.devices({ user });
+  if (total === 0) {
+    const none = user.trim()
+      ? 'No device of this user is known. Give the whole sub of their token; capitals count.'
+      : '';
+    return [note(none || 'No device has connected lately.')];
+  }
+  // The service sorts by time, which would shuffle the rows at each refresh.
+  const rank = (/** @type {api.Device} */ { is_connected, greeting }) =>
+    `${is_connected ? 0 : 1} ${greeting.user} ${greeting.client_id}`;
+  const rows = devices
+    .toSorted((a, b) => rank(a).localeCompare(rank(b)))
+    .map((device) => [
+      who(device.greeting),
+      device.greeting.sdk ?? 'unknown',
+      connection(device, now_ms),
+      streams(device.greeting),
+      standing(device),
+      device.last_error && cell(device.last_error.message, note(ago(device.last_error.at_ms, now_ms)))
+    ]);
+  return [
+    card(
+      `${count(connected)} connected, of ${count(total)} known`,
+      table(['User', 'SDK', 'Connection', 'Streams', 'Sync', 'Last error'], rows),
+      total > devices.length && note(`${devices.length} are listed. Name a user to find theirs.`)
+    )
+  ];
+}
+
+/** @returns {import('./main.js').Page} */
+export function devices() {
+  const result = h('div', 'stack');
+  const input = textInput({ placeholder: 'the sub of their token, or blank for everyone' });
+  let user = '';
+  let loadedAt = 0;
+
+  function find() {
+    user = input.value;
+    load(result, () => contents(user));
+  }
+  return {
+    element: h('div', 'stack', card('Devices', form('Find', find, field('User', input))), result),
+    update({ now_ms }) {
+      if (now_ms - loadedAt < REFRESH_MS || result.ariaBusy) return;
+      loadedAt = now_ms;
+      load(result, () => contents(user));
+    }
+  };
+}

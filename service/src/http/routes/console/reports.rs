@@ -1,0 +1,128 @@
+//! What the console's pages show of the whole deployment.
+
+use std::time::SystemTime;
+
+use axum::extract::{self, Request};
+use axum::response::Response;
+use sakia_storage::{Collection, Deployment, DeploymentState, Device};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::base::refusal::{Kind, Refusal};
+use crate::http::{State, body, data};
+use crate::observe::health::Health;
+use crate::sync::request::parse_object;
+use crate::trace::bare;
+use crate::uploads::Refusals;
+
+const DEPLOYMENTS_SHOWN: usize = 50;
+const SKIPPED_SHOWN: usize = 100;
+const BUCKETS_SHOWN: usize = 20;
+const DEVICES_SHOWN: u32 = 100;
+
+/// Unlike a client, an operator is told the cause.
+fn unavailable(cause: sakia_storage::Error) -> Refusal {
+    Refusal::new(Kind::Unavailable, cause.to_string())
+}
+
+pub async fn health(extract::State(state): extract::State<State>) -> Result<Response, Refusal> {
+    let status = state.storage.inspect().status().await.map_err(unavailable)?;
+    let (_, next) = state.storage.inspect().current_deployments().await.map_err(unavailable)?;
+    let health = Health::of(&status);
+    let metrics = state.hub()?.metrics();
+    Ok(data(json!({
+        "version": env!("CARGO_PKG_VERSION"),
+        "source": state.config.source.as_ref().map(|source| source.address()),
+        "storage": state.config.storage.address(),
+        "now_ms": status.now_ms,
+        "stall": health.stall,
+        "hold": health.hold,
+        "lag_seconds": health.lag_seconds,
+        "last_failure": status.last_failure().map(|(message, at_ms)| json!({ "message": message, "at_ms": at_ms })),
+        "warnings": status.report.warnings,
+        "leader": status.leader,
+        "documents": status.report.documents,
+        "lsn": status.lsn,
+        "checkpoint": status.checkpoint_op.to_string(),
+        "checkpoint_at_ms": status.checkpoint_at_ms,
+        "deployment": status.deployment,
+        "next_deployment": next.map(|next| json!({ "version": next.version, "state": next.state })),
+        "skipped": status.problems,
+        "scans": status.reconciling.iter().map(scan).collect::<Value>(),
+        "process": { "connections": metrics.concurrent_connections.get(), "ops_sent": metrics.operations_synced.get() },
+    })))
+}
+
+fn scan(collection: &Collection) -> Value {
+    let database = collection.database.as_ref().map(|database| format!("{database}.")).unwrap_or_default();
+    let (scanned, estimate) = collection.progress();
+    json!({ "collection": database + &collection.name, "scanned": scanned, "estimate": estimate })
+}
+
+/// The newest, and the one in force however old it is.
+pub async fn deployments(extract::State(state): extract::State<State>) -> Result<Response, Refusal> {
+    let all = state.storage.inspect().deployments().await.map_err(unavailable)?;
+    let shown =
+        all.iter().enumerate().filter(|(age, one)| *age < DEPLOYMENTS_SHOWN || one.state == DeploymentState::Active);
+    Ok(data(shown.map(|(_, one)| deployment(one)).collect::<Value>()))
+}
+
+fn deployment(deployment: &Deployment) -> Value {
+    json!({
+        "version": deployment.version,
+        "state": deployment.state,
+        "origin": deployment.origin,
+        "rules": deployment.rules,
+        "error": deployment.error,
+        "requested_at_ms": deployment.requested_at_ms,
+        "activated_at_ms": deployment.activated_at_ms,
+    })
+}
+
+/// The report is null unless the active rules take uploads.
+pub async fn refusals(extract::State(state): extract::State<State>) -> Result<Response, Refusal> {
+    let takes_uploads = state.hub()?.deployed().await.is_ok_and(|deployed| deployed.rules.writes().is_some());
+    let report = match &state.uploader {
+        Some(uploader) if takes_uploads => Some(Refusals::read(uploader, SystemTime::now()).await),
+        _ => None,
+    };
+    Ok(data(json!({ "report": report })))
+}
+
+pub async fn skipped(extract::State(state): extract::State<State>) -> Result<Response, Refusal> {
+    Ok(data(state.storage.inspect().problems(SKIPPED_SHOWN).await.map_err(unavailable)?))
+}
+
+pub async fn stored(extract::State(state): extract::State<State>) -> Result<Response, Refusal> {
+    let sizes = state.storage.inspect().sizes().await.map_err(unavailable)?;
+    let buckets = state.storage.inspect().largest_buckets(BUCKETS_SHOWN).await.map_err(unavailable)?;
+    Ok(data(json!({ "sizes": sizes, "buckets": buckets })))
+}
+
+/// It is posted, so that no proxy logs the user.
+#[derive(Deserialize)]
+struct DevicesQuestion {
+    /// Blank for everyone.
+    user: String,
+}
+
+pub async fn devices(extract::State(state): extract::State<State>, request: Request) -> Result<Response, Refusal> {
+    let question: DevicesQuestion = parse_object(&body::bytes(request).await?)?;
+    let user = Some(bare(&question.user)).filter(|user| !user.is_empty());
+    let list = state.storage.devices().list(user, DEVICES_SHOWN).await.map_err(unavailable)?;
+    let devices: Value = list.devices.iter().map(device).collect();
+    Ok(data(json!({ "now_ms": list.now_ms, "total": list.total, "connected": list.connected, "devices": devices })))
+}
+
+fn device(device: &Device) -> Value {
+    json!({
+        "greeting": device.greeting,
+        "is_connected": device.is_connected,
+        "process": device.process,
+        "connected_at_ms": device.connected_at_ms,
+        "seen_at_ms": device.seen_at_ms,
+        "behind_ms": device.behind_ms,
+        "pending_write_checkpoint": device.pending_write_checkpoint.map(|number| number.to_string()),
+        "last_error": device.last_error.as_ref().map(|error| json!({ "message": error.message, "at_ms": error.at_ms })),
+    })
+}

@@ -1,0 +1,88 @@
+//! The buckets of one device at one checkpoint.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use sakia_rules::{Bucket, Limits, Reason, Request, Resolution, ResolveError, Wanted};
+use sakia_storage::{Checkpoint, LookupKey, ServeStore};
+
+use crate::base::refusal::excerpt;
+use crate::deploy::deployed::Deployed;
+use crate::sync::{Access, Resolved};
+
+pub struct Grants<'a> {
+    deployed: &'a Deployed,
+    request: &'a Request,
+    limits: Limits,
+    resolution: Resolution,
+    /// Where each view's buckets are in the resolution, by their parameters.
+    places: Vec<HashMap<String, usize>>,
+    lookups: HashMap<LookupKey, Arc<[String]>>,
+}
+
+impl<'a> Grants<'a> {
+    /// The inner error is why the device's own sync request would be refused.
+    pub async fn read(
+        store: &ServeStore,
+        checkpoint: &Checkpoint,
+        deployed: &'a Deployed,
+        request: &'a Request,
+        limits: Limits,
+    ) -> Result<Result<Self, ResolveError>, sakia_storage::Error> {
+        let mut access = Access::new(request.clone(), limits);
+        let resolution = loop {
+            match access.resolve(&deployed.rules, |view, parameters| deployed.key(view, parameters).as_lookup()) {
+                Ok(Resolved::Granted { resolution, .. }) => break resolution,
+                Ok(Resolved::Missing { keys, .. }) => {
+                    let found = store.lookups(checkpoint, &keys, access.read_limit()).await?;
+                    access.fill(&keys, found);
+                }
+                Err(error) => return Ok(Err(error)),
+            }
+        };
+        let mut places = vec![HashMap::new(); deployed.views.len()];
+        for (place, bucket) in resolution.buckets.iter().enumerate() {
+            places[bucket.view].insert(bucket.parameters.clone(), place);
+        }
+        let lookups = access.lookups().filter_map(|(key, values)| Some((key, values?.into()))).collect();
+        Ok(Ok(Self { deployed, request, limits, resolution, places, lookups }))
+    }
+
+    pub fn buckets(&self) -> &[Bucket] {
+        &self.resolution.buckets
+    }
+
+    /// The streams through which the device has the bucket. Streams with equal plans share their buckets.
+    pub fn streams_of(&self, bucket: &Bucket) -> BTreeSet<&str> {
+        let name = |reason: &Reason| match *reason {
+            Reason::Default(index) => self.resolution.streams[index].name.as_str(),
+            Reason::Subscription(index) => self.request.subscriptions[index].stream.as_str(),
+        };
+        bucket.reasons.iter().map(name).collect()
+    }
+
+    pub fn includes(&self, wanted: Wanted) -> bool {
+        let place = self.places[wanted.view].get(wanted.parameters);
+        place.is_some_and(|place| self.streams_of(&self.buckets()[*place]).contains(wanted.stream.name.as_str()))
+    }
+
+    pub fn denials(&self, wanted: Wanted) -> Vec<String> {
+        self.deployed.rules.denials(wanted, self.request, self.limits, &mut |view, parameters| {
+            self.lookups.get(&self.deployed.key(view, parameters).as_lookup()).cloned()
+        })
+    }
+
+    /// What a device only logs, or is never told.
+    pub fn warnings(&self) -> Vec<String> {
+        let mut warnings = BTreeSet::new();
+        for stream in &self.resolution.streams {
+            warnings.extend(stream.errors.iter().map(|(_, error)| format!("Stream `{}`: {error}", stream.name)));
+        }
+        let known: Vec<_> = self.deployed.rules.streams().iter().map(|stream| stream.name.as_str()).collect();
+        for subscription in self.request.subscriptions.iter().filter(|each| !known.contains(&each.stream.as_str())) {
+            let name = excerpt(&subscription.stream);
+            warnings.insert(format!("The active rules have no stream {name:?}, only {}.", known.join(", ")));
+        }
+        warnings.into_iter().collect()
+    }
+}
