@@ -61,7 +61,9 @@ async fn text_that_looks_like_an_operator_stays_data() {
         "success"
     );
     let expected = doc! { "_id": "$ne", "owner": "ann", "title": "$owner", "extra": { "$inc": { "n": 1 }, "a.b": { "$oid": "x" } } };
-    assert_eq!(app.find("todos", doc! { "title": { "$eq": "$owner" } }).await, [expected]);
+    // Raw, since the driver's documents take `$oid` for Extended JSON.
+    let stored = app.db.collection::<bson::RawDocumentBuf>("todos").find_one(doc! {}).await.unwrap().unwrap();
+    assert_eq!(bson::Document::try_from(stored).unwrap(), expected);
     assert_eq!(upload(&app, r#"{"$ne":null}"#, &[put("cards", "c", json!({ "list": "a" }))]).await, "UNAUTHORIZED");
     assert_eq!(upload(&app, "ann", &[put("todos", "t", json!({ "title": { "$ref": "" } }))]).await, "INVALID_DATA");
     assert_eq!(upload(&app, "ann", &[put("todos", "t", json!({ "extra": { "a\0b": 1 } }))]).await, "INVALID_DATA");
