@@ -304,6 +304,9 @@ fn malformed(file: &str, at: usize, error: &ScanError) -> Note {
         None if error.info().contains("mapping values") => {
             "check the indentation, and write a value that holds `: ` in quotes, or as a block after `|`"
         }
+        None if error.info().contains("after double-quoted") => {
+            "a value that starts with a quoted name needs quotes around all of it, as in '\"ownerId\" = 1'"
+        }
         None => "check the indentation and quotes",
     };
     Note::new(&(at..at + 1), format!("malformed YAML: {}", error.info())).hint(hint)

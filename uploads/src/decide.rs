@@ -3,10 +3,7 @@
 //! An operation is judged against the data as the operations before it left it, never with its own effect. Nothing that
 //! depends on a stored document is reported until the user's right to that document is settled.
 
-use std::{
-    borrow::Cow,
-    collections::{BTreeSet, HashMap},
-};
+use std::collections::{BTreeSet, HashMap};
 
 use bson::{Bson, Document, RawDocumentBuf, doc};
 use sakia_rules::{
@@ -18,10 +15,12 @@ use serde_json::{Map, Value as Json};
 use crate::{
     admit::Step,
     entries::{Entries, LookupKey},
+    fields,
     limits::{DOCUMENT_BYTES_MAX, WORK_BYTES_MAX},
     refused::{Code, Refused},
     request::Verb,
     value,
+    writes::{Change, Write, Writes},
 };
 
 /// What a transaction is judged by.
@@ -37,11 +36,18 @@ pub struct Terms<'a> {
 /// A collection, and a row's id.
 type RowKey = (String, String);
 
+/// A document at some point of the transaction.
+#[derive(Clone)]
+pub struct Version {
+    pub id: Bson,
+    pub raw: RawDocumentBuf,
+}
+
 /// What has been read from MongoDB.
 #[derive(Default)]
 pub struct Stored {
     /// Ids of several BSON types can read as one text.
-    pub documents: HashMap<RowKey, Vec<Document>>,
+    pub documents: HashMap<RowKey, Vec<Version>>,
     pub entries: Entries,
 }
 
@@ -52,22 +58,6 @@ pub enum Decision {
     Write(Vec<Write>),
 }
 
-#[derive(Debug, PartialEq)]
-pub struct Write {
-    pub operation_index: usize,
-    pub collection: String,
-    pub id: Bson,
-    pub change: Change,
-}
-
-#[derive(Debug, PartialEq)]
-pub enum Change {
-    Insert(Document),
-    /// The fields that differ.
-    Set(Document),
-    Delete,
-}
-
 pub fn decide(terms: Terms, steps: &[Step], stored: &Stored) -> Decision {
     let mut play = Play {
         terms,
@@ -75,7 +65,7 @@ pub fn decide(terms: Terms, steps: &[Step], stored: &Stored) -> Decision {
         written: HashMap::new(),
         changes: Entries::default(),
         unread: BTreeSet::new(),
-        writes: Vec::new(),
+        writes: Writes::default(),
         work: 0,
     };
     let outcome = steps.iter().try_for_each(|step| play.step(step));
@@ -83,7 +73,7 @@ pub fn decide(terms: Terms, steps: &[Step], stored: &Stored) -> Decision {
         // A right was assumed on the way here, so neither result can be given yet.
         _ if !play.unread.is_empty() => Decision::LookUp(play.unread),
         Err(refused) => Decision::Refuse(refused),
-        Ok(()) => Decision::Write(play.writes),
+        Ok(()) => Decision::Write(play.writes.in_order()),
     }
 }
 
@@ -91,29 +81,27 @@ struct Play<'a> {
     terms: Terms<'a>,
     stored: &'a Stored,
     /// The rows that earlier operations touched.
-    written: HashMap<RowKey, Vec<Document>>,
+    written: HashMap<RowKey, Vec<Version>>,
     /// What those operations did to the lookups.
     changes: Entries,
     unread: BTreeSet<LookupKey>,
-    writes: Vec<Write>,
+    writes: Writes,
     work: usize,
 }
 
 impl<'a> Play<'a> {
     fn step(&mut self, step: &Step) -> Result<(), Refused> {
         let row = self.row(step);
-        let mut documents = match self.written.remove(&row) {
-            Some(documents) => Cow::Owned(documents),
-            None => Cow::Borrowed(self.stored.documents.get(&row).map_or(&[][..], Vec::as_slice)),
-        };
+        let written = self.written.remove(&row);
+        let mut documents = written.or_else(|| self.stored.documents.get(&row).cloned()).unwrap_or_default();
         match (pick(step, &documents)?, step.operation.verb, &step.new_id) {
-            (Some(at), Verb::Delete, _) => self.delete(step, &documents.to_mut().remove(at))?,
-            (Some(at), Verb::Put | Verb::Patch, _) => self.update(step, &mut documents.to_mut()[at])?,
+            (Some(at), Verb::Delete, _) => self.delete(step, &documents.remove(at))?,
+            (Some(at), Verb::Put | Verb::Patch, _) => self.update(step, &mut documents[at])?,
             (None, _, None) => return Err(step.invalid(&format!("the id must be {}", value::form(step.table.id)))),
-            (None, Verb::Put, Some(id)) => documents.to_mut().push(self.insert(step, id)?),
+            (None, Verb::Put, Some(id)) => documents.push(self.insert(step, id)?),
             (None, Verb::Patch | Verb::Delete, Some(_)) => {}
         }
-        self.written.insert(row, documents.into_owned());
+        self.written.insert(row, documents);
         Ok(())
     }
 
@@ -127,12 +115,12 @@ impl<'a> Play<'a> {
         }
     }
 
-    fn insert(&mut self, step: &Step, id: &Bson) -> Result<Document, Refused> {
+    fn insert(&mut self, step: &Step, id: &Bson) -> Result<Version, Refused> {
         if step.table.condition(Action::Insert).is_none() {
             return Err(step.forbidden(Action::Insert));
         }
         let mut document = doc! { "_id": id };
-        document.extend(self.fields(step, &doc! {}, &Map::new())?);
+        document.extend(self.fields(step, &RawDocumentBuf::new(), &Map::new())?);
         for set in &step.table.set {
             let lacks = || format!("the token gives no value for `{}`", set.field);
             let sent = set.evaluate(self.terms.claims, self.terms.now);
@@ -141,54 +129,57 @@ impl<'a> Play<'a> {
                 .map_err(|why| step.refused(Code::Unauthorized, "set", &format!("{}: it {why}", lacks())))?;
             document.insert(&set.field, value);
         }
-        let new = self.encode(step, &document)?;
-        self.require(step, Action::Insert, &new)?;
-        self.count(step, &new, 1);
-        self.add_write(step, &document, Change::Insert(document.clone()));
-        Ok(document)
+        let new = Version { id: id.clone(), raw: encode(step, &document)? };
+        self.require(step, Action::Insert, &new.raw)?;
+        self.count(step, &new.raw, 1);
+        self.add_write(step, &new, Change::Insert(new.raw.clone()));
+        Ok(new)
     }
 
-    fn update(&mut self, step: &Step, document: &mut Document) -> Result<(), Refused> {
-        let old = self.encode(step, document)?;
-        self.require(step, Action::Update, &old)?;
-        let fields = self.fields(step, document, &step.operation.previous)?;
-        if fields.is_empty() {
+    fn update(&mut self, step: &Step, document: &mut Version) -> Result<(), Refused> {
+        self.require(step, Action::Update, &document.raw)?;
+        let changed = self.fields(step, &document.raw, &step.operation.previous)?;
+        if changed.is_empty() {
             return Ok(());
         }
-        document.extend(fields.clone());
-        let new = self.encode(step, document)?;
+        let changed = encode(step, &changed)?;
+        let new = fields::replace(&document.raw, &changed).map_err(|_| unreadable(step))?;
         self.require(step, Action::Update, &new)?;
-        self.count(step, &old, -1);
+        self.count(step, &document.raw, -1);
         self.count(step, &new, 1);
-        self.add_write(step, document, Change::Set(fields));
+        document.raw = new;
+        self.add_write(step, document, Change::Set(changed));
         Ok(())
     }
 
-    fn delete(&mut self, step: &Step, document: &Document) -> Result<(), Refused> {
-        let old = self.encode(step, document)?;
-        self.require(step, Action::Delete, &old)?;
-        self.count(step, &old, -1);
+    fn delete(&mut self, step: &Step, document: &Version) -> Result<(), Refused> {
+        self.require(step, Action::Delete, &document.raw)?;
+        self.count(step, &document.raw, -1);
         self.add_write(step, document, Change::Delete);
         Ok(())
     }
 
     /// Those that the operation changes.
-    fn fields(&self, step: &Step, document: &Document, previous: &Map<String, Json>) -> Result<Document, Refused> {
-        let mut fields = Document::new();
+    fn fields(
+        &self,
+        step: &Step,
+        document: &RawDocumentBuf,
+        previous: &Map<String, Json>,
+    ) -> Result<Document, Refused> {
+        let mut changed = Document::new();
         for (name, sent) in &step.operation.data {
             let Some(column) = step.table.column(name).filter(|column| !step.table.sets(&column.field)) else {
                 continue;
             };
-            let stored = document.get(&column.field).unwrap_or(&Bson::Null);
-            let value = value::write(column, stored, previous.get(name), sent, self.terms.rules.mapping)
+            let stored = fields::get(document, &column.field).map_err(|_| unreadable(step))?;
+            let value = value::write(column, &stored, previous.get(name), sent, self.terms.rules.mapping)
                 .map_err(|why| step.invalid(&format!("the column `{name}` {why}")))?;
-            fields.extend(value.map(|value| (column.field.clone(), value)));
+            changed.extend(value.map(|value| (column.field.clone(), value)));
         }
-        Ok(fields)
+        Ok(changed)
     }
 
-    fn encode(&mut self, step: &Step, document: &Document) -> Result<RawDocumentBuf, Refused> {
-        let raw = RawDocumentBuf::try_from(document).map_err(|_| step.invalid("a key holds a NUL character"))?;
+    fn spend(&mut self, step: &Step, raw: &RawDocumentBuf) -> Result<(), Refused> {
         if raw.as_bytes().len() > DOCUMENT_BYTES_MAX {
             return Err(
                 step.invalid(&format!("the document passes MongoDB's limit of {} MiB", DOCUMENT_BYTES_MAX >> 20))
@@ -201,12 +192,13 @@ impl<'a> Play<'a> {
                 WORK_BYTES_MAX >> 20
             )));
         }
-        Ok(raw)
+        Ok(())
     }
 
     /// Assumes the right if lookups that have not been read could give it, so that one pass finds all such keys.
     fn require(&mut self, step: &Step, action: Action, version: &RawDocumentBuf) -> Result<(), Refused> {
         let condition = step.table.condition(action).ok_or_else(|| step.forbidden(action))?;
+        self.spend(step, version)?;
         let writer = Writer { claims: self.terms.claims, collection: self.collection(step) };
         let document = sakia_rules::Document::new(version.as_bytes(), self.terms.now);
         let mut unread = Vec::new();
@@ -243,17 +235,26 @@ impl<'a> Play<'a> {
         Collection { database: self.terms.database, name: &step.table.collection, is_default_database: true }
     }
 
-    fn add_write(&mut self, step: &Step, document: &Document, change: Change) {
-        let id = document.get("_id").cloned().unwrap_or_default();
-        self.writes.push(Write { operation_index: step.index, collection: step.table.collection.clone(), id, change });
+    fn add_write(&mut self, step: &Step, document: &Version, change: Change) {
+        let collection = step.table.collection.clone();
+        self.writes
+            .add(Write { operation_index: step.index, collection, id: document.id.clone(), change }, &document.raw);
     }
+}
+
+fn encode(step: &Step, document: &Document) -> Result<RawDocumentBuf, Refused> {
+    document.try_into().map_err(|_| step.invalid("a key holds a NUL character"))
+}
+
+fn unreadable(step: &Step) -> Refused {
+    step.refused(Code::UnclassifiedError, "mongodb", "the stored document has a key that is not UTF-8")
 }
 
 /// The document that a row stands for: the one whose `_id` has the table's type, or else the only one.
 ///
 /// An insert beside an `_id` of another type would give two documents one row, and match that id in every rule.
-fn pick(step: &Step, documents: &[Document]) -> Result<Option<usize>, Refused> {
-    let is_typed = |at: &usize| documents[*at].get("_id") == step.new_id.as_ref();
+fn pick(step: &Step, documents: &[Version]) -> Result<Option<usize>, Refused> {
+    let is_typed = |at: &usize| Some(&documents[*at].id) == step.new_id.as_ref();
     let typed: Vec<_> = (0..documents.len()).filter(is_typed).collect();
     match (&typed[..], documents) {
         ([at], _) => Ok(Some(*at)),

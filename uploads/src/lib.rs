@@ -7,6 +7,7 @@ mod admit;
 mod body;
 mod decide;
 mod entries;
+mod fields;
 mod json;
 pub mod limits;
 mod mongo;
@@ -16,10 +17,11 @@ mod request;
 #[cfg(test)]
 mod tests;
 mod value;
+mod writes;
 
 pub use body::{Body, TooLarge};
-pub use decide::{Change, Write};
 pub use mongo::{Fault, Need, RuleRefusals, Uploader, needs};
 pub use outcome::Outcome;
 pub use refused::{Code, Refused};
 pub use request::{Device, Queued, Upload};
+pub use writes::{Change, Write};

@@ -20,7 +20,7 @@ pub const DEPTH_MAX: usize = 64;
 /// MongoDB's own.
 pub const DOCUMENT_BYTES_MAX: usize = 16 << 20;
 
-/// The stored documents that one transaction writes to, and again those that it looks up.
+/// The stored documents that one transaction writes to, and those that it looks up.
 pub const READ_BYTES_MAX: usize = 64 << 20;
 pub const LOOKED_UP_DOCUMENTS_MAX: usize = 100_000;
 /// Each operation costs the size of its document, and of the lookup results that its conditions use.

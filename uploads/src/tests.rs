@@ -1,13 +1,13 @@
 //! Requests to decisions, with documents in memory standing for MongoDB.
 
-use bson::{Bson, Document, doc, oid::ObjectId};
+use bson::{Bson, Document, doc, oid::ObjectId, rawdoc};
 use sakia_rules::Collection;
 use serde_json::{Value as Json, json};
 
 use crate::{
     Body, Change, Code, Refused, Upload, Write,
     admit::admit,
-    decide::{Decision, Stored, Terms, decide},
+    decide::{Decision, Stored, Terms, Version, decide},
     limits::{OPERATIONS_MAX, TRANSACTION_BYTES_MAX},
 };
 
@@ -75,8 +75,8 @@ fn run(crud: &[Json]) -> Result<Vec<Write>, Refused> {
     let terms = Terms { rules, claims: claims.as_object().unwrap(), database: "app", now: 1000 };
     let mut stored = Stored::default();
     for (collection, document) in database() {
-        let id = rules.mapping.id(document.get("_id").unwrap()).unwrap();
-        stored.documents.entry((collection.into(), id)).or_default().push(document);
+        let version = Version { id: document.get("_id").unwrap().clone(), raw: document.try_into().unwrap() };
+        stored.documents.entry((collection.into(), rules.mapping.id(&version.id).unwrap())).or_default().push(version);
     }
     loop {
         let keys = match decide(terms, &steps, &stored) {
@@ -105,7 +105,7 @@ fn a_transaction_is_judged_after_its_earlier_operations() {
     let cases = [
         (vec![card("a")], Ok(1)),
         (vec![put("lists", "n", json!({})), seat("n"), card("n")], Ok(3)),
-        (vec![card("a"), patch("cards", "new", json!({ "size": 2 }))], Ok(2)),
+        (vec![card("a"), patch("cards", "new", json!({ "size": 2 }))], Ok(1)),
         (vec![patch("cards", "missing", json!({ "size": 2 })), delete("cards", "missing")], Ok(0)),
         (vec![patch("cards", "own", json!({ "list": "a" }))], Ok(0)),
         (vec![patch("lists", "missing", json!({ "owner": "bob" }))], Ok(0)),
@@ -135,19 +135,43 @@ fn a_transaction_is_judged_after_its_earlier_operations() {
 }
 
 #[test]
+fn writes_are_sorted_into_deletes_updates_and_finished_inserts() {
+    let card = |id| put("cards", id, json!({ "list": "a", "size": 1, "due": "1970-01-01" }));
+    let resize = |id, size: u8| patch("cards", id, json!({ "size": size }));
+    let crud = [
+        card("new"),
+        resize("7", 2),
+        resize("own", 2),
+        card("brief"),
+        resize("new", 3),
+        delete("cards", "own"),
+        card("own"),
+        delete("cards", "brief"),
+        resize("7", 4),
+    ];
+    let brief = |write: &Write| match &write.change {
+        Change::Delete => format!("delete {}", write.id),
+        Change::Set(fields) => format!("set {} to {}", write.id, fields.get_i32("size").unwrap()),
+        Change::Insert(document) => format!("insert {} with {}", write.id, document.get_i32("size").unwrap()),
+    };
+    let expected = [r#"delete "own""#, "set 7 to 2", "set 7 to 4", r#"insert "new" with 3"#, r#"insert "own" with 1"#];
+    assert_eq!(run(&crud).unwrap().iter().map(brief).collect::<Vec<_>>(), expected);
+}
+
+#[test]
 fn the_server_sets_its_fields_at_insert_and_ignores_the_device() {
     let writes = run(&[put("lists", "n", json!({ "name": "x", "owner": "bob" }))]).unwrap();
     let made = bson::DateTime::from_millis(1_000_000);
     assert_eq!(
         writes[0].change,
-        Change::Insert(doc! { "_id": "n", "name": "x", "owner": "ann", "open": true, "made": made })
+        Change::Insert(rawdoc! { "_id": "n", "name": "x", "owner": "ann", "open": true, "made": made })
     );
 }
 
 #[test]
 fn a_row_is_the_document_whose_id_reads_as_its_own() {
     let writes = run(&[put("cards", "7", json!({ "list": "a", "size": 2 }))]).unwrap();
-    assert_eq!((&writes[0].id, &writes[0].change), (&Bson::Int32(7), &Change::Set(doc! { "size": 2 })));
+    assert_eq!((&writes[0].id, &writes[0].change), (&Bson::Int32(7), &Change::Set(rawdoc! { "size": 2 })));
 }
 
 #[test]

@@ -43,6 +43,12 @@ pub fn convert(text: &str) -> Converted {
     let mut converted = None;
     if file.config.edition == 3 {
         converter.report.errors.add(Note::new(&(0..0), "the file is in edition 3 already"));
+    } else if file.writes.is_some() {
+        let note = Note::new(&(0..0), "write rules cannot be converted, since `!=` treats NULL otherwise in edition 3");
+        converter
+            .report
+            .errors
+            .add(note.hint("take `writes` out, convert the rest, and put it back once you have checked it"));
     } else {
         // The first round only finds out whether the file depends on the old JSON paths, which decides some spellings.
         converter.file(&file.definitions);

@@ -109,3 +109,18 @@ fn the_manual_s_example_compiles_cleanly() {
     let compiled = compile(manual.split_once("```yaml\n").unwrap().1.split_once("```").unwrap().0);
     assert_eq!([compiled.errors, compiled.warnings].concat(), []);
 }
+
+#[test]
+fn fixing_keeps_a_condition_valid_yaml_and_converting_drops_none() {
+    let fixed = sakia_rules::fix(
+        &file("notes:\n    insert: ownerId = auth.user_id() AND auth.parameter('role') != 'guest'"),
+        &[],
+    )
+    .text;
+    assert!(compile(&fixed).errors.is_empty() && fixed.contains(r#"("ownerId") = auth"#), "{fixed}");
+    let errors = compile(&file("notes:\n    insert: \"ownerId\" = 1")).errors;
+    assert!(errors[0].hint.as_ref().unwrap().contains("quotes around all of it"), "{errors:?}");
+
+    let converted = sakia_rules::convert("bucket_definitions: {}\nwrites: { notes: { insert: true } }");
+    assert!(converted.text.is_none() && converted.errors[0].message.contains("write rules"));
+}

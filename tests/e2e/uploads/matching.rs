@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use bson::{Bson, DateTime, Decimal128, Timestamp, Uuid, bson, doc, oid::ObjectId};
+use mongodb::IndexModel;
 use mongodb::options::{Collation, CollationStrength};
 use sakia_testkit::*;
 use serde_json::{Value, json};
@@ -77,6 +78,27 @@ async fn conditions_match_as_streams_do_whatever_the_types_and_collation() {
         assert!((10..rows.len() - 4).contains(&allowed.len()), "{table}: {allowed:?}");
         client.shows(table, allowed.into_iter().map(|id| json!({ "id": id })).collect::<Vec<_>>()).await;
     }
+}
+
+#[tokio::test]
+async fn every_read_of_an_upload_is_served_by_an_index() {
+    let mut app = App::new().await;
+    let grant = |n: i32| doc! { "person": "ann", "plain": n.to_string(), "deep": { "v": n.to_string() }, "many": [n.to_string()] };
+    app.insert("grants", (0..200).map(grant)).await;
+    app.insert("rows", (0..200).map(|n| doc! { "_id": n.to_string(), "v": n.to_string() })).await;
+    for path in ["plain", "deep.v", "many"] {
+        app.collection("grants").create_index(IndexModel::builder().keys(doc! { path: 1 }).build()).await.unwrap();
+    }
+    let table = |(n, condition)| format!("  t{n}:\n    collection: rows\n    update: {condition}\n");
+    let tables: String = CONDITIONS.iter().enumerate().map(table).collect();
+    start(&mut app, &format!("config: {{ edition: 3 }}\nstreams: {{}}\nwrites:\n{tables}")).await;
+    app.db.run_command(doc! { "profile": 2 }).await.unwrap();
+    let crud = ["t0", "t1", "t2"].map(|table| patch(table, "7", json!({}), Value::Null));
+    assert_eq!(upload(&app, "ann", &crud).await, "success");
+
+    let finds = app.find("system.profile", doc! { "command.find": { "$in": ["grants", "rows"] } }).await;
+    let examined: Vec<_> = finds.iter().map(|find| find.get_i32("docsExamined").unwrap()).collect();
+    assert!(examined.len() == 4 && examined.iter().all(|count| *count <= 2), "{examined:?}");
 }
 
 #[tokio::test]

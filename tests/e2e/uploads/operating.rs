@@ -1,4 +1,4 @@
-use bson::doc;
+use bson::{Binary, DateTime, doc, spec::BinarySubtype};
 use futures_util::TryStreamExt;
 use sakia_testkit::*;
 use serde_json::{Value, json};
@@ -77,4 +77,24 @@ async fn refusals_are_shown_by_rule_and_a_preview_changes_nothing() {
         assert!(outcome.code == Some(code) && outcome.stdout.contains(words), "{outcome:?}");
     }
     assert_eq!((app.find("cards", doc! {}).await.len(), app.find("_sakia_rejections", doc! {}).await.len()), (0, 2));
+}
+
+#[tokio::test]
+async fn a_device_keeps_only_its_newest_receipts() {
+    let mut app = App::new().await;
+    start(&mut app, WRITES).await;
+    assert_eq!(upload(&app, "ann", &[put("todos", "first", json!({}))]).await, "success");
+    let first = app.find("_sakia_receipts", doc! {}).await.remove(0);
+    let earlier = |age: i64| {
+        let bytes = [&first.get_binary_generic("_id").unwrap()[..24], &age.to_be_bytes()].concat();
+        let at = DateTime::from_millis(first.get_datetime("at").unwrap().timestamp_millis() - age);
+        doc! { "_id": Binary { subtype: BinarySubtype::Generic, bytes }, "at": at }
+    };
+    app.insert("_sakia_receipts", (1..10_100).map(earlier)).await;
+    app.stop().await;
+
+    start(&mut app, WRITES).await;
+    assert_eq!(upload(&app, "ann", &[put("todos", "second", json!({}))]).await, "success");
+    let kept = app.find("_sakia_receipts", doc! {}).await;
+    assert!(kept.len() == 10_001 && kept.contains(&first), "{}", kept.len());
 }

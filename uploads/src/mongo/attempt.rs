@@ -3,7 +3,10 @@
 use std::time::Duration;
 
 use bson::DateTime;
-use tokio::time::{Instant, sleep};
+use tokio::{
+    sync::Semaphore,
+    time::{Instant, sleep},
+};
 
 use super::{
     fault::{Fault, Stop},
@@ -33,6 +36,7 @@ pub struct Job<'a> {
     pub queued: &'a Queued,
     pub receipt: Receipt,
     pub at: DateTime,
+    pub memory: &'a Semaphore,
 }
 
 impl Job<'_> {
@@ -82,8 +86,10 @@ impl Job<'_> {
         if let Claim::Repeat = self.receipt.claim(session, self.at, None).await? {
             return Ok(Claim::Repeat);
         }
-        let writes = read::writes(session, self.terms, steps).await.map_err(|stop| refuse_if_lasting(stop, steps))?;
-        write::send(session, steps, writes).await?;
+        let writes = read::writes(session, self.memory, self.terms, steps)
+            .await
+            .map_err(|stop| refuse_if_lasting(stop, steps))?;
+        write::send(session, steps, &writes).await?;
         session.commit().await.map_err(|fault| refuse_if_lasting(fault.into(), steps))?;
         Ok(Claim::First)
     }

@@ -18,6 +18,8 @@ pub enum Fault {
     Reply(#[from] bson::error::Error),
     #[error("a receipt is not yet committed on a majority of MongoDB's members")]
     UnsettledReceipt,
+    #[error("other uploads hold all the memory for large documents")]
+    Crowded,
     /// MongoDB's own message is left out, since it can repeat stored values.
     #[error("MongoDB refused a write with error {code}")]
     Statement { code: i32, index: usize },
@@ -60,7 +62,7 @@ impl Fault {
                 error.contains_label(TRANSIENT_TRANSACTION_ERROR)
                     && !matches!(*error.kind, ErrorKind::ServerSelection { .. })
             }
-            Self::UnsettledReceipt => true,
+            Self::UnsettledReceipt | Self::Crowded => true,
             _ => self.is_conflict(),
         }
     }

@@ -2,16 +2,23 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use bson::{Document, Utf8Lossy, doc};
+use bson::doc;
 use sakia_rules::{Collection, writes::id_filter};
 
-use super::{fault::Stop, session::Session};
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+use super::{
+    fault::{Fault, Stop},
+    session::Session,
+};
 use crate::{
     admit::Step,
-    decide::{Decision, Stored, Terms, Write, decide},
+    decide::{Decision, Stored, Terms, Version, decide},
     entries::LookupKey,
+    fields,
     limits::{LOOKED_UP_DOCUMENTS_MAX, READ_BYTES_MAX},
     refused::Refused,
+    writes::Write,
 };
 
 /// A query holds a few forms of each, and must stay under 16 MiB.
@@ -19,11 +26,17 @@ const KEY_BYTES_PER_QUERY: usize = 256 << 10;
 /// Deciding about more keeps a thread busy for milliseconds.
 const LIGHT_BYTES_MAX: usize = 256 << 10;
 
-pub async fn writes(session: &mut Session, terms: Terms<'_>, steps: &[Step<'_>]) -> Result<Vec<Write>, Stop> {
-    let mut reader = Reader { session, terms, stored: Stored::default(), bytes: 0, looked_up: 0 };
+/// `memory` has a permit for each byte that all transactions may read, beyond the first of each.
+pub async fn writes(
+    session: &mut Session,
+    memory: &Semaphore,
+    terms: Terms<'_>,
+    steps: &[Step<'_>],
+) -> Result<Vec<Write>, Stop> {
+    let allowance = Allowance { memory, permits: Vec::new(), bytes: 0 };
+    let mut reader = Reader { session, terms, stored: Stored::default(), allowance, looked_up: 0 };
     reader.documents(steps).await?;
-    let is_light = (reader.bytes + 1024) * steps.len() < LIGHT_BYTES_MAX;
-    reader.bytes = 0;
+    let is_light = (reader.allowance.bytes + 1024) * steps.len() < LIGHT_BYTES_MAX;
     loop {
         let run = || decide(terms, steps, &reader.stored);
         match if is_light { run() } else { tokio::task::block_in_place(run) } {
@@ -38,7 +51,7 @@ struct Reader<'a, 's> {
     session: &'s mut Session,
     terms: Terms<'a>,
     stored: Stored,
-    bytes: usize,
+    allowance: Allowance<'s>,
     looked_up: usize,
 }
 
@@ -52,10 +65,10 @@ impl Reader<'_, '_> {
             for ids in portions(ids) {
                 let find = doc! { "find": collection, "filter": id_filter(ids.iter().copied()) };
                 let reading = self.session.find(self.terms.database, find, |raw| {
-                    spend(&mut self.bytes, raw.as_bytes().len())?;
-                    let Utf8Lossy(document) = Utf8Lossy::<Document>::try_from(raw)?;
+                    self.allowance.spend(raw.as_bytes().len())?;
+                    let document = Version { id: fields::get(raw, "_id")?, raw: raw.to_owned() };
                     // Under a collation, MongoDB also gives the documents of other rows.
-                    let id = document.get("_id").and_then(|id| self.terms.rules.mapping.id(id));
+                    let id = self.terms.rules.mapping.id(&document.id);
                     if let Some(id) = id.filter(|id| ids.binary_search(&&id[..]).is_ok()) {
                         self.stored.documents.entry((collection.to_owned(), id)).or_default().push(document);
                     }
@@ -82,7 +95,7 @@ impl Reader<'_, '_> {
                 };
                 let find = doc! { "find": &pattern.name, "filter": filter, "projection": lookup.projection() };
                 let reading = self.session.find(database, find, |raw| {
-                    spend(&mut self.bytes, raw.as_bytes().len())?;
+                    self.allowance.spend(raw.as_bytes().len())?;
                     self.looked_up += 1;
                     if self.looked_up > LOOKED_UP_DOCUMENTS_MAX {
                         let what =
@@ -102,12 +115,26 @@ impl Reader<'_, '_> {
     }
 }
 
-fn spend(bytes: &mut usize, more: usize) -> Result<(), Refused> {
-    *bytes += more;
-    if *bytes <= READ_BYTES_MAX {
-        return Ok(());
+/// What one transaction has read.
+struct Allowance<'m> {
+    memory: &'m Semaphore,
+    permits: Vec<SemaphorePermit<'m>>,
+    bytes: usize,
+}
+
+impl Allowance<'_> {
+    fn spend(&mut self, bytes: usize) -> Result<(), Stop> {
+        self.bytes += bytes;
+        if self.bytes > READ_BYTES_MAX {
+            return Err(
+                Refused::past_limit(format!("reads more than the limit of {} MiB", READ_BYTES_MAX >> 20)).into()
+            );
+        }
+        if self.bytes > LIGHT_BYTES_MAX {
+            self.permits.push(self.memory.try_acquire_many(bytes as u32).map_err(|_| Fault::Crowded)?);
+        }
+        Ok(())
     }
-    Err(Refused::past_limit(format!("reads more than the limit of {} MiB", READ_BYTES_MAX >> 20)))
 }
 
 /// Sorted runs that each fit one query. A key that fits none is alone in its run.

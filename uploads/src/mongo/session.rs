@@ -12,6 +12,8 @@ use super::fault::{Fault, Stop};
 const COMMITS_MAX: usize = 3;
 /// More than any read may return, so that only the size of a reply makes a second batch.
 const BATCH_SIZE: i32 = 1_000_000;
+/// So that the server does not go on with a scan that nobody waits for.
+const FIND_MILLISECONDS_MAX: i32 = 15_000;
 
 pub struct Session {
     session: ClientSession,
@@ -89,6 +91,7 @@ impl Session {
         mut visit: impl FnMut(&RawDocument) -> Result<(), Stop>,
     ) -> Result<(), Stop> {
         let collection = command.get_str("find")?.to_owned();
+        command.insert("maxTimeMS", FIND_MILLISECONDS_MAX);
         let mut batch = "firstBatch";
         loop {
             command.insert("batchSize", BATCH_SIZE);

@@ -1,6 +1,9 @@
 //! The connection that uploads go through. All work has a deadline, since the driver has none.
 
-use std::time::{Duration, SystemTime};
+use std::{
+    sync::atomic::{AtomicU32, Ordering},
+    time::{Duration, SystemTime},
+};
 
 use bson::DateTime;
 use mongodb::Client;
@@ -22,10 +25,12 @@ use super::{
 };
 use crate::{
     admit::admit,
-    decide::{Terms, Write},
+    decide::Terms,
+    limits::READ_BYTES_MAX,
     outcome::Outcome,
     refused::Refused,
     request::{Device, Queued},
+    writes::Write,
 };
 
 /// A connector gives up after 30 s. So a transaction starts within the first of these, and then has the second.
@@ -35,14 +40,17 @@ const UPKEEP_DEADLINE: Duration = Duration::from_secs(3);
 /// Transactions that run at once. One takes a further place for each `PLACE_BYTES` of its text, which bounds memory.
 const PLACES: u32 = 64;
 const PLACE_BYTES: usize = 256 << 10;
-/// One transaction in so many is followed by upkeep.
-const UPKEEP_EVERY: u32 = 1000;
+/// The first transaction and then one in so many is followed by upkeep. It is prime, so that devices that take turns
+/// all get theirs.
+const UPKEEP_EVERY: u32 = 997;
 
 pub struct Uploader {
     settings: Settings,
     client: Mutex<Option<Client>>,
     places: Semaphore,
+    memory: Semaphore,
     prepared: OnceCell<()>,
+    settled: AtomicU32,
 }
 
 impl Uploader {
@@ -52,7 +60,9 @@ impl Uploader {
             settings: settings.clone(),
             client: Mutex::default(),
             places: Semaphore::new(PLACES as usize),
+            memory: Semaphore::new(2 * READ_BYTES_MAX),
             prepared: OnceCell::new(),
+            settled: AtomicU32::new(0),
         }
     }
 
@@ -98,7 +108,7 @@ impl Uploader {
         };
         let terms = self.terms(rules, device, now.into());
         self.within(DEADLINE, async {
-            match read::writes(&mut self.session().await?, terms, &steps).await {
+            match read::writes(&mut self.session().await?, &self.memory, terms, &steps).await {
                 Ok(writes) => Ok(Ok(writes)),
                 Err(Stop::Refused(refused)) => Ok(Err(refused)),
                 Err(Stop::Fault(fault)) => Err(fault),
@@ -124,14 +134,14 @@ impl Uploader {
             return Ok(Outcome::Applied);
         }
         let receipt = Receipt::new(device, &transaction);
-        let job = Job { terms: self.terms(rules, device, at), device, queued, receipt, at };
+        let job = Job { terms: self.terms(rules, device, at), device, queued, receipt, at, memory: &self.memory };
         let settling = async {
             let mut session = self.session().await?;
             self.prepare(&mut session).await?;
             job.settle(&mut session, plan).await
         };
         let outcome = self.within(DEADLINE, settling).await?;
-        if rand::random_ratio(1, UPKEEP_EVERY)
+        if self.settled.fetch_add(1, Ordering::Relaxed).is_multiple_of(UPKEEP_EVERY)
             && let Err(fault) = self.within(UPKEEP_DEADLINE, self.tidy(receipt)).await
         {
             tracing::warn!("cannot remove old receipts of uploads: {fault}");

@@ -1,4 +1,4 @@
-//! Sends a transaction's writes in as few commands as their order allows.
+//! Sends a transaction's writes in as few commands as their size allows.
 
 use bson::{RawArrayBuf, RawDocumentBuf, doc, rawdoc};
 
@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     admit::Step,
-    decide::{Change, Write},
+    writes::{Change, Write},
 };
 
 /// A larger statement goes alone. A command must stay under 16 MiB.
@@ -21,11 +21,9 @@ struct Command<'w> {
     operation_indexes: Vec<usize>,
 }
 
-pub async fn send(session: &mut Session, steps: &[Step<'_>], mut writes: Vec<Write>) -> Result<(), Stop> {
-    // Unique indexes make the order within a collection matter, and no other.
-    writes.sort_by(|left, right| left.collection.cmp(&right.collection));
+pub async fn send(session: &mut Session, steps: &[Step<'_>], writes: &[Write]) -> Result<(), Stop> {
     let database = session.database().to_owned();
-    for Command { first, statements, operation_indexes } in commands(&writes)? {
+    for Command { first, statements, operation_indexes } in commands(writes)? {
         let collection = first.collection.as_str();
         let command = match first.change {
             Change::Insert(_) => rawdoc! { "insert": collection, "documents": statements },
@@ -48,7 +46,7 @@ fn commands(writes: &[Write]) -> Result<Vec<Command<'_>>, Fault> {
         let statement = statement(write)?;
         let continues = |last: &Command| {
             last.first.collection == write.collection
-                && std::mem::discriminant(&last.first.change) == std::mem::discriminant(&write.change)
+                && last.first.change.rank() == write.change.rank()
                 && last.statements.as_bytes().len() + statement.as_bytes().len() <= COMMAND_BYTES_MAX
         };
         if !commands.last().is_some_and(continues) {
@@ -63,10 +61,10 @@ fn commands(writes: &[Write]) -> Result<Vec<Command<'_>>, Fault> {
 
 /// The names under `$set` come from the rules, and its values are literal.
 fn statement(Write { id, change, .. }: &Write) -> Result<RawDocumentBuf, bson::error::Error> {
-    let filter = doc! { "_id": { "$eq": id } };
-    match change {
-        Change::Insert(document) => document.try_into(),
-        Change::Set(fields) => doc! { "q": filter, "u": { "$set": fields } }.try_into(),
-        Change::Delete => doc! { "q": filter, "limit": 1 }.try_into(),
-    }
+    let filter = RawDocumentBuf::try_from(doc! { "_id": { "$eq": id } })?;
+    Ok(match change {
+        Change::Insert(document) => document.clone(),
+        Change::Set(fields) => rawdoc! { "q": filter, "u": { "$set": fields.clone() } },
+        Change::Delete => rawdoc! { "q": filter, "limit": 1 },
+    })
 }

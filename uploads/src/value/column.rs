@@ -25,10 +25,14 @@ pub fn write(
         _ if sent.is_null() => Bson::Null,
         ValueType::Json => {
             let sent = unpack(sent)?;
-            // Text that is no JSON has no parts to merge.
-            let merged = match previous.and_then(|previous| unpack(previous).ok()).zip(unpack(&read).ok()) {
-                Some((previous, now)) => merge::merge(&now, &previous, &sent, &shape)?,
-                None => sent,
+            let merged = match (previous.and_then(|previous| unpack(previous).ok()), stored) {
+                (Some(previous), Bson::Document(_) | Bson::Array(_)) => {
+                    let now = unpack(&read).map_err(|_| "holds too much in MongoDB to be merged")?;
+                    merge::merge(&now, &previous, &sent, &shape)?
+                }
+                (Some(previous), _) if let Ok(now) = unpack(&read) => merge::merge(&now, &previous, &sent, &shape)?,
+                // Text that is no JSON has no parts to merge.
+                _ => sent,
             };
             restore::restore(&merged, Some(stored), &shape)?
         }

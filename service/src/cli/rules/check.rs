@@ -52,6 +52,9 @@ impl Args {
             if errors + warnings > 0 {
                 print(render(&name, &text, &compiled) + "\n");
             }
+            for sentence in compiled.rules.iter().flat_map(|rules| rules.review_writes()) {
+                print(format!("note: {}", crate::observe::logging::escape(&sentence)));
+            }
             let verdict = match &compiled.rules {
                 Some(rules) => format!("is valid: {}", count(rules.streams().len(), "stream")),
                 None => format!("is invalid: {}", count(errors, "error")),

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 use std::time::SystemTime;
 
 use anyhow::{Context, Error, Result};
-use bson::Bson;
+use bson::{Bson, Document, Utf8Lossy};
 use sakia_rules::Rules;
 use sakia_uploads::{Change, Device, Outcome, Upload, Uploader, Write};
 use serde_json::{Value, json};
@@ -85,6 +85,7 @@ fn describe(write: &Write) -> Value {
         Change::Set(fields) => ("update", Some(fields)),
         Change::Delete => ("delete", None),
     };
-    let fields = fields.map(|fields| Bson::from(fields.clone()).into_relaxed_extjson());
+    let fields = fields.and_then(|fields| Utf8Lossy::<Document>::try_from(fields).ok());
+    let fields = fields.map(|Utf8Lossy(fields)| Bson::from(fields).into_relaxed_extjson());
     json!({ "action": action, "collection": write.collection, "_id": write.id.clone().into_relaxed_extjson(), "fields": fields })
 }

@@ -8,7 +8,6 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use axum::{Json, Router};
-use parking_lot::Mutex;
 use sakia_uploads::limits::BODY_BYTES_MAX;
 use sakia_uploads::{Body, Device, Outcome, Upload, Uploader};
 use serde_json::json;
@@ -17,13 +16,16 @@ use tokio::time::{Instant, sleep};
 
 use crate::base::rate::Rate;
 use crate::base::refusal::{Kind, Refusal};
+use crate::base::trouble::Failures;
+use crate::config::Limits;
 use crate::deploy::deployed::Deployed;
-use crate::http::limits::Rates;
+use crate::http::limits::{Rates, Slots};
 use crate::http::{State, body};
 use crate::observe::metrics::Metrics;
 
 /// Each request holds up to 50 transactions.
 const USER_RATE: Rate = Rate { burst: 2000, interval: Duration::from_millis(2) };
+/// That are being applied. One user gets a quarter of them.
 const REQUESTS_MAX: usize = 1024;
 /// What all bodies may hold beyond their first `FREE_BYTES`, so that large ones never keep small ones out.
 const SHARED_BYTES: usize = 128 << 20;
@@ -32,37 +34,37 @@ const FREE_BYTES: usize = 64 << 10;
 const RULES_AGE_MAX: Duration = Duration::from_secs(30);
 /// A small first snapshot ends sooner than a device would try again.
 const FIRST_RULES_WAIT: Duration = Duration::from_secs(3);
-const LOG_RATE: Rate = Rate { burst: 1, interval: Duration::from_secs(10) };
 
 /// What the route's requests share.
 struct Intake {
     rates: Rates,
-    requests: Arc<Semaphore>,
+    requests: Slots,
     bytes: Arc<Semaphore>,
-    log_rested_at: Mutex<Instant>,
+    failures: Failures,
 }
 
 pub fn router() -> Router<State> {
     let intake = Arc::new(Intake {
         rates: Rates::default(),
-        requests: Arc::new(Semaphore::new(REQUESTS_MAX)),
+        requests: Slots::new(&Limits { connections: REQUESTS_MAX, ..Limits::default() }),
         bytes: Arc::new(Semaphore::new(SHARED_BYTES)),
-        log_rested_at: Mutex::new(Instant::now()),
+        failures: Failures::new("uploading"),
     });
     let handler = async move |extract::State(state): extract::State<State>, request: Request| {
-        upload(state, intake, request).await.unwrap_or_else(refuse)
+        upload(&state, intake, request).await.unwrap_or_else(|refusal| refuse(&state, refusal))
     };
     Router::new().route("/api/data", post(handler))
 }
 
 /// Connectors read `message`.
-fn refuse(refusal: Refusal) -> Response {
+fn refuse(state: &State, refusal: Refusal) -> Response {
+    refusal.cause.iter().for_each(|cause| state.failed_requests.note(cause));
     let status = StatusCode::from_u16(refusal.kind.status()).expect("the table holds valid statuses");
     let details = refusal.details.map(|details| format!(": {details}")).unwrap_or_default();
     (status, Json(json!({ "message": refusal.description + &details, "code": refusal.kind.code() }))).into_response()
 }
 
-async fn upload(state: State, intake: Arc<Intake>, request: Request) -> Result<Response, Refusal> {
+async fn upload(state: &State, intake: Arc<Intake>, request: Request) -> Result<Response, Refusal> {
     if state.hub()?.deployed().await.is_ok_and(|deployed| deployed.rules.writes().is_none()) {
         return Err(no_write_rules());
     }
@@ -75,10 +77,10 @@ async fn upload(state: State, intake: Arc<Intake>, request: Request) -> Result<R
         ));
     }
     let (upload, bytes) = intake.read(request).await?;
-    let place = intake.requests.clone().try_acquire_owned().map_err(|_| busy())?;
+    let place = intake.requests.take(&token.user).map_err(|_| busy())?;
     // Read after the body, which may have taken minutes.
-    let deployed = rules_in_force(&state).await?;
-    let uploader = uploader(&state)?;
+    let deployed = rules_in_force(state).await?;
+    let uploader = uploader(state)?;
     let hub = state.hub()?.clone();
     // A task of its own, so that a device that hangs up leaves no transaction open.
     let outcomes = tokio::spawn(async move {
@@ -142,9 +144,7 @@ impl Intake {
         metrics.uploads.count(outcome);
         match outcome {
             Outcome::Refused(refused) => tracing::debug!("refused an upload: {}", refused.message),
-            Outcome::Failed { cause } if LOG_RATE.admits(&mut self.log_rested_at.lock(), Instant::now()) => {
-                tracing::warn!("uploads fail, and devices will try again: {cause}");
-            }
+            Outcome::Failed { cause } => self.failures.note(cause),
             _ => {}
         }
     }
