@@ -89,11 +89,15 @@ async fn send_straight(rig: &Rig<'_>, device: usize, count: usize) -> Result<()>
 async fn upload(rig: &Rig<'_>, table: &str, device: usize, count: usize) -> Result<()> {
     let url = format!("{}/api/data", rig.server()?.url);
     let token = token(&user(device));
-    for first in (0..count).step_by(TRANSACTIONS_PER_REQUEST) {
+    let mut first = 0;
+    while first < count {
         let body = request(table, device, first..count.min(first + TRANSACTIONS_PER_REQUEST));
         let reply = Reply::to(http().post(&url).bearer_auth(&token).json(&body)).await?;
-        let results = reply.json["results"].as_array();
-        ensure!(results.is_some_and(|all| all.iter().all(|result| result["status"] == "success")), "{}", reply.text);
+        let results = reply.json["results"].as_array().into_iter().flatten();
+        let applied = results.take_while(|result| result["status"] == "success").count();
+        ensure!(applied > 0, "{}", reply.text);
+        // A slow machine postpones the end of a request, which a connector then sends again.
+        first += applied;
     }
     Ok(())
 }
