@@ -11,6 +11,9 @@ use crate::fixtures::merge;
 use crate::wait::Health;
 use crate::{Checkpoint, Endpoint, Replica, Transport, noise, same_rows, token_with};
 
+const RETRY_DELAY: Duration = Duration::from_millis(50);
+const RETRY_DELAY_MAX: Duration = Duration::from_millis(400);
+
 #[derive(Clone, Default)]
 pub struct ClientOptions {
     /// Another process than the app's own, or a proxy.
@@ -71,10 +74,14 @@ impl Client {
     pub fn connect(&mut self) {
         let (shared, url, user, id) = (self.shared.clone(), self.url.clone(), self.user.clone(), self.id.clone());
         self.task = Some(AbortOnDropHandle::new(tokio::spawn(async move {
+            let mut delay = RETRY_DELAY;
             while shared.health.violation.lock().is_none() {
+                let lines = shared.replica.lock().lines.len();
                 let error = shared.follow(&url, &user, &id).await.err();
                 shared.connections.lock().last_error = error.map(|error| format!("{error:#}"));
-                tokio::time::sleep(Duration::from_millis(50)).await;
+                let has_received = shared.replica.lock().lines.len() > lines;
+                delay = if has_received { RETRY_DELAY } else { delay.mul_f32(1.2).min(RETRY_DELAY_MAX) };
+                tokio::time::sleep(delay).await;
             }
         })));
     }

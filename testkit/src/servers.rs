@@ -47,5 +47,22 @@ pub async fn shared_mongo() -> Arc<Mongo> {
 
 pub async fn shared_postgres() -> Arc<Postgres> {
     static SERVER: OnceCell<Arc<Postgres>> = OnceCell::const_new();
-    SERVER.get_or_init(|| private_postgres(postgres_options())).await.clone()
+    let launch = async || {
+        let postgres = private_postgres(postgres_options()).await;
+        make_login_cheap(&postgres).await;
+        postgres
+    };
+    SERVER.get_or_init(launch).await.clone()
+}
+
+/// Hashing the password 4,096 times is a good part of what a connection costs. Postgres 16 added the setting.
+async fn make_login_cheap(postgres: &Postgres) {
+    let url = reqwest::Url::parse(&postgres.url("postgres")).unwrap();
+    let statements = format!(
+        "SELECT set_config(name, '1', false) FROM pg_settings WHERE name = 'scram_iterations';
+         ALTER ROLE postgres PASSWORD '{}'",
+        url.password().unwrap()
+    );
+    let mut connection = postgres.connect("postgres").await.unwrap();
+    sqlx::raw_sql(sqlx::AssertSqlSafe(statements)).execute(&mut connection).await.unwrap();
 }

@@ -89,8 +89,8 @@ impl Source {
         if let Some(tag) = fields.tag {
             document.insert("tag", tag);
         }
-        // The event of a replacement holds its document, and that of an update does not.
-        if fields.n % 3 == 0 {
+        // The event of a replacement holds its document, and that of an update does not. Padding has to reach events.
+        if fields.n % 3 == 0 || !padding.is_empty() {
             return collection.replace_one(filter, document).upsert(true).session(session).await.map(drop);
         }
         let mut update = doc! { "$set": document };

@@ -18,7 +18,7 @@ use super::step::{Edit, Obstacle, Step};
 const TRANSPORTS: [Transport; CLIENTS] = [Transport::Json, Transport::WebSocket, Transport::BsonGzip, Transport::Bson];
 /// How long a client may wait while the probes pass. The service reports a stall after 30 seconds.
 const STILL_WHILE_GREEN_MAX: Duration = Duration::from_secs(45);
-const PROBE_PERIOD: Duration = Duration::from_secs(1);
+const PROBE_PERIOD: Duration = Duration::from_secs(2);
 
 struct Device {
     client: Client,
@@ -314,7 +314,7 @@ impl World {
             }
             assert!(green_since.elapsed() < STILL_WHILE_GREEN_MAX, "the probes pass, but it is not so that {what}");
             assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
-            tokio::time::sleep((start.elapsed() / 8).clamp(Duration::from_millis(10), PROBE_PERIOD / 4)).await;
+            tokio::time::sleep((start.elapsed() / 8).clamp(Duration::from_millis(10), PROBE_PERIOD / 8)).await;
             self.supervise();
         }
     }
