@@ -23,8 +23,6 @@ pub struct ClientOptions {
     /// Laid over the token's claims.
     pub claims: Value,
     pub transport: Transport,
-    /// Short for [`Transport::Bson`].
-    pub bson: bool,
     /// See [`Replica::heals`].
     pub heals: bool,
     /// Reads only this many lines until [`Client::resume`].
@@ -192,7 +190,7 @@ impl Shared {
     async fn follow(&self, url: &str, user: &str, id: &str) -> Result<()> {
         let mut body = json!({ "buckets": self.replica.lock().resume(), "client_id": id, "raw_data": true });
         merge(&mut body, &self.options.body);
-        let transport = if self.options.bson { Transport::Bson } else { self.options.transport };
+        let transport = self.options.transport;
         let mut lines = Endpoint::at(url).sync(transport, &token_with(user, &self.options.claims), &body).await?;
         self.connections.lock().opened += 1;
 

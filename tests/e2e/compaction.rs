@@ -107,7 +107,8 @@ async fn a_device_that_downloads_during_compaction_completes_no_checkpoint_with_
     app.insert("notices", (0..1000).map(|n| doc! { "_id": n, "title": &title })).await;
     app.insert("todos", todos("ann", 0..50)).await;
     app.start().await;
-    let slow = app.client_with("ann", ClientOptions { pause_after: Some(2), bson: true, ..Default::default() });
+    let slow = app
+        .client_with("ann", ClientOptions { pause_after: Some(2), transport: Transport::Bson, ..Default::default() });
     app.until("the download has begun", async || slow.op_count() > 0).await;
 
     app.set("todos", doc! { "n": { "$gte": 10 } }, doc! { "title": "rewritten" }).await;

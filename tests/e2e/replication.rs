@@ -11,7 +11,8 @@ async fn a_snapshot_and_then_every_kind_of_change_arrive() {
     app.insert("todos", [todos("ann", 0..2500), todos("bob", 0..3)].concat()).await;
     app.insert("notices", [doc! { "_id": 1, "title": "hello" }]).await;
     app.start().await;
-    let (ann, bob) = (app.client("ann"), app.client_with("bob", ClientOptions { bson: true, ..Default::default() }));
+    let (ann, bob) =
+        (app.client("ann"), app.client_with("bob", ClientOptions { transport: Transport::Bson, ..Default::default() }));
     for client in [&ann, &bob] {
         app.todos_mirrored(client).await;
         app.mirrored(client, "notices", doc! {}).await;

@@ -13,6 +13,10 @@ pub struct UploadMetrics {
 impl UploadMetrics {
     pub fn register(registry: &mut Registry) -> Self {
         let metrics = Self::default();
+        // A series that appears with its first count hides that count from `rate`.
+        for outcome in ["applied", "refused", "failed"] {
+            metrics.transactions.get_or_create(&[("outcome", outcome)]).inc_by(0);
+        }
         let Self { transactions, refusals } = metrics.clone();
         registry.register("sakia_upload_transactions", "Transactions that devices sent, by outcome", transactions);
         registry.register("sakia_upload_refusals", "Transactions refused, by the rule that refused them", refusals);
