@@ -36,12 +36,11 @@ impl<'a> Id<'a> {
         }
     }
 
-    /// Whether they have one key.
-    pub(crate) fn is_same(self, other: Self) -> bool {
-        match self.integer() {
-            Some(integer) => other.integer() == Some(integer),
-            None => self.kind == other.kind && self.value == other.value,
-        }
+    /// What [`Self::write_key`] writes.
+    pub(crate) fn key(self) -> Vec<u8> {
+        let mut key = Vec::with_capacity(self.value.len() + 5);
+        self.write_key(&mut key);
+        key
     }
 
     /// MongoDB treats equal numbers of different types as one key.
@@ -97,9 +96,7 @@ mod tests {
 
     fn key(id: impl Into<RawBson>) -> Vec<u8> {
         let document = rawdoc! { "before": "x", "_id": id.into(), "after": 1 };
-        let mut key = Vec::new();
-        Id::of(document.as_bytes()).unwrap().write_key(&mut key);
-        key
+        Id::of(document.as_bytes()).unwrap().key()
     }
 
     #[test]

@@ -75,7 +75,7 @@ impl Scan {
         let mut page: Vec<(Bytes, Existence)> = Vec::with_capacity(documents.len());
         for document in documents {
             match page.last_mut().filter(|_| self.topology == Topology::Sharded) {
-                Some((last, existence)) if Id::of(last)?.is_same(Id::of(&document)?) => {
+                Some((last, existence)) if Id::of(last)?.key() == Id::of(&document)?.key() => {
                     *existence = Existence::Duplicated
                 }
                 _ => page.push((document, Existence::Present)),
@@ -90,7 +90,7 @@ impl Scan {
         if let Some(last) =
             self.held.last().filter(|_| self.topology == Topology::Sharded && !self.cursor.is_exhausted())
         {
-            while count > 0 && Id::of(&self.held[count - 1])?.is_same(Id::of(last)?) {
+            while count > 0 && Id::of(&self.held[count - 1])?.key() == Id::of(last)?.key() {
                 count -= 1;
             }
         }

@@ -99,6 +99,24 @@ async fn a_cancelled_edit_leaves_nothing_behind() {
 }
 
 #[tokio::test]
+async fn a_staged_document_may_be_deleted_or_come_back_with_another_type_of_id() {
+    let (app, replicator, ann) = synced(&mine("owner, title, n", "")).await;
+    let todo = |id: bson::Bson| doc! { "_id": id, "owner": "ann", "title": "numbered", "n": -1 };
+    // Numbers come first in a scan.
+    app.insert("todos", [todo(1.into()), todo(2.into())].into_iter().chain(todos("bea", 0..8000))).await;
+    ann.caught_up().await;
+    replicator.stop().await;
+    deploy(&app, &mine("n", ""), &["--no-wait"]).await;
+    app.crash_at("scan.page", async {}).await;
+
+    app.delete("todos", doc! { "n": -1 }).await;
+    app.insert("todos", [todo(1_i64.into())]).await;
+    app.start_as("sync", Launch::default()).await;
+    app.until("the edit is active", async || ann.rows("todos").iter().all(|row| row.get("title").is_none())).await;
+    assert_eq!(ann.caught_up().await.count("todos"), 101);
+}
+
+#[tokio::test]
 async fn an_edit_may_add_and_remove_a_collection() {
     let rules = |collections: &[&str]| {
         let query = |name: &&str| format!("      - SELECT _id AS id, n FROM {name} WHERE owner = auth.user_id()\n");

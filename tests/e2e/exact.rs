@@ -83,6 +83,34 @@ async fn that_holds_when_the_post_images_have_expired() {
     assert_exact_behind_a_backlog(&app, expire).await;
 }
 
+#[tokio::test]
+async fn a_scan_that_finds_nothing_is_ahead_of_the_stream_too() {
+    let app = App::on(private_mongo(mongo_options()), shared_postgres()).await;
+    app.insert("todos", todos("ann", 0..1)).await;
+    app.insert("notices", [doc! { "_id": "todos", "n": 1 }]).await;
+    app.start().await;
+    let ann = app.client("ann");
+    ann.synced().await;
+
+    // The scan that follows the replacement is held up until a transaction has emptied the collection. That
+    // transaction's events are held up longer, by the read of its update.
+    let slow = doc! { "failCommands": ["find"], "appName": "sakia", "blockConnection": true, "blockTimeMS": 1000 };
+    app.mongo_admin(doc! { "configureFailPoint": "failCommand", "mode": "alwaysOn", "data": slow }).await;
+    app.insert("staging", todos("ann", 1..2)).await;
+    app.collection("staging").aggregate([doc! { "$out": "todos" }]).await.unwrap();
+    let scans = async || app.number("SELECT count(reconcile) FROM sakia.collections").await;
+    app.until("the scan begins", async || scans().await == 1).await;
+    app.transaction(async |session| {
+        app.collection("todos").delete_many(doc! {}).session(&mut *session).await?;
+        app.collection("notices").update_one(doc! {}, doc! { "$set": { "n": 0 } }).session(session).await.map(drop)
+    })
+    .await;
+    app.mirrored(&ann, "notices", doc! {}).await;
+    for checkpoint in ann.checkpoints() {
+        assert_eq!(checkpoint.rows("notices")[0]["n"], checkpoint.count("todos"));
+    }
+}
+
 /// A server that keeps no history for snapshot reads.
 async fn forgetful() -> App {
     let app = App::on(private_mongo(mongo_options()), shared_postgres()).await;

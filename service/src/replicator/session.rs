@@ -217,16 +217,14 @@ impl<'a> Session<'a> {
         }
         drop(writer);
 
-        // A staged document may have been deleted since.
-        let is_switching = self.plan.is_switching();
         for documents in due.documents.chunk_by(|a, b| a.key.collection() == b.key.collection()) {
             let target = Arc::new(self.collections.target(&self.plan, documents[0].key.collection()));
             let dirty = |one: &DocumentId| Dirty {
                 namespace: target.namespace.clone(),
                 key: one.id.clone().into(),
-                must_exist: !is_switching,
+                must_exist: true,
             };
-            let mut fetch = Fetch::at(&self.context.source, at, documents.iter().map(dirty).collect());
+            let mut fetch = Fetch::at(&self.context.source, at, documents.iter().map(dirty).collect())?;
             while !fetch.is_done() {
                 let versions = fetch.next().await?.into_iter();
                 let inputs: Vec<Input> = versions
@@ -243,7 +241,7 @@ impl<'a> Session<'a> {
             }
         }
         let mut writer = self.writer.lock().await;
-        if is_switching {
+        if self.plan.is_switching() {
             let unstaged = due.documents.iter().map(|document| document.key).collect();
             self.store(&mut writer, Writes { unstaged, ..Writes::default() }).await?;
             writer.reach("deploy.switching").await?;

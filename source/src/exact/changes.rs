@@ -71,8 +71,8 @@ impl Resolver {
         let time = run.time();
         let Outcome { known: mut versions, dirty } = Outcome::of(&run.events);
         let mut fetch = match self.exactness {
-            Exactness::Exact | Exactness::NoFence => Fetch::at(&self.source, time, dirty),
-            Exactness::NoExactRead => Fetch::after(&self.source, time, dirty),
+            Exactness::Exact | Exactness::NoFence => Fetch::at(&self.source, time, dirty)?,
+            Exactness::NoExactRead => Fetch::after(&self.source, time, dirty)?,
         };
         let is_whole = fill(&mut versions, &mut fetch).await?;
         // On a cluster, events do not tell when a version began.
@@ -91,7 +91,7 @@ impl Resolver {
     async fn look_ahead(&mut self, mut lookahead: Lookahead) -> Result<Option<Run>, Error> {
         'readings: for _ in 0..LOOKAHEAD_READINGS_MAX {
             let from = self.source.head().await?.time;
-            let mut fetch = Fetch::after(&self.source, from, Outcome::of(&lookahead.run().events).dirty);
+            let mut fetch = Fetch::after(&self.source, from, Outcome::of(&lookahead.run().events).dirty)?;
             let mut versions = Vec::new();
             if !fill(&mut versions, &mut fetch).await? {
                 break;
@@ -117,7 +117,7 @@ impl Resolver {
         }
         let run = lookahead.into_run();
         let Outcome { known, dirty } = Outcome::of(&run.events);
-        let fetch = Fetch::at(&self.source, run.time(), dirty);
+        let fetch = Fetch::at(&self.source, run.time(), dirty)?;
         self.send(run, known, fetch).await?;
         Ok(None)
     }

@@ -31,20 +31,20 @@ enum Moment {
 
 struct Group {
     namespace: Arc<Namespace>,
-    /// Each with whether it must exist.
-    unseen: HashMap<Bytes, bool>,
-    seen: HashMap<Bytes, bool>,
+    /// By [`Id::key`], since a number may come back as another type.
+    unseen: HashMap<Vec<u8>, Dirty>,
+    seen: HashMap<Vec<u8>, Dirty>,
 }
 
 impl Fetch {
     /// The versions at `time`. Where that can no longer be read, it gives the present ones: see [`Self::as_of`].
-    pub fn at(source: &Source, time: Time, dirty: Vec<Dirty>) -> Self {
-        Self { source: source.clone(), moment: Moment::At(time), groups: group(dirty), cursor: None, as_of: time }
+    pub fn at(source: &Source, time: Time, dirty: Vec<Dirty>) -> Result<Self, Error> {
+        Ok(Self { source: source.clone(), moment: Moment::At(time), groups: group(dirty)?, cursor: None, as_of: time })
     }
 
     /// The present versions, once a majority holds every write up to `time`.
-    pub fn after(source: &Source, time: Time, dirty: Vec<Dirty>) -> Self {
-        Self { moment: Moment::After(time), ..Self::at(source, time, dirty) }
+    pub fn after(source: &Source, time: Time, dirty: Vec<Dirty>) -> Result<Self, Error> {
+        Ok(Self { moment: Moment::After(time), ..Self::at(source, time, dirty)? })
     }
 
     /// No version that it has given is later than this.
@@ -79,15 +79,15 @@ impl Fetch {
         match self.moment {
             Moment::After(_) => self.as_of = self.as_of.max(replied_at),
             // A collection that was dropped, renamed or resharded since can look empty in the past, with no error.
-            Moment::At(time) if self.cursor.is_none() && group.unseen.values().any(|must_exist| *must_exist) => {
+            Moment::At(time) if self.cursor.is_none() && group.unseen.values().any(|dirty| dirty.must_exist) => {
                 self.moment = Moment::After(time);
                 return Ok(versions);
             }
             Moment::At(_) => {}
         }
         if self.cursor.is_none() {
-            let namespace = &group.namespace;
-            let absent = |(bson, _)| Version { namespace: namespace.clone(), bson, existence: Existence::Absent };
+            let absent =
+                |(_, Dirty { namespace, key, .. })| Version { namespace, bson: key, existence: Existence::Absent };
             versions.extend(group.unseen.drain().map(absent));
             self.groups.pop();
         }
@@ -116,14 +116,14 @@ async fn read(
 
 impl Group {
     fn note(&mut self, bson: Bytes) -> Result<Version, Error> {
-        let key = Id::of(&bson)?.wrapped("_id");
-        let existence = if self.seen.contains_key(key.as_bytes()) { Existence::Duplicated } else { Existence::Present };
-        self.seen.extend(self.unseen.remove_entry(key.as_bytes()));
+        let key = Id::of(&bson)?.key();
+        let existence = if self.seen.contains_key(&key) { Existence::Duplicated } else { Existence::Present };
+        self.seen.extend(self.unseen.remove_entry(&key));
         Ok(Version { namespace: self.namespace.clone(), bson, existence })
     }
 
     fn command(&self, moment: Moment) -> Result<RawDocumentBuf, Error> {
-        let ids = self.unseen.keys().map(|key| Id::of(key)).collect::<Result<Vec<_>, _>>()?;
+        let ids = self.unseen.values().map(|dirty| Id::of(&dirty.key)).collect::<Result<Vec<_>, _>>()?;
         // Inside `$in`, a document could be taken for an operator.
         let (documents, scalars): (Vec<Id<'_>>, Vec<Id<'_>>) = ids.into_iter().partition(|id| id.is_document());
         let mut filter = rawdoc! { "_id": Id::wrap_all("$in", &scalars) };
@@ -146,7 +146,7 @@ impl Group {
     }
 }
 
-fn group(dirty: Vec<Dirty>) -> Vec<Group> {
+fn group(dirty: Vec<Dirty>) -> Result<Vec<Group>, Error> {
     let mut by_collection: BTreeMap<Arc<Namespace>, Vec<Dirty>> = BTreeMap::new();
     for document in dirty {
         by_collection.entry(document.namespace.clone()).or_default().push(document);
@@ -154,14 +154,18 @@ fn group(dirty: Vec<Dirty>) -> Vec<Group> {
     let mut groups = Vec::new();
     for documents in by_collection.into_values() {
         let mut bytes = KEY_BYTES_MAX;
-        for Dirty { namespace, key, must_exist } in documents {
+        for document in documents {
             if bytes >= KEY_BYTES_MAX {
-                groups.push(Group { namespace, unseen: HashMap::default(), seen: HashMap::default() });
+                groups.push(Group {
+                    namespace: document.namespace.clone(),
+                    unseen: HashMap::default(),
+                    seen: HashMap::default(),
+                });
                 bytes = 0;
             }
-            bytes += key.len();
-            groups.last_mut().expect("one was just made").unseen.insert(key, must_exist);
+            bytes += document.key.len();
+            groups.last_mut().expect("one was just made").unseen.insert(Id::of(&document.key)?.key(), document);
         }
     }
-    groups
+    Ok(groups)
 }

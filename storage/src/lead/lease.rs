@@ -147,7 +147,7 @@ impl Lease {
     }
 
     /// Raises the floor to an op id that was a checkpoint, and surveys one page. Returns whether more is left.
-    pub async fn raise_floor(&mut self, op: OpId, rule: &ChoreRule) -> Result<bool, Error> {
+    pub async fn raise_floor(&mut self, op: OpId, rule: &impl ChoreRule) -> Result<bool, Error> {
         assert!(op <= self.checkpoint_op, "compaction works only on published history");
         self.write(async |connection| compact::raise_floor(connection, op, rule).await).await
     }

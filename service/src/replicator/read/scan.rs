@@ -29,8 +29,11 @@ pub struct Page {
     pub after: Option<Vec<u8>>,
 }
 
-/// `None` at the end of the collection.
-type Reply = Option<(Vec<(Bytes, Existence)>, Time)>;
+struct Reply {
+    /// `None` at the end of the collection. That nothing is left is also true only as of some time.
+    documents: Option<Vec<(Bytes, Existence)>>,
+    as_of: Time,
+}
 
 pub fn scan(context: Context, target: Target, after: Vec<u8>) -> Feed<Page> {
     Feed::spawn(async move |outlet| {
@@ -48,10 +51,13 @@ pub fn scan(context: Context, target: Target, after: Vec<u8>) -> Feed<Page> {
         // A test that crashes after a page wants many of them.
         let page_bytes = if faults.crashes_at("scan.page") { PAGE_BYTES / 128 } else { PAGE_BYTES };
         let mut evaluated = Vec::new();
-        let mut as_of = Time::default();
         let mut sent_at = Instant::now();
-        while let Some((documents, read_at)) = replies.next().await? {
-            as_of = read_at;
+        loop {
+            let Reply { documents, as_of } = replies.next().await?;
+            let Some(documents) = documents else {
+                outlet.send(Page { evaluated, as_of, after: None }).await;
+                return Ok(());
+            };
             metrics.count_read(documents.iter().map(|(bson, _)| bson.len()));
             let input = |(bson, existence)| Input { target: target.clone(), bson, existence };
             let inputs: Vec<Input> = documents.into_iter().map(input).collect();
@@ -68,8 +74,6 @@ pub fn scan(context: Context, target: Target, after: Vec<u8>) -> Feed<Page> {
                 }
             }
         }
-        outlet.send(Page { evaluated, as_of, after: None }).await;
-        Ok(())
     })
 }
 
@@ -78,11 +82,13 @@ fn read_ahead(mut scan: Scan, metrics: Arc<Metrics>) -> Feed<Reply> {
     Feed::spawn(async move |outlet| {
         loop {
             let started = Instant::now();
-            let Some(documents) = scan.next_unique().await? else { break };
+            let documents = scan.next_unique().await?;
+            let is_last = documents.is_none();
             metrics.read_seconds.observe(started.elapsed().as_secs_f64());
-            outlet.send(Some((documents, scan.as_of()))).await;
+            outlet.send(Reply { documents, as_of: scan.as_of() }).await;
+            if is_last {
+                return Ok(());
+            }
         }
-        outlet.send(None).await;
-        Ok(())
     })
 }

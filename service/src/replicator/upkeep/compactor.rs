@@ -73,7 +73,7 @@ impl<'a> Compactor<'a> {
                 served = Some(request);
             }
             self.retire().await?;
-            if next_floor_since.elapsed() >= self.policy.delay() {
+            if self.policy.may_be_floor(next_floor_since.elapsed()) {
                 let floor = std::mem::replace(&mut next_floor, self.checkpoint_op().await?);
                 next_floor_since = Instant::now();
                 self.keep_up(floor).await?;
@@ -136,8 +136,7 @@ impl<'a> Compactor<'a> {
 
     /// Raises the floor, and does the chores.
     async fn pass(&mut self, floor: OpId, chores: Chores) -> Result<(), Error> {
-        let rule = self.policy.chore_rule();
-        while self.writer.lock().await.settle().await?.raise_floor(floor, &rule).await? {}
+        while self.writer.lock().await.settle().await?.raise_floor(floor, &self.policy).await? {}
         loop {
             match self.writer.lock().await.settle().await?.collect().await? {
                 0 => break,

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use sakia_storage::compact::{ChoreRule, Totals};
+use sakia_storage::compact::{ChoreRule, Garbage, Totals};
 
 use crate::config::Compaction;
 
@@ -43,25 +43,14 @@ impl Policy {
         Self { delay: config.delay, erase_within: config.erase_within }
     }
 
-    /// How old a checkpoint must be to become the floor, so that downloads from it can finish.
-    pub fn delay(&self) -> Duration {
-        self.delay
+    /// A checkpoint becomes the floor once it is old enough for downloads from it to have finished.
+    pub fn may_be_floor(&self, checkpoint_age: Duration) -> bool {
+        checkpoint_age >= self.delay
     }
 
     /// How often to look for work.
     pub fn tick(&self) -> Duration {
         self.delay.clamp(Duration::from_millis(20), Duration::from_secs(1))
-    }
-
-    /// When a bucket's garbage is due: at once if a fifth of its PUTs are superseded or it has many small segments,
-    /// and else in half the time that erasure may take.
-    pub fn chore_rule(&self) -> ChoreRule {
-        ChoreRule {
-            live_per_superseded: 4,
-            small_segment_bytes: 4096,
-            small_segments: 64,
-            superseded_wait: self.erase_within / 2,
-        }
     }
 
     /// Whether to append a bucket's old live rows again, so that the REMOVEs and MOVEs between them can be cleared.
@@ -82,11 +71,37 @@ impl Policy {
     }
 }
 
+impl ChoreRule for Policy {
+    fn small_segment_bytes(&self) -> i32 {
+        4096
+    }
+
+    /// A bucket is compacted at once if a fifth of its PUTs are superseded or it has many small segments. Any other
+    /// superseded PUT waits half the time that erasure may take.
+    fn wait(&self, Garbage { superseded, small_segments, live }: Garbage) -> Option<Duration> {
+        if superseded * 4 > live || small_segments >= 64 {
+            Some(Duration::ZERO)
+        } else {
+            (superseded > 0).then_some(self.erase_within / 2)
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     const POLICY: Policy = Policy { delay: Duration::from_secs(15), erase_within: Duration::from_secs(3600) };
+
+    #[test]
+    fn a_bucket_is_compacted_at_once_when_much_is_garbage_and_in_time_when_any_is() {
+        for (superseded, small_segments, seconds) in
+            [(0, 63, None), (0, 64, Some(0)), (25, 0, Some(1800)), (26, 0, Some(0))]
+        {
+            let wait = POLICY.wait(Garbage { superseded, small_segments, live: 100 });
+            assert_eq!(wait, seconds.map(Duration::from_secs), "{superseded} superseded, {small_segments} small");
+        }
+    }
 
     #[test]
     fn live_rows_are_repeated_only_when_the_history_between_them_outweighs_them() {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use sqlx::PgConnection;
+use sqlx::{PgConnection, Row};
 
 use super::job::Rewrite;
 use crate::{
@@ -11,39 +11,46 @@ use crate::{
     postgres::copy,
 };
 
-/// When a bucket's chore is due.
-pub struct ChoreRule {
-    /// At once, with fewer live rows than this for each superseded PUT.
-    pub live_per_superseded: i64,
-    /// At once, with this many segments below `small_segment_bytes`.
+/// The segments that one survey looks at.
+const SURVEY_SEGMENTS: i64 = 2000;
+
+/// What a bucket has gathered at or below the floor since it was last compacted.
+#[derive(Clone, Copy, Debug)]
+pub struct Garbage {
+    pub superseded: i64,
     pub small_segments: i64,
-    pub small_segment_bytes: i32,
-    /// After this time, with any superseded PUT.
-    pub superseded_wait: Duration,
+    /// The fewest rows that the bucket has held lately.
+    pub live: i64,
+}
+
+/// Decides when chores are due.
+pub trait ChoreRule {
+    /// A segment below this size is small.
+    fn small_segment_bytes(&self) -> i32;
+
+    /// How long the bucket may wait, if not for ever.
+    fn wait(&self, garbage: Garbage) -> Option<Duration>;
 }
 
 const SURVEY: &str = "
-    WITH rule (live_per_superseded, small_segments, small_segment_bytes, superseded_wait) AS (
-        VALUES ($1, $2, $3, make_interval(secs => $4))
-    ), page AS (
-        SELECT bucket, last_op, live, size, coalesce(length(supersedes), 0) / 8 AS superseded FROM sakia.segments
-        WHERE announced AND last_op > (SELECT surveyed FROM sakia.state) AND last_op <= (SELECT floor FROM sakia.state)
-        ORDER BY last_op LIMIT 2000
-    ), found AS (
-        SELECT bucket, sum(superseded) AS superseded, count(*) FILTER (WHERE size < small_segment_bytes) AS segments,
-            min(live) AS live
-        FROM page, rule GROUP BY bucket
-    ), noted AS (
-        INSERT INTO sakia.chores SELECT bucket, t.superseded, t.segments, least(c.due_at, CASE
-            WHEN t.superseded * live_per_superseded > f.live OR t.segments >= small_segments THEN now()
-            WHEN t.superseded > 0 THEN now() + superseded_wait ELSE 'infinity' END)
-        FROM rule, found f LEFT JOIN sakia.chores c USING (bucket),
-        LATERAL (SELECT f.superseded + coalesce(c.superseded, 0) AS superseded, f.segments + coalesce(c.segments, 0) AS segments) t
-        ON CONFLICT (bucket) DO UPDATE
-            SET (superseded, segments, due_at) = (excluded.superseded, excluded.segments, excluded.due_at)
+    WITH found AS (
+        SELECT bucket, count(*) AS segments, max(last_op) AS last_op, min(live) AS live,
+            sum(coalesce(length(supersedes), 0) / 8) AS superseded, count(*) FILTER (WHERE size < $1) AS small_segments
+        FROM (SELECT * FROM sakia.segments
+            WHERE announced AND last_op > (SELECT surveyed FROM sakia.state) AND last_op <= (SELECT floor FROM sakia.state)
+            ORDER BY last_op LIMIT $2) page
+        GROUP BY bucket
     )
-    UPDATE sakia.state SET surveyed = (SELECT CASE WHEN count(*) = 2000 THEN max(last_op) ELSE floor END FROM page)
-    RETURNING surveyed < floor";
+    SELECT bucket, f.segments, f.last_op, f.live, f.superseded + coalesce(c.superseded, 0) AS superseded,
+        f.small_segments + coalesce(c.segments, 0) AS small_segments
+    FROM found f LEFT JOIN sakia.chores c USING (bucket)";
+
+const NOTE_CHORES: &str = "
+    INSERT INTO sakia.chores AS c (bucket, superseded, segments, due_at)
+    SELECT bucket, superseded, segments, coalesce(now() + make_interval(secs => wait), 'infinity')
+    FROM unnest($1::bytea[], $2::bigint[], $3::bigint[], $4::float8[]) found(bucket, superseded, segments, wait)
+    ON CONFLICT (bucket) DO UPDATE
+        SET superseded = excluded.superseded, segments = excluded.segments, due_at = least(c.due_at, excluded.due_at)";
 
 const COLLECT: &str = "
     WITH lookups AS (DELETE FROM sakia.lookups WHERE ctid = ANY(ARRAY(
@@ -52,14 +59,34 @@ const COLLECT: &str = "
             SELECT key FROM sakia.write_checkpoints WHERE expires_at < now() LIMIT 5000)) RETURNING 1)
     SELECT (SELECT count(*) FROM lookups) + (SELECT count(*) FROM requests)";
 
-pub async fn raise_floor(connection: &mut PgConnection, op: OpId, rule: &ChoreRule) -> Result<bool, Error> {
+pub async fn raise_floor(connection: &mut PgConnection, op: OpId, rule: &impl ChoreRule) -> Result<bool, Error> {
     sqlx::query("UPDATE sakia.state SET floor = $1 WHERE floor < $1").bind(op).execute(&mut *connection).await?;
-    let survey = sqlx::query_scalar(SURVEY)
-        .bind(rule.live_per_superseded)
-        .bind(rule.small_segments)
-        .bind(rule.small_segment_bytes)
-        .bind(rule.superseded_wait.as_secs_f64().min(1e9));
-    Ok(survey.fetch_one(connection).await?)
+    let survey = sqlx::query(SURVEY).bind(rule.small_segment_bytes()).bind(SURVEY_SEGMENTS);
+    let mut buckets: Vec<BucketKey> = Vec::new();
+    let mut found: Vec<Garbage> = Vec::new();
+    let mut segments = 0;
+    let mut last_op = OpId::ZERO;
+    for row in survey.fetch_all(&mut *connection).await? {
+        buckets.push(row.try_get("bucket")?);
+        found.push(Garbage {
+            superseded: row.try_get("superseded")?,
+            small_segments: row.try_get("small_segments")?,
+            live: row.try_get("live")?,
+        });
+        segments += row.try_get::<i64, _>("segments")?;
+        last_op = last_op.max(row.try_get("last_op")?);
+    }
+    let wait = |garbage: &Garbage| rule.wait(*garbage).map(|wait| wait.as_secs_f64().min(1e9));
+    sqlx::query(NOTE_CHORES)
+        .bind(buckets)
+        .bind(found.iter().map(|garbage| garbage.superseded).collect::<Vec<_>>())
+        .bind(found.iter().map(|garbage| garbage.small_segments).collect::<Vec<_>>())
+        .bind(found.iter().map(wait).collect::<Vec<_>>())
+        .execute(&mut *connection)
+        .await?;
+    let advance =
+        sqlx::query_scalar("UPDATE sakia.state SET surveyed = coalesce($1, floor) RETURNING surveyed < floor");
+    Ok(advance.bind((segments == SURVEY_SEGMENTS).then_some(last_op)).fetch_one(connection).await?)
 }
 
 pub async fn collect(connection: &mut PgConnection) -> Result<i64, Error> {

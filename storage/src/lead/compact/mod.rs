@@ -10,7 +10,7 @@ mod read;
 #[cfg(test)]
 mod tests;
 
-pub use chores::ChoreRule;
+pub use chores::{ChoreRule, Garbage};
 pub(super) use chores::{collect, finish, raise_floor, rewrite};
 pub use job::{Job, Outline, Rewrite, Run, Totals};
 pub use read::{Backlog, Chores};
