@@ -10,6 +10,7 @@ mod error;
 mod exact;
 mod exactness;
 mod feed;
+mod firewall;
 mod id;
 mod identity;
 mod inspect;

@@ -1,12 +1,13 @@
 //! Where MongoDB is, and how to reach it safely.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use bson::doc;
 use ipnet::IpNet;
-use mongodb::Client;
-use mongodb::options::{ClientOptions, ConnectionString, HostInfo, ServerAddress};
+use mongodb::options::{ClientOptions, ConnectionString, HostInfo, ServerAddress, Socks5Proxy};
+use tokio::sync::OnceCell;
 
+use crate::firewall::{Blocked, Firewall, resolve};
 use crate::uri::{Login, Uri};
 
 /// Short, so that a server that is down is reported and tried again soon. The URI can set another.
@@ -33,6 +34,8 @@ pub struct Settings {
     pub database: String,
     pub post_images: PostImages,
     pub reject_ip_ranges: Vec<IpNet>,
+    /// Started for the first client, if there are ranges.
+    firewall: Arc<OnceCell<Socks5Proxy>>,
     /// The name of this connection in the admin API.
     pub id: String,
     pub tag: String,
@@ -50,6 +53,7 @@ impl Settings {
             connection,
             post_images: PostImages::default(),
             reject_ip_ranges: Vec::new(),
+            firewall: Arc::default(),
             id: "default".into(),
             tag: "default".into(),
         };
@@ -81,52 +85,25 @@ impl Settings {
         options.app_name.get_or_insert_with(|| "sakia".into());
         options.server_selection_timeout.get_or_insert(SERVER_SELECTION_TIMEOUT);
         if !self.reject_ip_ranges.is_empty() {
-            self.check_members(&options).await?;
+            options.socks5_proxy = Some(self.firewall(&options).await?.clone());
         }
         Ok(options)
     }
 
-    /// The driver dials every member that a server names, so ask the seeds for those names before it starts.
-    async fn check_members(&self, options: &ClientOptions) -> Result<(), String> {
-        for seed in &options.hosts {
-            self.check_address(seed).await?;
+    async fn firewall(&self, options: &ClientOptions) -> Result<&Socks5Proxy, String> {
+        if options.socks5_proxy.is_some() {
+            return Err("reject_ip_ranges cannot be applied behind the uri's proxyHost: remove one of them".into());
         }
-        if options.direct_connection == Some(true) {
-            return Ok(());
-        }
-        let mut failure = String::new();
+        // The firewall would refuse these too, but the driver would tell of that only after a wait, and vaguely.
         for seed in &options.hosts {
-            let mut direct = options.clone();
-            (direct.hosts, direct.direct_connection) = (vec![seed.clone()], Some(true));
-            let hello =
-                async { Client::with_options(direct)?.database("admin").run_command(doc! { "hello": 1 }).await };
-            match hello.await {
-                Ok(reply) => {
-                    let lists =
-                        ["hosts", "passives", "arbiters"].into_iter().filter_map(|key| reply.get_array(key).ok());
-                    let members: Vec<&str> = lists.flatten().filter_map(|member| member.as_str()).collect();
-                    for member in members {
-                        self.check_address(&ServerAddress::parse(member).map_err(|error| error.kind.to_string())?)
-                            .await?;
-                    }
-                    return Ok(());
-                }
-                Err(error) => failure = error.kind.to_string(),
+            let ServerAddress::Tcp { host, .. } = seed else {
+                return Err("reject_ip_ranges cannot be applied to a Unix socket".into());
+            };
+            if let Err(forbidden @ Blocked::Forbidden(..)) = resolve(host, 0, &self.reject_ip_ranges).await {
+                return Err(forbidden.to_string());
             }
         }
-        Err(format!("cannot list the members to check them against reject_ip_ranges: {failure}"))
-    }
-
-    async fn check_address(&self, address: &ServerAddress) -> Result<(), String> {
-        let ServerAddress::Tcp { host, .. } = address else {
-            return Err("reject_ip_ranges cannot be applied to a Unix socket".into());
-        };
-        let found = tokio::net::lookup_host((host.as_str(), 0)).await;
-        let found = found.map_err(|error| format!("cannot resolve {host}: {error}"))?;
-        let mut addresses = found.map(|address| address.ip().to_canonical());
-        match addresses.find(|ip| self.reject_ip_ranges.iter().any(|range| range.contains(ip))) {
-            Some(ip) => Err(format!("{host} has the address {ip}, which reject_ip_ranges forbids")),
-            None => Ok(()),
-        }
+        let started = self.firewall.get_or_try_init(|| Firewall::start(&self.reject_ip_ranges)).await;
+        started.map_err(|error| format!("cannot listen on loopback, which reject_ip_ranges needs: {error}"))
     }
 }

@@ -56,6 +56,43 @@ async fn a_login_in_keys_goes_to_the_database_that_the_uri_would_use() {
 }
 
 #[tokio::test]
+async fn rejected_ranges_hold_for_a_member_that_joins_later() {
+    let mut app = App::on(private_mongo(mongo_options()), shared_postgres()).await;
+    app.configure_source(json!({ "reject_ip_ranges": ["local"] }));
+    let refused = app.command(&["test-connection"]).await;
+    assert!(refused.stdout.contains("127.0.0.1, which reject_ip_ranges forbids"), "{refused:?}");
+
+    let uri = format!("{}&appName=confined", app.mongo.url(&app.name));
+    app.configure_source(json!({ "uri": uri, "reject_ip_ranges": ["127.0.0.2"] }));
+    app.insert("todos", todos("ann", 0..3)).await;
+    let service = app.start().await;
+    let client = app.client("ann");
+    app.todos_mirrored(&client).await;
+
+    // MongoDB and the test's own driver greet the newcomer too, so it keeps what each caller says.
+    let newcomer = TcpListener::bind("127.0.0.2:0").await.unwrap();
+    let member = doc! { "_id": 9, "host": newcomer.local_addr().unwrap().to_string(), "priority": 0, "votes": 0 };
+    let greetings = Arc::<Mutex<String>>::default();
+    let kept = greetings.clone();
+    let _listening = AbortOnDropHandle::new(tokio::spawn(async move {
+        while let Ok((mut caller, _)) = newcomer.accept().await {
+            let greeting = read_message(&mut caller).await.unwrap_or_default();
+            kept.lock().push_str(&String::from_utf8_lossy(&greeting));
+        }
+    }));
+    let mut config = app.mongo_admin(doc! { "replSetGetConfig": 1 }).await.get_document("config").unwrap().clone();
+    config.insert("version", config.get_i32("version").unwrap() + 1);
+    config.get_array_mut("members").unwrap().push(member.into());
+    app.mongo_admin(doc! { "replSetReconfig": config }).await;
+
+    app.until_logged(&service, "127.0.0.2, which reject_ip_ranges forbids").await;
+    app.until("another driver has greeted it", async || greetings.lock().contains("mongo-rust-driver")).await;
+    app.insert("todos", todos("ann", 3..6)).await;
+    app.todos_mirrored(&client).await;
+    assert!(!greetings.lock().contains("confined"));
+}
+
+#[tokio::test]
 async fn an_aws_login_works_from_the_uri_and_from_the_environment() {
     let mut app = App::new().await;
     app.insert("todos", todos("ann", 0..3)).await;
