@@ -96,6 +96,10 @@ services:
     restart: unless-stopped
     depends_on:
       sakia: { condition: service_healthy }
+    healthcheck:
+      test: node -e "fetch('http://127.0.0.1:3000').then((reply) => process.exit(reply.ok ? 0:1))"
+      interval: 5s
+      retries: 6
 
 volumes:
   mongo:
