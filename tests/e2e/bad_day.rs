@@ -165,8 +165,10 @@ async fn test_connection_names_each_missing_grant_and_changes_nothing() {
     assert_says(&app, 1, &[&format!("Grant it the role read on {}", app.name), "the role read on local"]).await;
 
     grant(&app, &app.name).await;
-    assert_says(&app, 1, &["ok       Privileges", "Grant it the action collMod", "notices matches no collection"])
-        .await;
+    assert_says(&app, 0, &["ok       Privileges", "notices matches no collection"]).await;
+
+    app.configure_source(json!({ "post_images": "auto_configure" }));
+    assert_says(&app, 1, &["Grant it the action collMod"]).await;
 
     app.configure_source(json!({ "post_images": "read_only" }));
     assert_says(&app, 1, &[r#"todos has none. Run db.runCommand({ collMod: "todos""#]).await;

@@ -208,9 +208,10 @@ async fn a_deployment_waits_for_a_replicator_and_resumes_after_a_kill_at_any_ste
     for (round, point) in (0..).zip(points) {
         replicator.stop().await;
         // Each round has a view of its own to build, and the last round's to retire.
-        let rules = with_stream("archive")
-            .replace("FROM archive WHERE", &format!("FROM archive WHERE n != -{} AND", round + 1));
-        deploy(&app, &rules, &["--no-wait", "--rebuild"]).ended().await.success();
+        let matched_otherwise = if round % 2 == 0 { "" } else { "upper(owner) = upper(auth.user_id()) AND" };
+        let rules =
+            with_stream("archive").replace("FROM archive WHERE", &format!("FROM archive WHERE {matched_otherwise}"));
+        deploy(&app, &rules, &["--no-wait"]).ended().await.success();
         let crashed = app.launch(&["start", "-r", "sync"], Launch::crash_at(point)).ended().await;
         assert_eq!(crashed.code, None, "{point}: {crashed:?}");
         replicator = app.start_as("sync", Launch::default()).await;

@@ -57,6 +57,9 @@ async fn an_edit_and_its_undoing_send_only_the_rows_that_differ() {
 #[tokio::test]
 async fn an_edit_takes_effect_in_one_checkpoint_despite_crashes_and_writes() {
     let (app, replicator, ann) = synced(&mine("title, n", "")).await;
+    // So that the comparison and the switch each take several steps.
+    app.insert("todos", todos("bea", 0..8000)).await;
+    ann.caught_up().await;
     replicator.stop().await;
     deploy(&app, &mine("n", ""), &["--no-wait"]).await;
     let points = ["deploy.adopted", "scan.page", "deploy.before_switch", "deploy.switching", "deploy.after_switch"];
