@@ -12,7 +12,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::{Parser, ValueEnum};
 use rustix::process::{Resource, getrlimit, setrlimit};
-use sakia_testkit::{Mongo, MongoOptions, Postgres, PostgresOptions};
+use sakia_testkit::{AnyMongo, MongoOptions, Postgres, PostgresOptions, Topology};
 use tokio::sync::mpsc;
 
 use cases::{Case, Size};
@@ -33,7 +33,10 @@ struct Options {
     /// A shell command, to which `start -r unified -c FILE` is appended [default: the sakia beside this program]
     #[arg(long, value_name = "COMMAND")]
     server: Option<String>,
-    /// A MongoDB replica set to use instead of a private one
+    /// Goes through `mongos`, with the tasks sharded by the hash of `_id`. A private cluster has two shards
+    #[arg(long)]
+    sharded: bool,
+    /// A MongoDB to use instead of a private one
     #[arg(long, env = "MONGO_URL", hide_env_values = true, requires = "postgres_url", value_name = "URL")]
     mongo_url: Option<String>,
     /// A Postgres superuser to use instead of a private server
@@ -52,15 +55,16 @@ async fn main() -> Result<ExitCode> {
     open_files.current = open_files.maximum;
     setrlimit(Resource::Nofile, open_files)?;
 
+    let topology = if options.sharded { Topology::Sharded } else { Topology::ReplicaSet };
     let (mongo, postgres);
     let databases = if let (Some(mongo_url), Some(postgres_url)) = (options.mongo_url, options.postgres_url) {
-        Databases { mongo_url, postgres_url }
+        Databases { mongo_url, postgres_url, topology }
     } else {
         (mongo, postgres) = tokio::try_join!(
-            Mongo::launch(MongoOptions { durable: true, ..Default::default() }),
+            AnyMongo::launch(topology, MongoOptions { durable: true, ..Default::default() }),
             Postgres::launch(PostgresOptions { durable: true, ..Default::default() }),
         )?;
-        Databases { mongo_url: mongo.url("admin"), postgres_url: postgres.url("postgres") }
+        Databases { mongo_url: mongo.url("admin"), postgres_url: postgres.url("postgres"), topology }
     };
 
     let mut exit = ExitCode::SUCCESS;

@@ -1,11 +1,13 @@
 //! What one run of a case works with: a source database, a storage database, a config and the server.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use bson::doc;
 use mongodb::Database;
-use sakia_testkit::{ADMIN_TOKEN, AUDIENCE, Endpoint, Meter, Port, Reply, Service, Transport, http, shared_key};
+use sakia_testkit::{
+    ADMIN_TOKEN, AUDIENCE, Endpoint, Meter, Port, Reply, Service, Topology, Transport, http, shared_key,
+};
 use serde_json::json;
 use sqlx::{AssertSqlSafe, Connection, PgConnection};
 use tokio::sync::mpsc;
@@ -18,6 +20,7 @@ use crate::workload::{Documents, OWN_TASKS, Task};
 pub struct Databases {
     pub mongo_url: String,
     pub postgres_url: String,
+    pub topology: Topology,
 }
 
 pub struct Rig<'a> {
@@ -43,6 +46,10 @@ impl<'a> Rig<'a> {
         let mut postgres = PgConnection::connect(&databases.postgres_url).await.context("connecting to Postgres")?;
         let source = mongodb::Client::with_uri_str(&databases.mongo_url).await?.database(&name);
         let tasks = create_collection(&source, "tasks").await.context("connecting to MongoDB")?;
+        if databases.topology == Topology::Sharded {
+            let shard = doc! { "shardCollection": tasks.namespace().to_string(), "key": { "_id": "hashed" } };
+            source.client().database("admin").run_command(shard).await.context("sharding the tasks")?;
+        }
         sqlx::raw_sql(AssertSqlSafe(format!("CREATE DATABASE {name}"))).execute(&mut postgres).await?;
         let port = Port::reserve()?;
         Ok(Self {
@@ -67,6 +74,23 @@ impl<'a> Rig<'a> {
         let drop = format!("DROP DATABASE {} WITH (FORCE)", self.name);
         sqlx::raw_sql(AssertSqlSafe(drop)).execute(&mut self.postgres).await?;
         Ok(())
+    }
+
+    /// On a cluster, has the shards and the config server log a no-op. An idle one holds change events back for 10 s.
+    pub async fn nudge(&self) -> Result<()> {
+        if self.databases.topology == Topology::Sharded {
+            let note = doc! { "appendOplogNote": 1, "data": { "by": "benchmark" } };
+            self.source.client().database("admin").run_command(note).await?;
+        }
+        Ok(())
+    }
+
+    /// The wait of a bare change stream at which it delivers soonest.
+    pub fn stream_wait(&self) -> Duration {
+        match self.databases.topology {
+            Topology::ReplicaSet => Duration::from_secs(1),
+            Topology::Sharded => Duration::from_millis(4),
+        }
     }
 
     /// A second database, for a case that changes sources.

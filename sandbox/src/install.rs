@@ -24,6 +24,7 @@ pub struct Package {
 /// conda-forge's 8.0 is a debug build.
 pub const MONGO: Package =
     Package { programs: &["mongod"], oldest_major: 6, conda_name: "mongodb", conda_version: "7.0" };
+pub const MONGOS: Package = Package { programs: &["mongos"], ..MONGO };
 pub const POSTGRES: Package =
     Package { programs: &["postgres", "initdb"], oldest_major: 14, conda_name: "postgresql", conda_version: "18" };
 

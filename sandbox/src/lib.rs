@@ -7,6 +7,7 @@
 
 mod cache;
 mod certificates;
+mod cluster;
 mod folder;
 mod install;
 mod mongo;
@@ -16,11 +17,13 @@ mod process;
 mod sample;
 mod secret;
 mod server;
+mod topology;
 mod user;
 mod watcher;
 
 pub use cache::Claim;
 pub use certificates::Certificates;
+pub use cluster::{Cluster, ClusterOptions};
 pub use folder::Folder;
 pub use install::install;
 pub use mongo::{Mongo, MongoOptions};
@@ -30,3 +33,4 @@ pub use process::Process;
 pub use rustix::process::Signal;
 pub use sample::Sample;
 pub use server::{Backup, Server};
+pub use topology::{AnyMongo, Topology};

@@ -1,4 +1,4 @@
-//! A private MongoDB: one server, or a replica set.
+//! A private MongoDB: one server, a replica set, or the routers of a cluster.
 
 use std::time::Duration;
 
@@ -14,7 +14,32 @@ use crate::secret::secret;
 use crate::server::{Endings, Place, Server};
 use crate::user::User;
 
-const SET_NAME: &str = "sandbox";
+/// What a group of servers is for.
+pub(crate) enum Role {
+    Whole,
+    Config,
+    Shard {
+        name: String,
+    },
+    /// `config` is the config server's seed list.
+    Router {
+        config: String,
+    },
+}
+
+impl Role {
+    fn set_name(&self) -> &str {
+        match self {
+            Self::Whole | Self::Router { .. } => "sandbox",
+            Self::Config => "config",
+            Self::Shard { name } => name,
+        }
+    }
+
+    fn is_router(&self) -> bool {
+        matches!(self, Self::Router { .. })
+    }
+}
 
 #[derive(Clone)]
 pub struct MongoOptions {
@@ -39,6 +64,7 @@ impl Default for MongoOptions {
 /// A private MongoDB deployment.
 pub struct Mongo {
     members: Vec<Server>,
+    role: Role,
     options: MongoOptions,
     password: Option<String>,
 }
@@ -46,7 +72,16 @@ pub struct Mongo {
 impl Mongo {
     /// Starts a new, empty deployment and waits until it takes writes.
     pub async fn launch(options: MongoOptions) -> Result<Self> {
-        let program = install::MONGO.locate(User::Current).await?.join("mongod");
+        Self::launch_as(Role::Whole, options, &secret()?).await
+    }
+
+    /// Under `auth`, `key` is both the members' shared key and the password of `root`.
+    pub(crate) async fn launch_as(role: Role, options: MongoOptions, key: &str) -> Result<Self> {
+        let program = if role.is_router() {
+            install::MONGOS.locate(User::Current).await?.join("mongos")
+        } else {
+            install::MONGO.locate(User::Current).await?.join("mongod")
+        };
         // Each collection and index holds a file open, and the usual soft limit is 1024 or less.
         let files = getrlimit(Resource::Nofile);
         let wanted = files.maximum.unwrap_or(u64::MAX).min(64_000);
@@ -54,41 +89,43 @@ impl Mongo {
             let _ = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), ..files });
         }
 
-        let password = secret()?;
         let mut members = vec![];
         for _ in 0..options.members.max(1) {
             let endings = Endings { orderly: Signal::TERM, abrupt: "KILL" };
             let member =
-                Server::new(program.clone(), arguments(&options), User::Current, endings, Place::temporary()?)?;
+                Server::new(program.clone(), arguments(&role, &options), User::Current, endings, Place::temporary()?)?;
             std::fs::create_dir(member.data())?;
-            member.write("keyfile", &password)?;
+            member.write("keyfile", key)?;
             if let Some(tls) = &options.tls {
                 member.write("authority.pem", &tls.authority)?;
                 member.write("server.pem", &format!("{}{}", tls.server_certificate, tls.server_key))?;
             }
             members.push(member);
         }
-        let mut mongo = Self { members, options, password: None };
+        let mut mongo = Self { members, role, options, password: None };
         mongo.start_members().await?;
-        if mongo.options.members > 0 {
+        if mongo.options.members > 0 && !mongo.role.is_router() {
             mongo.initiate().await?;
         }
         let primary = mongo.primary().await?;
         if mongo.options.auth {
-            mongo.command(primary, doc! { "createUser": "root", "pwd": &password, "roles": ["root"] }).await?;
-            mongo.password = Some(password);
+            // A router has the users of its config server.
+            if !mongo.role.is_router() {
+                mongo.command(primary, doc! { "createUser": "root", "pwd": key, "roles": ["root"] }).await?;
+            }
+            mongo.password = Some(key.to_owned());
         }
         Ok(mongo)
     }
 
     /// A URL with full rights whose default database is `database`. It always has a query.
     pub fn url(&self, database: &str) -> String {
-        let hosts: Vec<String> = self.members.iter().map(Server::address).collect();
         let topology = match self.options.members {
             0 => "directConnection=true".to_owned(),
-            _ => format!("replicaSet={SET_NAME}"),
+            _ if self.role.is_router() => "directConnection=false".to_owned(),
+            _ => format!("replicaSet={}", self.role.set_name()),
         };
-        self.url_of(&hosts.join(","), database, &topology)
+        self.url_of(&self.hosts(), database, &topology)
     }
 
     /// Like [`Self::url`], for the one server at `address`, which may be a proxy.
@@ -140,6 +177,15 @@ impl Mongo {
         Ok(reply?)
     }
 
+    /// How the other parts of a cluster name this replica set.
+    pub(crate) fn seed_list(&self) -> String {
+        format!("{}/{}", self.role.set_name(), self.hosts())
+    }
+
+    fn hosts(&self) -> String {
+        self.members.iter().map(Server::address).collect::<Vec<_>>().join(",")
+    }
+
     async fn start_members(&self) -> Result<()> {
         futures_util::future::try_join_all(self.members.iter().map(Server::start)).await.map(drop)
     }
@@ -147,10 +193,13 @@ impl Mongo {
     async fn initiate(&self) -> Result<()> {
         let members: Vec<Document> =
             (0..).zip(&self.members).map(|(id, member)| doc! { "_id": id, "host": member.address() }).collect();
+        let is_config = matches!(self.role, Role::Config);
         let config = doc! {
-            "_id": SET_NAME,
+            "_id": self.role.set_name(),
+            "configsvr": is_config,
             "members": members,
-            "writeConcernMajorityJournalDefault": self.options.durable,
+            // A config server allows nothing else.
+            "writeConcernMajorityJournalDefault": self.options.durable || is_config,
             // With the defaults, every election among several members would take over ten seconds.
             "settings": { "electionTimeoutMillis": 4000, "heartbeatIntervalMillis": 500 },
         };
@@ -171,13 +220,23 @@ impl Mongo {
     }
 }
 
-fn arguments(options: &MongoOptions) -> Vec<String> {
-    let mut arguments = vec!["--dbpath=data", "--bind_ip=127.0.0.1", "--nounixsocket", "--quiet"];
+fn arguments(role: &Role, options: &MongoOptions) -> Vec<String> {
+    let mut arguments = vec!["--bind_ip=127.0.0.1", "--nounixsocket", "--quiet"];
     arguments.push("--setParameter=diagnosticDataCollectionEnabled=false");
-    // A member would wait 15 seconds for its clients before it shuts down.
-    arguments.push("--setParameter=shutdownTimeoutMillisForSignaledShutdown=100");
-    if options.members > 0 {
-        arguments.extend(["--replSet", SET_NAME]);
+    match role {
+        Role::Whole => {}
+        Role::Config => arguments.push("--configsvr"),
+        Role::Shard { .. } => arguments.push("--shardsvr"),
+        Role::Router { config } => arguments.extend(["--configdb", config]),
+    }
+    // Either would wait 15 seconds for its clients before it shuts down.
+    if role.is_router() {
+        arguments.push("--setParameter=mongosShutdownTimeoutMillisForSignaledShutdown=100");
+    } else {
+        arguments.extend(["--dbpath=data", "--setParameter=shutdownTimeoutMillisForSignaledShutdown=100"]);
+    }
+    if options.members > 0 && !role.is_router() {
+        arguments.extend(["--replSet", role.set_name()]);
     }
     if options.auth {
         arguments.push(if options.members > 0 { "--keyFile=keyfile" } else { "--auth" });
@@ -186,7 +245,7 @@ fn arguments(options: &MongoOptions) -> Vec<String> {
         arguments.extend(["--tlsMode=requireTLS", "--tlsCertificateKeyFile=server.pem", "--tlsCAFile=authority.pem"]);
         arguments.push("--tlsAllowConnectionsWithoutCertificates");
     }
-    if !options.durable {
+    if !options.durable && !role.is_router() {
         // Small journal files make a server quick to start and to copy.
         arguments.push("--wiredTigerEngineConfigString=log=(file_max=16MB),checkpoint_sync=false");
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use sakia_sandbox::{Mongo, MongoOptions, Postgres, PostgresOptions};
+use sakia_sandbox::{Cluster, ClusterOptions, Mongo, MongoOptions, Postgres, PostgresOptions};
 use tokio::sync::OnceCell;
 
 /// One member, with fail points, that does not wait for the disk.
@@ -28,12 +28,29 @@ fn mongo_keeping_snapshots_for(seconds: u32) -> MongoOptions {
     MongoOptions { durable: false, arguments: arguments.map(String::from).into(), ..MongoOptions::default() }
 }
 
+/// Two shards with fail points, to which a chunk may come back at once. An app goes on [`Cluster::routers`].
+pub fn cluster_options() -> ClusterOptions {
+    let mut sets = mongo_options();
+    let parameters = [
+        "orphanCleanupDelaySecs=0",
+        // Resharding would take five minutes at least.
+        "reshardingMinimumOperationDurationMillis=0",
+        "reshardingCriticalSectionTimeoutMillis=60000",
+    ];
+    sets.arguments.extend(parameters.map(|parameter| format!("--setParameter={parameter}")));
+    ClusterOptions::smallest(sets)
+}
+
 pub fn postgres_options() -> PostgresOptions {
     PostgresOptions { durable: false, arguments: vec!["--max_connections=400".into()], ..PostgresOptions::default() }
 }
 
 pub async fn private_mongo(options: MongoOptions) -> Arc<Mongo> {
     Arc::new(Mongo::launch(options).await.unwrap_or_else(|error| panic!("{error:#}")))
+}
+
+pub async fn private_cluster(options: ClusterOptions) -> Cluster {
+    Cluster::launch(options).await.unwrap_or_else(|error| panic!("{error:#}"))
 }
 
 pub async fn private_postgres(options: PostgresOptions) -> Arc<Postgres> {

@@ -98,6 +98,8 @@ pub async fn backlog(rig: &mut Rig<'_>, size: Size) -> Result<Figures> {
     }
     rig.tasks.insert_one(Task::marked("last", "end").document()).await?;
 
+    rig.nudge().await?;
+
     let changes = tens * 10;
     let floor = stream_floor(&rig.tasks, start, changes).await?;
     let from = rig.start().await?;

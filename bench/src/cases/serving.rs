@@ -19,14 +19,16 @@ const PAUSE: Duration = Duration::from_millis(20);
 
 pub async fn latency(rig: &mut Rig<'_>, size: Size) -> Result<Figures> {
     let (mut floors, mut changes, mut write_checkpoints) = (Vec::new(), Vec::new(), Vec::new());
-    let mut events = rig.tasks.watch().await?;
+    // Through `mongos`, a read ends no sooner than the shards' own waits.
+    let mut events = rig.tasks.watch().max_await_time(rig.stream_wait()).await?;
     for _ in 0..size.samples(100) {
         let write = async {
             sleep(PAUSE).await;
             let (task, from) = (Task::of("other").document(), Instant::now());
-            rig.tasks.insert_one(task).await.map(|_| from)
+            rig.tasks.insert_one(task).await?;
+            rig.nudge().await.map(|()| from)
         };
-        let (from, _) = tokio::try_join!(write, events.try_next())?;
+        let (from, _) = tokio::try_join!(write, async { anyhow::Ok(events.try_next().await?) })?;
         floors.push(ms(from.elapsed()));
     }
     drop(events);

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use rustix::process::{Pid, Signal, kill_process};
+use sakia_sandbox::Topology;
 use tokio::process::{Child, Command};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{sleep, timeout};
@@ -23,6 +24,9 @@ pub struct Args {
     /// Exit once a write to MongoDB has reached a client
     #[arg(long, conflicts_with = "command")]
     once: bool,
+    /// Make MongoDB a cluster of two shards, with the to-dos spread over both
+    #[arg(long)]
+    sharded: bool,
     /// Run this beside the demo, and end with it. It gets SAKIA_URL and MONGO_URL, and for making tokens JWT_AUDIENCE,
     /// JWT_KEY_ID and JWT_KEY (HS256, in base64url)
     #[arg(last = true)]
@@ -53,8 +57,10 @@ impl Args {
     }
 
     async fn demonstrate(&self, deployment: &mut Option<Deployment>, command: &mut Option<Child>) -> Result<ExitCode> {
-        print("Starting a private MongoDB and Postgres, and sakia between them...");
-        let deployment = &*deployment.insert(Deployment::start().await?);
+        let topology = if self.sharded { Topology::Sharded } else { Topology::ReplicaSet };
+        let source = if self.sharded { "MongoDB cluster of two shards" } else { "MongoDB" };
+        print(format!("Starting a private {source} and Postgres, and sakia between them..."));
+        let deployment = &*deployment.insert(Deployment::start(topology).await?);
         let token = deployment.token("ann").await?;
         let round_trip = async { timeout(PATIENCE, show_round_trip(deployment, &token)).await.context("timed out")? };
         deployment.while_running(round_trip).await?;

@@ -6,7 +6,7 @@ use std::process::Command;
 use anyhow::{Result, anyhow, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
-use sakia_sandbox::{Folder, Mongo, MongoOptions, Port, Postgres, PostgresOptions, Process, Sample};
+use sakia_sandbox::{AnyMongo, Folder, MongoOptions, Port, Postgres, PostgresOptions, Process, Sample, Topology};
 
 pub const AUDIENCE: &str = "sakia-demo";
 pub const KEY_ID: &str = "demo";
@@ -21,18 +21,21 @@ pub struct Deployment {
     pub key: String,
     pub admin_token: String,
     pub sample: Sample,
-    mongo: Mongo,
+    mongo: AnyMongo,
     postgres: Postgres,
     folder: Folder,
     _port: Port,
 }
 
 impl Deployment {
-    pub async fn start() -> Result<Self> {
+    pub async fn start(topology: Topology) -> Result<Self> {
         let (mongo, postgres) = tokio::try_join!(
-            Mongo::launch(MongoOptions { durable: false, ..Default::default() }),
+            AnyMongo::launch(topology, MongoOptions { durable: false, ..Default::default() }),
             Postgres::launch(PostgresOptions { durable: false, ..Default::default() }),
         )?;
+        if let AnyMongo::Sharded(cluster) = &mongo {
+            cluster.spread(&format!("{MONGO_DATABASE}.todos"), "list_id").await?;
+        }
         let source = mongo.url(MONGO_DATABASE);
         let storage = postgres.url("postgres");
         let sample = Sample::load(&source).await?;
