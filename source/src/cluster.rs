@@ -9,13 +9,15 @@ use bson::{RawDocument, RawDocumentBuf, cstr, rawdoc};
 
 use crate::{
     Error, Time,
-    timestamp::{cluster_time, timestamp},
+    timestamp::{cluster_time, time_of, timestamp},
 };
 
 /// What the shards were doing.
 pub(crate) struct Look {
     /// No shard had logged anything later.
     pub time: Time,
+    /// The latest that a shard had logged. Unlike `time`, it leaves out the config server, which logs a no-op every second.
+    pub logged: Time,
     /// The transactions that had begun to commit, each by its session and number.
     pub committing: HashSet<Vec<u8>>,
 }
@@ -46,7 +48,8 @@ impl Look {
     pub fn parse(reply: &RawDocument) -> Result<Self, Error> {
         let found = reply.get_document("cursor")?.get_array("firstBatch")?.into_iter().flatten();
         let committing = found.filter_map(|entry| Some(entry.as_document()?.as_bytes().to_vec())).collect();
-        Ok(Self { time: cluster_time(reply)?, committing })
+        let logged = time_of(reply.get_timestamp("operationTime")?);
+        Ok(Self { time: cluster_time(reply)?, logged, committing })
     }
 }
 

@@ -18,6 +18,9 @@ use crate::{
 const IDLE_POLL: Duration = Duration::from_millis(40);
 const BUSY_POLL: Duration = Duration::from_millis(4);
 const SIGN_OF_LIFE: Duration = Duration::from_secs(1);
+/// For this long after work, any move of the cluster time gets a fence. That finds a write which hid among the no-ops of
+/// the fence before, as one that answers a checkpoint tends to.
+const WATCHFUL: Duration = Duration::from_secs(3);
 const LOOK_PAUSE_MAX: Duration = Duration::from_millis(100);
 
 pub(super) struct ShardedFollower {
@@ -29,6 +32,11 @@ pub(super) struct ShardedFollower {
     exactness: Exactness,
     /// The latest cluster time that any reply has shown.
     now: Time,
+    /// The cluster time after the last fence, if that found nothing. A fence moves it itself.
+    explained: Time,
+    /// The cluster time when the shards were last asked whether they had logged anything since.
+    examined: Time,
+    worked_at: Instant,
     sent_at: Instant,
 }
 
@@ -49,21 +57,25 @@ impl ShardedFollower {
             demand,
             exactness,
             now: Time::default(),
+            explained: Time::default(),
+            examined: Time::default(),
+            worked_at: Instant::now(),
             sent_at: Instant::now(),
         }
     }
 
     pub async fn follow(mut self, first: Batch, outlet: &Outlet<Run>) -> Result<(), Error> {
         self.take(first)?;
-        // A fence moves the cluster time itself. Only what comes after that may be someone's write.
-        let mut explained = Time::default();
         loop {
             let is_wanted = Some(self.demand.wanted()) > self.fence.closed();
-            if self.fence.has_events() || is_wanted || self.now > explained {
+            if self.fence.has_events() || is_wanted || self.may_hold_a_write().await? {
                 let runs = self.fence_once(outlet).await?;
                 // Writes come in runs, and the next may hide among the fence's own no-ops.
                 let was_quiet = runs.iter().all(|run| run.passed.witness.is_none());
-                explained = if was_quiet { self.now } else { Time::default() };
+                self.explained = if was_quiet { self.now } else { Time::default() };
+                if is_wanted || !was_quiet {
+                    self.worked_at = Instant::now();
+                }
                 self.send(runs, outlet).await;
                 if !was_quiet || self.fence.has_events() {
                     continue;
@@ -74,6 +86,20 @@ impl ShardedFollower {
             }
             self.poll(IDLE_POLL).await?;
         }
+    }
+
+    /// Whether `mongos` may be holding an event back. Finding out writes nothing.
+    async fn may_hold_a_write(&mut self) -> Result<bool, Error> {
+        if self.worked_at.elapsed() < WATCHFUL {
+            return Ok(self.now > self.explained);
+        }
+        if self.now <= self.explained.max(self.examined) {
+            return Ok(false);
+        }
+        self.examined = self.now;
+        let look = self.source.look().await?;
+        self.now = self.now.max(look.time);
+        Ok(look.logged > self.explained)
     }
 
     /// Closes the present time, unless too many events come first.
