@@ -20,7 +20,7 @@ use crate::{
     refused::{Code, Refused},
     request::Verb,
     value,
-    writes::{Change, Write, Writes},
+    writes::{Change, Updates, Write, Writes},
 };
 
 /// What a transaction is judged by.
@@ -31,6 +31,7 @@ pub struct Terms<'a> {
     pub database: &'a str,
     /// Seconds since 1970.
     pub now: i64,
+    pub updates: Updates,
 }
 
 /// A collection, and a row's id.
@@ -148,7 +149,13 @@ impl<'a> Play<'a> {
         self.count(step, &document.raw, -1);
         self.count(step, &new, 1);
         document.raw = new;
-        self.add_write(step, document, Change::Set(changed));
+        match self.terms.updates {
+            Updates::InPlace => self.add_write(step, document, Change::Set(changed)),
+            Updates::Rewritten => {
+                self.add_write(step, document, Change::Delete);
+                self.add_write(step, document, Change::Insert(document.raw.clone()));
+            }
+        }
         Ok(())
     }
 

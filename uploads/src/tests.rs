@@ -72,7 +72,13 @@ fn run(crud: &[Json]) -> Result<Vec<Write>, Refused> {
     let operations = upload.transactions[0].read().operations?;
     let steps = admit(rules, &operations)?;
     let claims = json!({ "sub": "ann", "quota": 10 });
-    let terms = Terms { rules, claims: claims.as_object().unwrap(), database: "app", now: 1000 };
+    let terms = Terms {
+        rules,
+        claims: claims.as_object().unwrap(),
+        database: "app",
+        now: 1000,
+        updates: crate::writes::Updates::InPlace,
+    };
     let mut stored = Stored::default();
     for (collection, document) in database() {
         let version = Version { id: document.get("_id").unwrap().clone(), raw: document.try_into().unwrap() };

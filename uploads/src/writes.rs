@@ -33,6 +33,14 @@ impl Change {
     }
 }
 
+/// How a change to a stored document is written.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Updates {
+    InPlace,
+    /// As a delete and an insert. `mongos` changes a shard key in place only for a writer who names the whole old one.
+    Rewritten,
+}
+
 /// By collection and `_id`.
 #[derive(Default)]
 pub struct Writes(HashMap<(String, String), Vec<Write>>);

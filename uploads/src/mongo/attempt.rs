@@ -22,6 +22,7 @@ use crate::{
     outcome::Outcome,
     refused::Refused,
     request::{Device, Queued},
+    writes::Updates,
 };
 
 /// No attempt starts later than this after the first.
@@ -49,10 +50,11 @@ impl Job<'_> {
         let started = Instant::now();
         let mut quiet_until = started + LONG_CONFLICT;
         let mut pause = Duration::from_millis(2);
+        let mut terms = self.terms;
         loop {
             session.begin().await?;
             let result = match &plan {
-                Ok(steps) => self.apply(session, steps).await,
+                Ok(steps) => self.apply(session, terms, steps).await,
                 Err(refused) => self.reject(session, refused).await.map_err(Stop::Fault),
             };
             session.abort().await;
@@ -64,6 +66,10 @@ impl Job<'_> {
                 },
                 Err(Stop::Refused(refused)) => {
                     plan = Err(refused);
+                    continue;
+                }
+                Err(Stop::Fault(Fault::ShardKey)) => {
+                    terms.updates = Updates::Rewritten;
                     continue;
                 }
                 Err(Stop::Fault(fault)) => fault,
@@ -82,13 +88,12 @@ impl Job<'_> {
         }
     }
 
-    async fn apply(&self, session: &mut Session, steps: &[Step<'_>]) -> Result<Claim, Stop> {
+    async fn apply(&self, session: &mut Session, terms: Terms<'_>, steps: &[Step<'_>]) -> Result<Claim, Stop> {
         if let Claim::Repeat = self.receipt.claim(session, self.at, None).await? {
             return Ok(Claim::Repeat);
         }
-        let writes = read::writes(session, self.memory, self.terms, steps)
-            .await
-            .map_err(|stop| refuse_if_lasting(stop, steps))?;
+        let writes =
+            read::writes(session, self.memory, terms, steps).await.map_err(|stop| refuse_if_lasting(stop, steps))?;
         write::send(session, steps, &writes).await?;
         session.commit().await.map_err(|fault| refuse_if_lasting(fault.into(), steps))?;
         Ok(Claim::First)

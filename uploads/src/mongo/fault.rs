@@ -20,6 +20,8 @@ pub enum Fault {
     UnsettledReceipt,
     #[error("other uploads hold all the memory for large documents")]
     Crowded,
+    #[error("an update changes a shard key")]
+    ShardKey,
     /// MongoDB's own message is left out, since it can repeat stored values.
     #[error("MongoDB refused a write with error {code}")]
     Statement { code: i32, index: usize },
@@ -65,6 +67,11 @@ impl Fault {
             Self::UnsettledReceipt | Self::Crowded => true,
             _ => self.is_conflict(),
         }
+    }
+
+    /// For an update: its filter lacks the shard key, or it is not alone in its command.
+    pub(super) fn is_over_shard_key(&self) -> bool {
+        matches!(self.code(), Some(31_025 | 72 | 283))
     }
 
     pub(super) fn is_conflict(&self) -> bool {

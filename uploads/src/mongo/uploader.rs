@@ -30,7 +30,7 @@ use crate::{
     outcome::Outcome,
     refused::Refused,
     request::{Device, Queued},
-    writes::Write,
+    writes::{Updates, Write},
 };
 
 /// A connector gives up after 30 s. So a transaction starts within the first of these, and then has the second.
@@ -170,7 +170,7 @@ impl Uploader {
 
     fn terms<'a>(&'a self, rules: &'a WriteRules, device: Device<'a>, at: DateTime) -> Terms<'a> {
         let now = at.timestamp_millis().div_euclid(1000);
-        Terms { rules, claims: device.claims, database: &self.settings.database, now }
+        Terms { rules, claims: device.claims, database: &self.settings.database, now, updates: Updates::InPlace }
     }
 
     async fn session(&self) -> Result<Session, Fault> {

@@ -31,6 +31,9 @@ pub async fn send(session: &mut Session, steps: &[Step<'_>], writes: &[Write]) -
             Change::Delete => rawdoc! { "delete": collection, "deletes": statements },
         };
         let Err(fault) = session.run_in(&database, command).await else { continue };
+        if matches!(first.change, Change::Set(_)) && fault.is_over_shard_key() {
+            return Err(Fault::ShardKey.into());
+        }
         let at = if let Fault::Statement { index, .. } = fault { index } else { 0 };
         return Err(match fault.lasting().zip(operation_indexes.get(at)) {
             Some(((code, part, why), index)) => steps[*index].refused(code, part, &why).into(),
