@@ -25,6 +25,7 @@ mod rule_tools;
 mod sandbox;
 mod seeded;
 mod serving_strain;
+mod sharded;
 mod snapshot;
 mod source_faults;
 mod source_identity;

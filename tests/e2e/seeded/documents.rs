@@ -7,6 +7,13 @@ pub const COLLECTIONS: [&str; 5] = ["notices", "todos", "items", "members", "lis
 /// Whole seconds of MongoDB's cluster time.
 pub type Second = i64;
 
+/// When a write became visible. Only on a cluster do the two differ, since no reply tells the time of a commit.
+#[derive(Clone, Copy, Debug)]
+pub struct Span {
+    pub earliest: Second,
+    pub latest: Second,
+}
+
 /// Every collection has these fields.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Fields {

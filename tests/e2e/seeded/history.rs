@@ -1,12 +1,12 @@
 //! All that the test has done to the source and the rules.
 
-use super::documents::{Documents, Second, wall_clock};
+use super::documents::{Documents, Second, Span, wall_clock};
 use super::rules::{Rows, Rules};
 
 /// A state that the source has been in.
 struct Point {
     documents: Documents,
-    since: Second,
+    since: Span,
 }
 
 /// What one checkpoint could show.
@@ -35,9 +35,12 @@ pub struct History {
 }
 
 impl History {
-    pub fn record_point(&mut self, documents: Documents, since: Second) {
+    pub fn record_point(&mut self, documents: Documents, since: Span) {
         // A write that changed nothing has no time of its own.
-        let since = self.points.last().map_or(since, |last| last.since.max(since));
+        let since = self.points.last().map_or(since, |last| Span {
+            earliest: last.since.earliest.max(since.earliest),
+            latest: last.since.latest.max(since.latest),
+        });
         self.points.push(Point { documents, since });
     }
 
@@ -70,8 +73,8 @@ impl History {
     pub fn moments(&self, earliest: Moment) -> Vec<Moment> {
         let mut moments = vec![];
         for point in earliest.point..self.points.len() {
-            let until = self.points.get(point + 1).map_or_else(wall_clock, |next| next.since);
-            for second in self.points[point].since.max(earliest.second)..=until {
+            let until = self.points.get(point + 1).map_or_else(wall_clock, |next| next.since.latest);
+            for second in self.points[point].since.earliest.max(earliest.second)..=until {
                 let deployments = earliest.deployment..self.deployments.len();
                 moments.extend(deployments.map(|deployment| Moment { point, second, deployment }));
             }

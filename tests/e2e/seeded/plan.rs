@@ -3,6 +3,7 @@
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
+use sakia_testkit::Topology;
 
 use super::documents::{COLLECTIONS, Fields, Write};
 use super::oracle::Compaction;
@@ -12,6 +13,7 @@ use super::step::{Edit, Obstacle, Outage, Step};
 pub const CLIENTS: usize = 4;
 pub const APIS: usize = 2;
 pub const PEOPLE: i32 = 3;
+const SHARDS: usize = 2;
 const LISTS: i32 = 4;
 const STEPS: usize = 70;
 
@@ -22,11 +24,12 @@ pub struct Settings {
     /// Whether MongoDB can be read at a past time. If not, the service has to read the present and hold checkpoints.
     pub keeps_snapshots: bool,
     pub compaction: Compaction,
+    pub topology: Topology,
 }
 
 impl Settings {
     /// Any ten seeds in a row have each value.
-    fn of(seed: u64) -> Self {
+    fn of(seed: u64, topology: Topology) -> Self {
         let post_images = match seed % 10 {
             7 => Some("off"),
             8 => Some("read_only"),
@@ -34,7 +37,8 @@ impl Settings {
             _ => None,
         };
         let compaction = if seed.is_multiple_of(3) { Compaction::Off } else { Compaction::Eager };
-        Self { post_images, keeps_snapshots: seed % 7 != 4, compaction }
+        let keeps_snapshots = seed % 7 != 4 || topology == Topology::Sharded;
+        Self { post_images, keeps_snapshots, compaction, topology }
     }
 }
 
@@ -47,14 +51,17 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub fn of(seed: u64) -> Self {
-        let settings = Settings::of(seed);
+    pub fn of(seed: u64, topology: Topology) -> Self {
+        let settings = Settings::of(seed, topology);
         let mut dice = Dice { random: StdRng::seed_from_u64(seed), compaction: settings.compaction, writes: 0 };
         let documents = dice.writes(50);
         let rules = dice.rules();
         let mut steps = vec![];
         while steps.len() < STEPS {
             steps.extend(dice.steps());
+            if topology == Topology::Sharded {
+                steps.extend(dice.cluster_steps());
+            }
         }
         Self { settings, documents, rules, steps }
     }
@@ -100,6 +107,17 @@ impl Dice {
             _ => Step::Wait { milliseconds: self.random.random_range(1..40) },
         };
         vec![step]
+    }
+
+    fn cluster_steps(&mut self) -> Vec<Step> {
+        let shard = self.random.random_range(0..SHARDS);
+        let client = self.random.random_range(0..CLIENTS);
+        match self.random.random_range(0..100) {
+            // A replicator that is behind would never meet the transaction half done.
+            0..6 => vec![Step::Settle { client }, Step::LateTransaction { writes: self.writes(8), shard }],
+            6..9 => vec![Step::MoveChunk { key: self.write().key, shard }],
+            _ => vec![],
+        }
     }
 
     /// Writes that overtake each other, so that a document has moved on when the service reads it.

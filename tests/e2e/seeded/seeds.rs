@@ -1,8 +1,11 @@
 //! Runs a scenario for many seeds at once. `SAKIA_SEEDS` names one seed, as `17`, or a range, as `0..200`.
+//!
+//! `SAKIA_SEEDS_ON=cluster` makes the source a sharded cluster.
 
 use std::ops::Range;
 
 use parking_lot::Mutex;
+use sakia_testkit::Topology;
 
 /// A few failures say enough, and one that stalls takes long.
 const FAILURES_MAX: usize = 5;
@@ -25,6 +28,14 @@ pub fn run_each(filter: &str, usual: Range<u64>, scenario: impl AsyncFn(u64) + S
     });
     let failed = failed.into_inner();
     assert!(failed.is_empty(), "replay the seeds that failed with\n{}", failed.join("\n"));
+}
+
+pub fn topology() -> Topology {
+    match std::env::var("SAKIA_SEEDS_ON").as_deref() {
+        Err(_) => Topology::ReplicaSet,
+        Ok("cluster") => Topology::Sharded,
+        Ok(other) => panic!("SAKIA_SEEDS_ON is `cluster` or not set, but not {other:?}"),
+    }
 }
 
 fn parse(text: &str) -> Range<u64> {

@@ -1,18 +1,22 @@
-//! The test's writes to MongoDB. Each returns its cluster time.
+//! The test's writes to MongoDB. Each returns when it became visible.
 
 use std::sync::Arc;
 
 use bson::{DateTime, Document, doc};
 use mongodb::error::{Result, TRANSIENT_TRANSACTION_ERROR};
 use mongodb::{ClientSession, Database};
-use sakia_testkit::{Mongo, mongo_keeping_no_snapshots, private_mongo, shared_mongo};
+use sakia_testkit::{Mongo, Topology, mongo_keeping_no_snapshots, private_mongo, shared_mongo};
 use tokio::sync::OnceCell;
 
-use super::documents::{COLLECTIONS, Second, Write};
+use super::cluster;
+use super::documents::{COLLECTIONS, Second, Span, Write, wall_clock};
 use super::plan::Settings;
 
 pub async fn server(settings: Settings) -> Arc<Mongo> {
     static FORGETFUL: OnceCell<Arc<Mongo>> = OnceCell::const_new();
+    if settings.topology == Topology::Sharded {
+        return cluster::shared().await.routers();
+    }
     if settings.keeps_snapshots {
         return shared_mongo().await;
     }
@@ -35,17 +39,22 @@ impl Source {
         let enabled = self.settings.post_images == Some("read_only");
         let create = doc! { "create": name, "changeStreamPreAndPostImages": { "enabled": enabled } };
         self.db.run_command(create).await.unwrap();
+        if self.settings.topology == Topology::Sharded {
+            cluster::spread(&self.db, name).await;
+        }
     }
 
-    pub async fn write(&self, write: Write) -> Second {
+    pub async fn write(&self, write: Write) -> Span {
+        let began = wall_clock();
         let mut session = self.db.client().start_session().await.unwrap();
         self.send(&mut session, write, "").await.unwrap();
-        second_of(&session)
+        self.span(began, second_of(&session))
     }
 
     /// It is tried again if it collides with the service's `collMod`.
-    pub async fn transaction(&self, writes: &[Write], padding: &str) -> Second {
+    pub async fn transaction(&self, writes: &[Write], padding: &str) -> Span {
         loop {
+            let began = wall_clock();
             let mut session = self.db.client().start_session().await.unwrap();
             session.start_transaction().await.unwrap();
             let attempt = async {
@@ -55,21 +64,29 @@ impl Source {
                 session.commit_transaction().await
             };
             match attempt.await {
-                Ok(()) => return second_of(&session),
+                Ok(()) => return self.span(began, second_of(&session)),
                 Err(error) => assert!(error.contains_label(TRANSIENT_TRANSACTION_ERROR), "{error}"),
             }
         }
     }
 
     /// Renames a new collection, which holds these documents, onto this one.
-    pub async fn replace(&self, collection: &str, writes: &[Write]) -> Second {
+    pub async fn replace(&self, collection: &str, writes: &[Write]) -> Span {
         self.create_collection("staging").await;
         let staged: Vec<Write> = writes.iter().map(|write| Write { key: ("staging", write.key.1), ..*write }).collect();
         self.transaction(&staged, "").await;
         let [from, to] = ["staging", collection].map(|name| format!("{}.{name}", self.db.name()));
         let rename = doc! { "renameCollection": from, "to": to, "dropTarget": true };
+        let began = wall_clock();
         let reply = self.db.client().database("admin").run_command(rename).await.unwrap();
-        reply.get_timestamp("operationTime").unwrap().time.into()
+        self.span(began, reply.get_timestamp("operationTime").unwrap().time.into())
+    }
+
+    fn span(&self, began: Second, replied: Second) -> Span {
+        match self.settings.topology {
+            Topology::ReplicaSet => Span { earliest: replied, latest: replied },
+            Topology::Sharded => Span { earliest: began.min(replied), latest: replied },
+        }
     }
 
     async fn send(&self, session: &mut ClientSession, write: Write, padding: &str) -> Result<()> {

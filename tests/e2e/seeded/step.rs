@@ -1,6 +1,6 @@
 //! What a seed can do.
 
-use super::documents::Write;
+use super::documents::{Key, Write};
 use super::rules::Rules;
 
 #[derive(Debug)]
@@ -9,6 +9,16 @@ pub enum Step {
     Transaction(Vec<Write>),
     /// Padded until it spans several of the replicator's batches.
     BulkyTransaction(Vec<Write>),
+    /// On a cluster: one shard commits its part well after the other.
+    LateTransaction {
+        writes: Vec<Write>,
+        shard: usize,
+    },
+    /// On a cluster: starts to move the chunk of this document.
+    MoveChunk {
+        key: Key,
+        shard: usize,
+    },
     /// Renames another collection, which holds these documents, onto this one.
     Replace(&'static str, Vec<Write>),
     /// Goes over to the other of two databases, after these writes to it.

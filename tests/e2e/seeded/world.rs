@@ -5,7 +5,9 @@ use std::time::{Duration, Instant};
 use sakia_testkit::{ADMIN_TOKEN, App, Client, ClientOptions, Endpoint, Launch, PATIENCE, Reply, Service, Transport};
 use sakia_testkit::{http, shared_postgres};
 use serde_json::json;
+use tokio::task::JoinSet;
 
+use super::cluster;
 use super::documents::{Documents, Write, applied, dated};
 use super::fleet::{Fleet, other};
 use super::history::History;
@@ -39,6 +41,7 @@ struct World {
     source: Source,
     spare: Spare,
     compactions: Vec<Service>,
+    chunk_moves: JoinSet<()>,
     fleet: Fleet,
     app: App,
     trace: Trace,
@@ -91,6 +94,7 @@ impl World {
             source,
             spare: Spare { source: spare, documents },
             compactions: vec![],
+            chunk_moves: JoinSet::new(),
             fleet: Fleet::start(&app).await,
             app,
             trace: Trace(vec![format!("{settings:?}\n{:?}\n{writes:?}", plan.rules)]),
@@ -106,6 +110,13 @@ impl World {
             Step::Write(write) => self.write(write).await,
             Step::Transaction(ref writes) => self.transaction(writes, "").await,
             Step::BulkyTransaction(ref writes) => self.transaction(writes, &"x".repeat(3 << 20)).await,
+            Step::LateTransaction { ref writes, shard } => {
+                cluster::delay_next_commit(shard).await;
+                self.transaction(writes, "").await;
+            }
+            Step::MoveChunk { key, shard } => {
+                self.chunk_moves.spawn(cluster::move_chunk(self.source.db.clone(), key, shard));
+            }
             Step::Replace(collection, ref writes) => self.replace(collection, writes).await,
             Step::SwitchSource(ref writes) => self.switch_source(writes).await,
             Step::Deploy(edit) => self.deploy(edit.of(self.history.rules())).await,
@@ -136,14 +147,14 @@ impl World {
 
     async fn write(&mut self, write: Write) {
         let writes = dated(&[write]);
-        let second = self.source.write(writes[0]).await;
-        self.history.record_point(applied(self.history.documents(), &writes), second);
+        let span = self.source.write(writes[0]).await;
+        self.history.record_point(applied(self.history.documents(), &writes), span);
     }
 
     async fn transaction(&mut self, writes: &[Write], padding: &str) {
         let writes = dated(writes);
-        let second = self.source.transaction(&writes, padding).await;
-        self.history.record_point(applied(self.history.documents(), &writes), second);
+        let span = self.source.transaction(&writes, padding).await;
+        self.history.record_point(applied(self.history.documents(), &writes), span);
     }
 
     async fn replace(&mut self, collection: &str, writes: &[Write]) {
@@ -274,6 +285,7 @@ impl World {
 
     async fn converge(mut self) {
         self.note("converging");
+        std::mem::take(&mut self.chunk_moves).join_all().await;
         (0..CLIENTS).for_each(|index| self.resume(index));
         self.fleet.end_passing_faults(&self.app).await;
         // Rows that are due by now have to move with no further write.

@@ -1,0 +1,8 @@
+//! A sharded cluster as the source.
+
+mod documents;
+mod operating;
+mod reshaping;
+mod support;
+mod transactions;
+mod uploading;
