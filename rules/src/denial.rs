@@ -1,6 +1,6 @@
 //! Why a request is not granted a bucket, in sentences that quote the rules.
 
-use std::{collections::BTreeSet, rc::Rc};
+use std::{collections::BTreeSet, sync::Arc};
 
 use serde_json::Map;
 
@@ -134,7 +134,7 @@ fn requirement(branch: &Branch, column: &Condition, value: &str) -> String {
     }
 }
 
-fn either(values: BTreeSet<Rc<str>>) -> String {
+fn either(values: BTreeSet<Arc<str>>) -> String {
     let mut listed: Vec<_> = values.iter().take(ALTERNATIVES_MAX).map(|value| format!("{value:.200}")).collect();
     if values.len() > listed.len() {
         listed.push(format!("{} more", values.len() - listed.len()));

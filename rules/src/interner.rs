@@ -1,29 +1,48 @@
 //! The values of a join, as numbers.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use foldhash::HashMap;
 
 /// Values as their JSON keys, each stored once, so that a combination is a few numbers however long its values are.
 #[derive(Default)]
 pub(crate) struct Interner {
-    texts: Vec<Rc<str>>,
-    numbers: HashMap<Rc<str>, u32>,
+    /// By number, each with how often it has been given out and not released.
+    texts: Vec<(Arc<str>, usize)>,
+    numbers: HashMap<Arc<str>, u32>,
+    free: Vec<u32>,
 }
 
 impl Interner {
     pub fn number(&mut self, text: &str) -> u32 {
-        self.numbers.get(text).copied().unwrap_or_else(|| {
-            let text = Rc::<str>::from(text);
-            let number = self.texts.len() as u32;
-            self.texts.push(text.clone());
+        let number = self.numbers.get(text).copied().unwrap_or_else(|| {
+            let text = Arc::<str>::from(text);
+            let number = self.free.pop().unwrap_or(self.texts.len() as u32);
+            match self.texts.get_mut(number as usize) {
+                Some(freed) => freed.0 = text.clone(),
+                None => self.texts.push((text.clone(), 0)),
+            }
             self.numbers.insert(text, number);
             number
-        })
+        });
+        self.texts[number as usize].1 += 1;
+        number
     }
 
-    pub fn text(&self, number: u32) -> Option<Rc<str>> {
-        self.texts.get(number as usize).cloned()
+    /// A number that is released as often as it was given out may stand for another text afterwards.
+    pub fn release(&mut self, numbers: &[u32]) {
+        for number in numbers {
+            let (text, uses) = &mut self.texts[*number as usize];
+            *uses -= 1;
+            if *uses == 0 {
+                self.numbers.remove(&std::mem::take(text));
+                self.free.push(*number);
+            }
+        }
+    }
+
+    pub fn text(&self, number: u32) -> Option<Arc<str>> {
+        self.texts.get(number as usize).map(|(text, _)| text.clone())
     }
 
     /// Splits a JSON array of keys, which are numbers or strings.
@@ -40,7 +59,7 @@ impl Interner {
     }
 
     pub fn array(&self, values: &[u32]) -> String {
-        let items = values.iter().map(|value| &*self.texts[*value as usize]);
+        let items = values.iter().map(|value| &*self.texts[*value as usize].0);
         let mut array = String::with_capacity(items.clone().map(|item| item.len() + 1).sum::<usize>() + 2);
         array.push('[');
         for item in items {

@@ -4,6 +4,7 @@
 //! files rows in buckets without knowing any client. The rest becomes a *resolver*, which joins the request with
 //! *lookup views*, one for each other table, to name the buckets that a client gets.
 
+mod access;
 mod collection;
 mod compile;
 mod convert;
@@ -32,6 +33,7 @@ mod view;
 pub mod writes;
 pub mod yaml;
 
+pub use access::{Access, Regrant, Resolved};
 pub use collection::{Collection, CollectionPattern};
 pub use compile::{Compiled, compile, compile_stored};
 pub use convert::{Converted, convert};

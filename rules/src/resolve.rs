@@ -1,12 +1,15 @@
 //! A request to its buckets.
 
-use std::{rc::Rc, sync::Arc};
+use std::{
+    rc::Rc,
+    sync::{Arc, LazyLock},
+};
 
 use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
 use serde_json::{Map, Value as Json};
 
 use crate::{
-    eval::{Context, RequestValues},
+    eval::{Context, RequestValues, WORK_MAX},
     interner::Interner,
     ir::{Branch, Grant, Input, Resolver, Step},
     stream::SyncStream,
@@ -16,8 +19,10 @@ use crate::{
 /// A join may hold this many combinations on its way, even under lower limits, as later steps can narrow it.
 const COMBINATIONS_MIN: usize = 10_000;
 /// What one combination, key or bucket costs of the work that a request may take, besides its text.
-const COMBINATION_WORK: usize = 128;
-const UNBOUND: u32 = u32::MAX;
+pub(crate) const COMBINATION_WORK: usize = 128;
+/// For each byte. Text that outlives the call costs more than text that is only read.
+pub(crate) const TEXT_WORK: usize = 8;
+pub(crate) const UNBOUND: u32 = u32::MAX;
 
 #[derive(Clone, Debug, Default)]
 pub struct Request {
@@ -38,6 +43,25 @@ pub struct Subscription {
 pub struct Limits {
     pub buckets: usize,
     pub lookup_results: usize,
+}
+
+impl Limits {
+    pub(crate) fn combinations_max(self) -> usize {
+        self.buckets.max(self.lookup_results).max(COMBINATIONS_MIN)
+    }
+
+    /// A key with no results still costs a read, and a place among the keys that the connection watches.
+    pub(crate) fn keys_max(self) -> usize {
+        self.combinations_max().saturating_mul(4)
+    }
+
+    pub(crate) fn work_max(self) -> usize {
+        WORK_MAX.saturating_add(self.extra_work())
+    }
+
+    fn extra_work(self) -> usize {
+        self.buckets.saturating_add(self.lookup_results).saturating_mul(16 * COMBINATION_WORK)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -83,12 +107,22 @@ pub enum ResolveError {
 
 pub(crate) type Lookups<'l> = &'l mut dyn FnMut(usize, &str) -> Option<Arc<[String]>>;
 /// The interned value of each variable, or of each column of a step's input.
-type Values = Vec<u32>;
+pub(crate) type Values = Vec<u32>;
 
-enum Stop {
+pub(crate) enum Stop {
     Fault(Fault),
     TooManyBuckets,
     TooManyLookupResults,
+}
+
+impl Stop {
+    pub fn in_stream(self, stream: String, limits: Limits) -> ResolveError {
+        match self {
+            Self::Fault(message) => ResolveError::Evaluation { stream, message },
+            Self::TooManyBuckets => ResolveError::TooManyBuckets { stream, limit: limits.buckets },
+            Self::TooManyLookupResults => ResolveError::TooManyLookupResults { stream, limit: limits.lookup_results },
+        }
+    }
 }
 
 impl From<Fault> for Stop {
@@ -103,29 +137,9 @@ pub(crate) fn resolve(
     limits: Limits,
     lookups: Lookups,
 ) -> Result<Resolution, ResolveError> {
-    let none = Map::new();
-    let mut subscriptions: HashMap<&str, Vec<_>> = HashMap::new();
-    for (index, Subscription { stream, parameters, priority }) in request.subscriptions.iter().enumerate() {
-        let subscription = (Reason::Subscription(index), parameters.as_ref().unwrap_or(&none), *priority);
-        subscriptions.entry(stream).or_default().push(subscription);
-    }
     let mut join = Join::new(limits, lookups);
-    let mut streams = Vec::new();
-    for stream in all {
-        let default = (Reason::Default(streams.len()), &none, None);
-        let default = (stream.is_default && request.include_defaults).then_some(default);
-        let explicit = subscriptions.remove(stream.name.as_str()).unwrap_or_default();
-        if default.is_none() && explicit.is_empty() {
-            continue;
-        }
-        let mut errors = Vec::new();
-        for (reason, subscription, priority) in default.into_iter().chain(explicit) {
-            join.context.request =
-                Some(RequestValues { claims: &request.claims, connection: &request.parameters, subscription });
-            errors.extend(join.subscribe(stream, reason, priority)?.map(|fault| (reason, fault)));
-        }
-        streams.push(Subscribed { name: stream.name.clone(), is_default: stream.is_default, errors });
-    }
+    let streams =
+        join.subscribe_all(all, request, |join, _, grant, (reason, priority)| join.grant(grant, reason, priority))?;
     Ok(Resolution { buckets: join.buckets, streams })
 }
 
@@ -151,9 +165,9 @@ pub(crate) fn grants_any<'a>(
 pub(crate) struct DeadEnd {
     pub step: usize,
     /// The combinations that got as far as the step, with the value of each variable that is bound.
-    pub reached: Vec<Vec<Option<Rc<str>>>>,
+    pub reached: Vec<Vec<Option<Arc<str>>>>,
     /// What the request gives, if the step reads it.
-    pub offered: Vec<Vec<Rc<str>>>,
+    pub offered: Vec<Vec<Arc<str>>>,
 }
 
 /// Joins as a request is resolved, but towards one bucket. `None` if the resolver grants it.
@@ -191,7 +205,7 @@ pub(crate) fn dead_end<'a>(
     Ok(None)
 }
 
-struct Join<'a, 'l> {
+pub(crate) struct Join<'a, 'l> {
     context: Context<'a>,
     limits: Limits,
     lookups: Lookups<'l>,
@@ -203,9 +217,9 @@ struct Join<'a, 'l> {
 }
 
 impl<'a, 'l> Join<'a, 'l> {
-    fn new(limits: Limits, lookups: Lookups<'l>) -> Self {
+    pub fn new(limits: Limits, lookups: Lookups<'l>) -> Self {
         let mut context = Context::default();
-        context.allow(limits.buckets.saturating_add(limits.lookup_results).saturating_mul(16 * COMBINATION_WORK));
+        context.allow(limits.extra_work());
         Self {
             context,
             limits,
@@ -218,47 +232,79 @@ impl<'a, 'l> Join<'a, 'l> {
         }
     }
 
-    /// Adds the buckets of one subscription. Returns the first fault that cost it a branch.
+    pub fn into_interner(self) -> Interner {
+        self.interner
+    }
+
+    /// Gives `add` each grant of each subscription, with its stream's place in the result, its reason and its priority.
+    pub fn subscribe_all(
+        &mut self,
+        all: &'a [SyncStream],
+        request: &'a Request,
+        mut add: impl FnMut(&mut Self, usize, &'a Grant, (Reason, i32)) -> Result<(), Stop>,
+    ) -> Result<Vec<Subscribed>, ResolveError> {
+        static NONE: LazyLock<Map<String, Json>> = LazyLock::new(Map::new);
+        let mut subscriptions: HashMap<&str, Vec<_>> = HashMap::new();
+        for (index, Subscription { stream, parameters, priority }) in request.subscriptions.iter().enumerate() {
+            let subscription = (Reason::Subscription(index), parameters.as_ref().unwrap_or(&NONE), *priority);
+            subscriptions.entry(stream).or_default().push(subscription);
+        }
+        let mut streams = Vec::new();
+        for stream in all {
+            let default = (Reason::Default(streams.len()), &*NONE, None);
+            let default = (stream.is_default && request.include_defaults).then_some(default);
+            let explicit = subscriptions.remove(stream.name.as_str()).unwrap_or_default();
+            if default.is_none() && explicit.is_empty() {
+                continue;
+            }
+            let mut errors = Vec::new();
+            for (reason, subscription, priority) in default.into_iter().chain(explicit) {
+                self.context.request =
+                    Some(RequestValues { claims: &request.claims, connection: &request.parameters, subscription });
+                let fault = self.subscribe(stream, |join, grant| {
+                    add(join, streams.len(), grant, (reason, priority.unwrap_or(grant.priority.into())))
+                })?;
+                errors.extend(fault.map(|fault| (reason, fault)));
+            }
+            streams.push(Subscribed { name: stream.name.clone(), is_default: stream.is_default, errors });
+        }
+        Ok(streams)
+    }
+
+    /// Adds the grants of one subscription. Returns the first fault that cost it a branch.
     fn subscribe(
         &mut self,
         stream: &'a SyncStream,
-        reason: Reason,
-        priority: Option<i32>,
+        mut add: impl FnMut(&mut Self, &'a Grant) -> Result<(), Stop>,
     ) -> Result<Option<Fault>, ResolveError> {
         let mut first_fault = None;
         for grant in &stream.grants {
-            let outcome = self.grant(grant, reason, priority.unwrap_or(grant.priority.into()));
+            let outcome = add(self, grant);
             first_fault = first_fault.or(self.context.passed_fault.take());
-            let Err(stop) = outcome else { continue };
-            let stream = stream.name.clone();
-            match stop {
-                Stop::Fault(fault) if !grant.is_fatal && !self.context.is_spent() => {
+            match outcome {
+                Ok(()) => {}
+                Err(Stop::Fault(fault)) if !grant.is_fatal && !self.context.is_spent() => {
                     _ = first_fault.get_or_insert(fault)
                 }
-                Stop::Fault(message) => return Err(ResolveError::Evaluation { stream, message }),
-                Stop::TooManyBuckets => {
-                    return Err(ResolveError::TooManyBuckets { stream, limit: self.limits.buckets });
-                }
-                Stop::TooManyLookupResults => {
-                    return Err(ResolveError::TooManyLookupResults { stream, limit: self.limits.lookup_results });
-                }
+                Err(stop) => return Err(stop.in_stream(stream.name.clone(), self.limits)),
             }
         }
         Ok(first_fault)
     }
 
-    fn combinations_max(&self) -> usize {
-        self.limits.buckets.max(self.limits.lookup_results).max(COMBINATIONS_MIN)
-    }
-
-    fn grant(&mut self, Grant { view, resolver, .. }: &'a Grant, reason: Reason, priority: i32) -> Result<(), Stop> {
-        let mut combinations = vec![vec![UNBOUND; resolver.variables]];
-        for step in &resolver.steps {
+    /// The combinations that these steps leave.
+    pub fn run(&mut self, variables: usize, steps: impl Iterator<Item = &'a Step>) -> Result<Vec<Values>, Stop> {
+        let mut combinations = vec![vec![UNBOUND; variables]];
+        for step in steps {
             if !combinations.is_empty() {
                 combinations = self.step(step, &combinations)?;
             }
         }
-        for combination in combinations {
+        Ok(combinations)
+    }
+
+    fn grant(&mut self, Grant { view, resolver, .. }: &'a Grant, reason: Reason, priority: i32) -> Result<(), Stop> {
+        for combination in self.run(resolver.variables, resolver.steps.iter())? {
             let key = (*view, pick(&combination, &resolver.parameters));
             self.context.spend(COMBINATION_WORK)?;
             if let Some(place) = self.places.get(&key) {
@@ -278,10 +324,9 @@ impl<'a, 'l> Join<'a, 'l> {
         Ok(())
     }
 
-    /// Text that outlives the call costs more than text that is only read.
     fn array(&self, values: &[u32]) -> Result<String, Fault> {
         let array = self.interner.array(values);
-        self.context.spend(array.len() * 8).map(|()| array)
+        self.context.spend(array.len() * TEXT_WORK).map(|()| array)
     }
 
     fn step(&mut self, step: &'a Step, combinations: &[Values]) -> Result<Vec<Values>, Stop> {
@@ -313,7 +358,7 @@ impl<'a, 'l> Join<'a, 'l> {
                 if step.forgets.is_empty() || seen.insert(next.clone()) {
                     joined.push(next);
                 }
-                if joined.len() > self.combinations_max() {
+                if joined.len() > self.limits.combinations_max() {
                     return Err(Stop::TooManyBuckets);
                 }
             }
@@ -348,8 +393,7 @@ impl<'a, 'l> Join<'a, 'l> {
         if let Some(found) = self.found.get(&key) {
             return Ok(found.clone());
         }
-        // A key with no results still costs a read, and a place among the keys that the connection watches.
-        if self.found.len() >= self.combinations_max().saturating_mul(4) {
+        if self.found.len() >= self.limits.keys_max() {
             return Err(Stop::TooManyLookupResults);
         }
         let parameters = self.array(&key.1)?;
@@ -364,12 +408,12 @@ impl<'a, 'l> Join<'a, 'l> {
     }
 }
 
-fn pick(values: &[u32], places: &[usize]) -> Values {
+pub(crate) fn pick(values: &[u32], places: &[usize]) -> Values {
     places.iter().map(|place| values[*place]).collect()
 }
 
 /// The combination with these values, unless they disagree with it or with each other.
-fn bind(combination: &[u32], variables: &[usize], values: &[u32]) -> Option<Values> {
+pub(crate) fn bind(combination: &[u32], variables: &[usize], values: &[u32]) -> Option<Values> {
     let mut next = combination.to_vec();
     for (at, variable) in variables.iter().enumerate() {
         let value = *values.get(at)?;

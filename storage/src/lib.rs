@@ -39,7 +39,7 @@ pub use lead::{
 pub use postgres::{ClientIdentity, Hints, Settings, SslMode, UriExtras};
 pub use requests::{Carrier, Requests};
 pub use serve::{
-    BucketChange, Changes, Checkpoint, Delta, DeviceHistory, Followed, Follower, Page, PageSize, Record, ServeStore,
-    Served,
+    BucketChange, Changes, Checkpoint, Delta, DeviceHistory, Followed, Follower, LookupChange, Page, PageSize, Record,
+    ServeStore, Served,
 };
 pub use storage::Storage;

@@ -85,6 +85,29 @@ async fn a_row_written_after_a_revocation_never_reaches_the_former_member() {
 }
 
 #[tokio::test]
+async fn access_lasts_as_long_as_any_document_gives_it_however_long_its_value() {
+    let app = App::new().await;
+    let lists = ["short".to_owned(), "long".repeat(100)];
+    let member = |list: &String, n: i32| doc! { "user_id": "ann", "list_id": list, "n": n };
+    app.insert("members", lists.iter().flat_map(|list| [member(list, 0), member(list, 1)])).await;
+    app.insert("items", lists.iter().map(|list| doc! { "list_id": list })).await;
+    app.start().await;
+    let ann = app.client("ann");
+    ann.synced().await;
+
+    for (left, list) in [1, 0].into_iter().zip(&lists) {
+        app.insert("members", [member(list, 2)]).await;
+        for n in 0..3 {
+            assert_eq!(ann.caught_up().await.count("items"), left + 1);
+            app.delete("members", member(list, n)).await;
+        }
+        app.insert("items", [doc! { "list_id": list }]).await;
+        assert_eq!(ann.caught_up().await.count("items"), left);
+    }
+    assert_eq!((ann.op_count(), ann.connections().opened), (2, 1));
+}
+
+#[tokio::test]
 async fn passing_the_bucket_limit_names_the_stream_and_spares_other_users() {
     let mut app = App::new().await;
     app.configure(json!({ "api": { "parameters": { "max_buckets_per_connection": 5 } } }));

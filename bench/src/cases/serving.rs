@@ -161,7 +161,7 @@ pub async fn shared(rig: &mut Rig<'_>, size: Size, transport: Transport) -> Resu
     Ok(figures.and(rig.footprint()?))
 }
 
-/// `user0` is a member of every list, and each list has two tasks and 99 other members.
+/// `user0` is a member of every list, and each list has two tasks and 99 other members. The floor is a member of 100.
 pub async fn lookups(rig: &mut Rig<'_>, size: Size) -> Result<Figures> {
     rig.streams = "
   list_tasks:
@@ -176,8 +176,9 @@ pub async fn lookups(rig: &mut Rig<'_>, size: Size) -> Result<Figures> {
         rawdoc! { "member": user(member), "list": list(row / 100) }
     })
     .await?;
+    fill(&members, lists.min(100), |row| rawdoc! { "member": "few", "list": list(row) }).await?;
     fill(&rig.tasks, lists * 2, |row| Task::of(list(row % lists)).document()).await?;
-    fill(&rig.tasks, samples, |row| Task::marked(list(lists + row), format!("joined {row}")).document()).await?;
+    fill(&rig.tasks, samples * 2, |row| Task::marked(list(lists + row), format!("joined {row}")).document()).await?;
 
     let from = rig.start().await?;
     let snapshot = per_second(lists * 100, from, rig.connect("nobody").synced().await?);
@@ -186,21 +187,30 @@ pub async fn lookups(rig: &mut Rig<'_>, size: Size) -> Result<Figures> {
     let first_sync = ms(client.synced().await? - from);
     ensure!(client.puts() == lists * 2, "got {} of {} rows", client.puts(), lists * 2);
 
-    let (mut changes, mut joins) = (Vec::new(), Vec::new());
+    let few = rig.connect("few");
+    few.synced().await?;
+    let join = async |client: &Meter, row: usize| {
+        sleep(PAUSE).await;
+        let from = Instant::now();
+        members.insert_one(rawdoc! { "member": client.user.as_str(), "list": list(lists + row) }).await?;
+        anyhow::Ok(ms(client.sees(format!("joined {row}")).await? - from))
+    };
+    let (mut changes, mut joins, mut floors) = (Vec::new(), Vec::new(), Vec::new());
     for sample in 0..samples {
         sleep(PAUSE).await;
         changes.push(rig.round_trip(&client, &list(random(lists)), sample).await?);
-        sleep(PAUSE).await;
-        let from = Instant::now();
-        members.insert_one(rawdoc! { "member": "user0", "list": list(lists + sample) }).await?;
-        joins.push(ms(client.sees(format!("joined {sample}")).await? - from));
+        joins.push(join(&client, sample).await?);
+        floors.push(join(&few, samples + sample).await?);
     }
+    let (join, floor) = (quantile(&joins, 0.5), quantile(&floors, 0.5));
     let figures = Figures::from([
         ("buckets", lists as f64),
         ("memberships_per_s", snapshot),
         ("first_sync_ms", first_sync),
         ("change_p50_ms", quantile(&changes, 0.5)),
-        ("join_p50_ms", quantile(&joins, 0.5)),
+        ("join_p50_ms", join),
+        ("floor_join_p50_ms", floor),
+        ("join_ratio", join / floor),
     ]);
     Ok(figures.and(rig.footprint()?))
 }

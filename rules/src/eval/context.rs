@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// Loops over arrays multiply, so work is counted: a byte for each byte read, and `ELEMENT_WORK` for each element.
-const WORK_MAX: usize = 256 << 20;
+pub(crate) const WORK_MAX: usize = 256 << 20;
 const ELEMENT_WORK: usize = 64;
 
 #[derive(Clone, Copy)]
@@ -42,6 +42,10 @@ pub(crate) struct Context<'a> {
     extra_work: usize,
 }
 
+pub(crate) fn too_much_work() -> Fault {
+    "evaluation takes more work than the limit allows".into()
+}
+
 type Visit<'v, 'a> = &'v mut dyn FnMut(&Context<'a>) -> Result<(), Fault>;
 
 impl<'a> Context<'a> {
@@ -51,7 +55,7 @@ impl<'a> Context<'a> {
 
     pub fn spend(&self, work: usize) -> Result<(), Fault> {
         self.work.set(self.work.get().saturating_add(work));
-        if self.is_spent() { Err("evaluation takes more work than the limit allows".into()) } else { Ok(()) }
+        if self.is_spent() { Err(too_much_work()) } else { Ok(()) }
     }
 
     pub fn is_spent(&self) -> bool {

@@ -5,5 +5,5 @@ mod context;
 mod output;
 mod window;
 
-pub(crate) use context::{Context, RequestValues};
+pub(crate) use context::{Context, RequestValues, WORK_MAX, too_much_work};
 pub use output::{Output, OutputRow};

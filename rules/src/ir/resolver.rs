@@ -12,6 +12,7 @@ pub(crate) struct Grant {
 }
 
 /// A join. Each step binds variables, or keeps the combinations that agree with it on those that are bound.
+/// The steps that read the request come before those that read lookups.
 #[derive(Default)]
 pub(crate) struct Resolver {
     pub steps: Vec<Step>,

@@ -1,5 +1,6 @@
 //! The rule language from outside: rule text and documents in, rows out.
 
+mod access;
 mod bad_input;
 mod convert;
 mod defects;

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::support::{config, try_rows};
 
-const COLLECTIONS: [&str; 3] = ["t", "u", "v"];
+pub const COLLECTIONS: [&str; 3] = ["t", "u", "v"];
 const FIELDS: [&str; 2] = ["a", "b"];
 
 /// Where a value comes from: a table in scope, counted outwards and wrapping around, or else the claims.
@@ -64,7 +64,7 @@ fn conditions() -> impl Strategy<Value = Condition> {
 }
 
 /// Documents and claims alike: few values, so that many match.
-fn records() -> impl Strategy<Value = Value> {
+pub fn records() -> impl Strategy<Value = Value> {
     let value = || {
         prop::sample::select(vec![
             json!(0),
@@ -159,6 +159,11 @@ impl<'a> World<'a> {
             Condition::Or(parts) => parts.iter().any(|part| self.holds(part, scope)),
         }
     }
+}
+
+/// A query of any shape, on the collections `t`, `u` and `v`.
+pub fn queries() -> impl Strategy<Value = String> {
+    selects(conditions()).prop_map(|select| format!("SELECT t0._id AS id {}", tail(&select, 0)))
 }
 
 #[test]

@@ -7,7 +7,7 @@ mod client;
 mod hub;
 mod protocol;
 
-pub use client::{Access, Connection, Resolved, write_checkpoint};
+pub use client::{Connection, write_checkpoint};
 pub use hub::{Hub, Outage, SMALL_BYTES, start_hub};
 pub use protocol::line::{Format, token_expires_in};
 pub use protocol::request;

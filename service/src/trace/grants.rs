@@ -3,12 +3,11 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use sakia_rules::{Bucket, Limits, Reason, Request, Resolution, ResolveError, Wanted};
+use sakia_rules::{Access, Bucket, Limits, Reason, Request, Resolution, ResolveError, Resolved, Wanted};
 use sakia_storage::{Checkpoint, LookupKey, ServeStore};
 
 use crate::base::refusal::excerpt;
 use crate::deploy::deployed::Deployed;
-use crate::sync::{Access, Resolved};
 
 pub struct Grants<'a> {
     deployed: &'a Deployed,
@@ -29,22 +28,30 @@ impl<'a> Grants<'a> {
         request: &'a Request,
         limits: Limits,
     ) -> Result<Result<Self, ResolveError>, sakia_storage::Error> {
-        let mut access = Access::new(request.clone(), limits);
+        let (mut access, streams) = match Access::new(&deployed.rules, request, limits) {
+            Ok(subscribed) => subscribed,
+            Err(error) => return Ok(Err(error)),
+        };
+        let mut lookups: HashMap<LookupKey, Vec<String>> = HashMap::new();
         let resolution = loop {
-            match access.resolve(&deployed.rules, |view, parameters| deployed.key(view, parameters).as_lookup()) {
-                Ok(Resolved::Granted { resolution, .. }) => break resolution,
+            let filled = match access.resolve(|view, parameters| deployed.key(view, parameters).as_lookup()) {
+                Ok(Resolved::Granted(regrant)) => break Resolution { buckets: regrant.granted, streams },
                 Ok(Resolved::Missing { keys, .. }) => {
                     let found = store.lookups(checkpoint, &keys, access.read_limit()).await?;
-                    access.fill(&keys, found);
+                    found.iter().for_each(|(key, value, _)| lookups.entry(*key).or_default().push(value.clone()));
+                    access.fill(&keys, &found)
                 }
-                Err(error) => return Ok(Err(error)),
+                Err(error) => Err(error),
+            };
+            if let Err(error) = filled {
+                return Ok(Err(error));
             }
         };
         let mut places = vec![HashMap::new(); deployed.views.len()];
         for (place, bucket) in resolution.buckets.iter().enumerate() {
             places[bucket.view].insert(bucket.parameters.clone(), place);
         }
-        let lookups = access.lookups().filter_map(|(key, values)| Some((key, values?.into()))).collect();
+        let lookups = lookups.into_iter().map(|(key, values)| (key, values.into())).collect();
         Ok(Ok(Self { deployed, request, limits, resolution, places, lookups }))
     }
 

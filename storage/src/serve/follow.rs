@@ -1,6 +1,6 @@
 //! Following checkpoints.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::Arc};
 
 use sqlx::{Row, postgres::PgRow};
 
@@ -18,6 +18,8 @@ use crate::{
 
 /// A commit with no more row data than this brings it along, which saves a single edit one round trip.
 const INLINE_BYTES: i64 = 4 << 10;
+/// A longer value is left out of a lookup's change, which bounds what changes weigh.
+const LOOKUP_VALUE_BYTES: i32 = 256;
 
 const FOLLOW: &str = "
     SELECT c.*, s.checkpoint_op, s.deployment, s.checkpoint_commit, s.lease, s.floor, s.continues, s.oldest_schema, s.schema
@@ -31,10 +33,10 @@ const FOLLOW: &str = "
              CASE WHEN sum(size) OVER so_far <= $4 THEN supersedes END AS supersedes
          FROM sakia.segments WHERE announced AND last_op > $1 AND last_op <= s.checkpoint_op
          WINDOW so_far AS (ORDER BY last_op ROWS UNBOUNDED PRECEDING))
-        UNION ALL SELECT 'lookup', NULL, key, NULL, 0, 0, 0, 0, 0, NULL, NULL FROM sakia.lookups
-            WHERE announced AND added_op > $1 AND added_op <= s.checkpoint_op
-        UNION ALL SELECT 'lookup', NULL, key, NULL, 0, 0, 0, 0, 0, NULL, NULL FROM sakia.lookups
-            WHERE removed_op > $1 AND removed_op <= s.checkpoint_op
+        UNION ALL SELECT 'lookup', NULL, key, NULL, 0, 0, 1, 0, 0, CASE WHEN length(value) <= $6 THEN value END, NULL
+            FROM sakia.lookups WHERE announced AND added_op > $1 AND added_op <= s.checkpoint_op
+        UNION ALL SELECT 'lookup', NULL, key, NULL, 0, 0, -1, 0, 0, CASE WHEN length(value) <= $6 THEN value END, NULL
+            FROM sakia.lookups WHERE removed_op > $1 AND removed_op <= s.checkpoint_op
         UNION ALL SELECT 'device', NULL, key, reached, 0, 0, 0, 0, 0, NULL, NULL FROM sakia.write_checkpoints
             WHERE reached_commit > $2
         LIMIT $3
@@ -58,8 +60,18 @@ pub enum Delta {
 #[derive(Default)]
 pub struct Changes {
     pub buckets: HashMap<BucketKey, BucketChange>,
-    pub lookups: Vec<LookupKey>,
+    pub lookups: Vec<LookupChange>,
     pub write_checkpoints: Vec<(DeviceKey, WriteCheckpoint)>,
+}
+
+/// An entry that a lookup has gained or lost.
+#[derive(Clone)]
+pub struct LookupChange {
+    pub key: LookupKey,
+    /// `None` if it is too long to be listed.
+    pub value: Option<Arc<str>>,
+    /// 1 or -1.
+    pub entries: i64,
 }
 
 #[derive(Default)]
@@ -85,7 +97,7 @@ impl Follower {
         let from = since.copied().unwrap_or_default();
         let query =
             sqlx::query(FOLLOW).bind(from.op).bind(from.commit).bind(limit as i64).bind(INLINE_BYTES).bind(from.lease);
-        let rows = match self.0.fetch(SHORT, query).await {
+        let rows = match self.0.fetch(SHORT, query.bind(LOOKUP_VALUE_BYTES)).await {
             Ok(rows) => rows,
             Err(error @ Error::Postgres(sqlx::Error::Database(_))) => {
                 self.check_schema().await?;
@@ -136,12 +148,18 @@ fn changes(rows: &[PgRow]) -> Result<Changes, Error> {
                 let fresh = || BucketChange { segments: Some(Vec::new()), ..BucketChange::default() };
                 add_segment(changes.buckets.entry(row.try_get("bucket")?).or_insert_with(fresh), row)?;
             }
-            Some("lookup") => changes.lookups.push(row.try_get("key")?),
+            Some("lookup") => changes.lookups.push(lookup_change(row)?),
             Some(_) => changes.write_checkpoints.push((row.try_get("key")?, row.try_get("reached")?)),
             None => {}
         }
     }
     Ok(changes)
+}
+
+fn lookup_change(row: &PgRow) -> Result<LookupChange, Error> {
+    let value: Option<&[u8]> = row.try_get("body")?;
+    let value = value.and_then(|value| str::from_utf8(value).ok()).map(Arc::from);
+    Ok(LookupChange { key: row.try_get("key")?, value, entries: row.try_get("count")? })
 }
 
 fn add_segment(change: &mut BucketChange, row: &PgRow) -> Result<(), Error> {

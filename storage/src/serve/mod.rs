@@ -9,6 +9,6 @@ mod store;
 
 pub use checkpoint::Checkpoint;
 pub use device::{DeviceHistory, Record};
-pub use follow::{BucketChange, Changes, Delta, Followed, Follower};
+pub use follow::{BucketChange, Changes, Delta, Followed, Follower, LookupChange};
 pub use page::{Page, PageSize, Served};
 pub use store::ServeStore;

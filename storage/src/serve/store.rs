@@ -122,20 +122,23 @@ impl ServeStore {
         DeviceHistory::from_row(found(self.pool.fetch(query).await?)?.first().ok_or(Error::Damaged("state"))?)
     }
 
-    /// The distinct values under these keys, at most `limit` in all.
+    /// The distinct values under these keys, each with how many entries give it. At most `limit` in all.
     pub async fn lookups(
         &self,
         at: &Checkpoint,
         keys: &[LookupKey],
         limit: usize,
-    ) -> Result<Vec<(LookupKey, String)>, Error> {
+    ) -> Result<Vec<(LookupKey, String, i64)>, Error> {
         let sql = guarded!(
-            "SELECT DISTINCT key, value FROM sakia.lookups
-             WHERE key = ANY($5) AND added_op <= $3 AND (removed_op IS NULL OR removed_op > $3) LIMIT $6"
+            "SELECT key, value, count(*) AS entries FROM sakia.lookups
+             WHERE key = ANY($5) AND added_op <= $3 AND (removed_op IS NULL OR removed_op > $3)
+             GROUP BY key, value LIMIT $6"
         );
         let limit = limit.min(i32::MAX as usize) as i64;
         let rows = found(self.pool.fetch(|| query_at(at, sql).bind(keys).bind(limit)).await?)?;
         let text = |bytes| String::from_utf8(bytes).map_err(|_| Error::Damaged("lookup data"));
-        rows.iter().map(|row| Ok((row.try_get("key")?, text(row.try_get("value")?)?))).collect()
+        rows.iter()
+            .map(|row| Ok((row.try_get("key")?, text(row.try_get("value")?)?, row.try_get("entries")?)))
+            .collect()
     }
 }

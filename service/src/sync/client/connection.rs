@@ -5,11 +5,10 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use foldhash::{HashMap, HashSet};
-use sakia_rules::{Resolution, ResolveError, Subscribed};
-use sakia_storage::{BucketKey, Checkpoint, DeviceIdentity, OpId};
+use sakia_rules::{Access, Regrant, ResolveError, Resolved, Subscribed};
+use sakia_storage::{BucketKey, Checkpoint, DeviceIdentity, LookupKey, OpId};
 
 use super::{
-    access::{Access, Resolved},
     pages::{Fetched, Pages, SMALL_PAGE_BYTES},
     progress::{Held, Progress, Stage, Step},
     release::{Past, needs_release},
@@ -33,7 +32,7 @@ pub struct Connection {
     deployed: Arc<Deployed>,
     checkpoint: Checkpoint,
     device: DeviceIdentity,
-    access: Access,
+    access: Access<LookupKey>,
     progress: Progress,
     pages: Pages,
     /// Buckets, or the device's write checkpoint, that must be read.
@@ -94,9 +93,13 @@ impl Connection {
                 if let Some(look) = look {
                     hub.looks().until(look).await;
                 }
-                let mut connection = Self::new(hub.clone(), hub.current().await?, token, request, format);
-                match connection.advance().await {
-                    Ok(()) => Ok(connection),
+                let current = hub.current().await?;
+                let opening = async {
+                    let mut connection = Self::new(hub.clone(), current, token, request, format)?;
+                    connection.advance().await.map(|()| connection)
+                };
+                match opening.await {
+                    Ok(connection) => Ok(connection),
                     Err(Halt::Failed(refusal)) => Err(refusal),
                     Err(_) => Err(Refusal::new(Kind::NoCheckpoint, "The sync rules have just changed; connect again")),
                 }
@@ -106,28 +109,29 @@ impl Connection {
         .await
     }
 
-    fn new(hub: Arc<Hub>, current: Current, token: &Token, request: SyncRequest, format: Format) -> Self {
+    fn new(hub: Arc<Hub>, current: Current, token: &Token, request: SyncRequest, format: Format) -> Result<Self, Halt> {
         let SyncRequest { positions, client_id, parameters, include_defaults, subscriptions, .. } = request;
         let request =
             sakia_rules::Request { claims: token.claims.clone(), parameters, include_defaults, subscriptions };
         let limits = sakia_rules::Limits { buckets: hub.limits().buckets, lookup_results: hub.limits().lookup_results };
+        let (access, streams) = Access::new(&current.deployed.rules, &request, limits)?;
         let device = DeviceIdentity::new(&token.user, client_id.as_deref());
         let watcher = Watcher::new(hub.clone());
         watcher.watch([Watch::Device(device.key())], &current.checkpoint);
-        Self {
+        Ok(Self {
             hub,
             watcher,
             deployed: current.deployed,
             checkpoint: current.checkpoint,
             device,
-            access: Access::new(request, limits),
+            access,
             progress: Progress::new(format),
             pages: Pages::new(format),
             unread: HashSet::from_iter([Watch::Device(device.key())]),
-            greeting: Some(Box::new(Greeting { positions: positions.into_iter().collect(), streams: Vec::new() })),
+            greeting: Some(Box::new(Greeting { positions: positions.into_iter().collect(), streams })),
             ops_read: 0,
             lines: Vec::new(),
-        }
+        })
     }
 
     /// Waits until there are lines to send. Each holds its share of the process's byte budget until it is dropped.
@@ -180,6 +184,7 @@ impl Connection {
             && self.watcher.peek(|mail| {
                 mail.everything
                     || mail.stale.iter().any(changes_access)
+                    || mail.lookups.keys().any(|(key, _)| self.access.depends_on(key))
                     || mail.buckets.keys().any(|key| self.progress.is_urgent(key))
             })
     }
@@ -197,7 +202,7 @@ impl Connection {
                 return Err(Halt::End);
             }
             self.checkpoint = current.checkpoint;
-            self.absorb(mail);
+            self.absorb(mail)?;
             match self.read().await {
                 Err(Halt::Moved) => self.hub.refresh().await.map_err(Halt::Failed)?,
                 outcome => break outcome?,
@@ -209,22 +214,26 @@ impl Connection {
         Ok(())
     }
 
-    fn absorb(&mut self, mut mail: Mail) {
+    fn absorb(&mut self, mut mail: Mail) -> Result<(), Halt> {
         if mail.everything {
             mail.stale.extend(self.watches());
         }
+        let mut stale_lookups = Vec::new();
         for watch in mail.stale {
             match watch {
-                Watch::Lookup(key) => self.access.forget(&key),
+                Watch::Lookup(key) => stale_lookups.push(key),
                 Watch::Bucket(_) | Watch::Device(_) => _ = self.unread.insert(watch),
             }
         }
+        let changes = mail.lookups.iter().map(|((key, value), entries)| (*key, &**value, *entries));
+        self.access.hear(stale_lookups.into_iter(), changes)?;
         for (key, news) in mail.buckets {
             self.progress.update(key, news);
         }
         if let Some(number) = mail.write_checkpoint {
             self.progress.reach(number);
         }
+        Ok(())
     }
 
     /// Reads whatever is not known as of the checkpoint. It can be repeated at a later one if that one has moved.
@@ -245,37 +254,35 @@ impl Connection {
 
     async fn resolve(&mut self) -> Result<(), Halt> {
         let key_of = |view, parameters: &str| self.deployed.key(view, parameters).as_lookup();
-        match self.access.resolve(&self.deployed.rules, key_of)? {
+        match self.access.resolve(key_of)? {
             Resolved::Missing { keys, new } => {
                 self.watcher.watch(new.into_iter().map(Watch::Lookup), &self.checkpoint);
                 let store = self.hub.storage().serve();
                 let found = store.lookups(&self.checkpoint, &keys, self.access.read_limit()).await?;
-                self.access.fill(&keys, found);
+                self.access.fill(&keys, &found)?;
             }
-            Resolved::Granted { resolution, unused } => {
-                self.watcher.unwatch(unused.into_iter().map(Watch::Lookup));
-                self.grant(resolution);
-            }
+            Resolved::Granted(regrant) => self.regrant(regrant),
         }
         Ok(())
     }
 
-    fn grant(&mut self, resolution: Resolution) {
-        let granted = resolution.buckets.iter().map(|bucket| {
+    fn regrant(&mut self, Regrant { granted, revoked, unused }: Regrant<LookupKey>) {
+        self.watcher.unwatch(unused.into_iter().map(Watch::Lookup));
+        let key_of = |view, parameters: &str| self.deployed.key(view, parameters).as_bucket();
+        let left: Vec<_> = revoked.iter().map(|(view, parameters)| key_of(*view, parameters)).collect();
+        left.iter().for_each(|key| self.progress.revoke(*key));
+        self.watcher.unwatch(left.into_iter().map(Watch::Bucket));
+
+        let granted = granted.iter().map(|bucket| {
             let name = self.deployed.bucket_name(bucket.view, &bucket.parameters);
             let claimed = self.greeting.as_ref().and_then(|greeting| greeting.positions.get(&name).copied());
             let reasons = bucket.reasons.iter().map(Into::into).collect();
             let held = Held::new(name, bucket.priority, reasons, claimed.unwrap_or(OpId::ZERO), self.checkpoint.op);
-            (self.deployed.key(bucket.view, &bucket.parameters).as_bucket(), held)
+            (key_of(bucket.view, &bucket.parameters), held)
         });
-        let regrant = self.progress.grant(granted);
-        let added = regrant.added.into_iter().map(Watch::Bucket);
+        let added = self.progress.grant(granted).into_iter().map(Watch::Bucket);
         self.watcher.watch(added.clone(), &self.checkpoint);
-        self.watcher.unwatch(regrant.left.into_iter().map(Watch::Bucket));
         self.unread.extend(added);
-        if let Some(greeting) = &mut self.greeting {
-            greeting.streams = resolution.streams;
-        }
     }
 
     async fn read_states(&mut self) -> Result<(), Halt> {
@@ -339,7 +346,7 @@ impl Connection {
 
     fn watches(&self) -> impl Iterator<Item = Watch> {
         let buckets = self.progress.keys().map(Watch::Bucket);
-        let lookups = self.access.lookups().map(|(key, _)| Watch::Lookup(key));
+        let lookups = self.access.lookups().map(Watch::Lookup);
         buckets.chain(lookups).chain([Watch::Device(self.device.key())])
     }
 }

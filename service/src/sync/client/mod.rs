@@ -1,12 +1,10 @@
-//! One client. `access` decides what it is granted, `progress` what it is sent, and `release` whether it needs a write
-//! checkpoint unasked. `connection` and `pages` do the reading.
+//! One client. The rules' `Access` decides what it is granted, `progress` what it is sent, and `release` whether it needs
+//! a write checkpoint unasked. `connection` and `pages` do the reading.
 
-mod access;
 mod connection;
 mod pages;
 mod progress;
 mod release;
 pub mod write_checkpoint;
 
-pub use access::{Access, Resolved};
 pub use connection::Connection;

@@ -88,13 +88,6 @@ pub enum Step {
     Wait,
 }
 
-/// How a grant differs from the one before.
-pub struct Regrant {
-    /// Their state must be read.
-    pub added: Vec<BucketKey>,
-    pub left: Vec<BucketKey>,
-}
-
 /// The checkpoint that the client was told of last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stage {
@@ -160,13 +153,11 @@ impl Progress {
         self.buckets.get(key).is_some_and(|held| Some(held.priority) < self.priority())
     }
 
-    /// Makes `granted` the client's buckets.
-    pub fn grant(&mut self, granted: impl ExactSizeIterator<Item = (BucketKey, Held)>) -> Regrant {
-        let mut before = std::mem::take(&mut self.buckets);
-        self.buckets.reserve(granted.len());
+    /// Adds buckets, or gives them another priority or other reasons. Returns the new ones, whose state must be read.
+    pub fn grant(&mut self, granted: impl Iterator<Item = (BucketKey, Held)>) -> Vec<BucketKey> {
         let mut added = Vec::new();
         for (key, new) in granted {
-            let old = before.remove(&key);
+            let old = self.buckets.remove(&key);
             if old.as_ref().is_none_or(|old| old.priority != new.priority || old.reasons != new.reasons) {
                 self.untold.updated.push(key);
             }
@@ -186,12 +177,14 @@ impl Progress {
             }
             self.buckets.insert(key, held);
         }
-        let left = before.keys().copied().collect();
-        for (key, held) in before {
+        added
+    }
+
+    pub fn revoke(&mut self, key: BucketKey) {
+        if let Some(held) = self.buckets.remove(&key) {
             self.unsent.remove(&(held.priority, key));
             self.untold.removed.insert(key, held);
         }
-        Regrant { added, left }
     }
 
     pub fn update(&mut self, key: BucketKey, news: News) {

@@ -4,15 +4,17 @@
 //! took last to the one that it takes next. Mail holds no row data, so a client that does not take it costs others
 //! nothing.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use foldhash::{HashMap, HashSet};
-use sakia_storage::{BucketKey, DeviceKey, LookupKey, WriteCheckpoint, segment::BucketState};
+use sakia_storage::{BucketKey, DeviceKey, LookupChange, LookupKey, WriteCheckpoint, segment::BucketState};
 
 use super::tails::TailId;
 
 /// A client that is further behind reads from storage.
 const TAILS_MAX: usize = 32;
+/// Past so many values in one mail, lookups are read again.
+const LOOKUP_VALUES_MAX: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Watch {
@@ -25,10 +27,9 @@ pub enum Watch {
 pub struct WatcherId(u64);
 
 /// One change from a checkpoint to the next.
-#[derive(Clone, Copy)]
 pub enum Event {
     Bucket { key: BucketKey, state: BucketState, tail: Option<TailId> },
-    Lookup(LookupKey),
+    Lookup(LookupChange),
     Reached(DeviceKey, WriteCheckpoint),
 }
 
@@ -39,6 +40,8 @@ pub struct Mail {
     /// Keys that must be read again.
     pub stale: HashSet<Watch>,
     pub buckets: HashMap<BucketKey, News>,
+    /// For values of lookups, how many more entries give them. It may be short of some for a stale lookup.
+    pub lookups: HashMap<(LookupKey, Arc<str>), i64>,
     pub write_checkpoint: Option<WriteCheckpoint>,
 }
 
@@ -51,11 +54,15 @@ pub struct News {
 
 impl Mail {
     fn is_empty(&self) -> bool {
-        !self.everything && self.stale.is_empty() && self.buckets.is_empty() && self.write_checkpoint.is_none()
+        !self.everything
+            && self.stale.is_empty()
+            && self.buckets.is_empty()
+            && self.lookups.is_empty()
+            && self.write_checkpoint.is_none()
     }
 
-    fn add(&mut self, event: Event) {
-        match event {
+    fn add(&mut self, event: &Event) {
+        match *event {
             Event::Bucket { key, state, tail } => {
                 let tails = match (self.buckets.remove(&key), tail) {
                     (None, Some(tail)) => vec![tail],
@@ -67,7 +74,12 @@ impl Mail {
                 };
                 self.buckets.insert(key, News { state, tails });
             }
-            Event::Lookup(key) => _ = self.stale.insert(Watch::Lookup(key)),
+            Event::Lookup(LookupChange { key, value: Some(ref value), entries })
+                if self.lookups.len() < LOOKUP_VALUES_MAX =>
+            {
+                *self.lookups.entry((key, value.clone())).or_default() += entries;
+            }
+            Event::Lookup(LookupChange { key, .. }) => _ = self.stale.insert(Watch::Lookup(key)),
             Event::Reached(_, number) => self.write_checkpoint = Some(number),
         }
     }
@@ -127,7 +139,7 @@ impl<Bell: Clone> Watches<Bell> {
         for event in events {
             let key = match *event {
                 Event::Bucket { key, .. } => Watch::Bucket(key),
-                Event::Lookup(key) => Watch::Lookup(key),
+                Event::Lookup(LookupChange { key, .. }) => Watch::Lookup(key),
                 Event::Reached(key, _) => Watch::Device(key),
             };
             for id in watchers(&self.watches, key) {
@@ -135,7 +147,7 @@ impl<Bell: Clone> Watches<Bell> {
                 if mailbox.mail.is_empty() {
                     bells.push(mailbox.bell.clone());
                 }
-                mailbox.mail.add(*event);
+                mailbox.mail.add(event);
             }
         }
         bells
@@ -170,6 +182,26 @@ mod tests {
         Event::Bucket { key: key(parameters).as_bucket(), state: BucketState::default(), tail: tail.map(TailId) }
     }
 
+    fn entry(value: Option<&str>, entries: i64) -> Event {
+        Event::Lookup(LookupChange { key: key("ann").as_lookup(), value: value.map(Arc::from), entries })
+    }
+
+    #[test]
+    fn mail_sums_a_lookup_s_entries_while_its_values_are_listed_and_few() {
+        let many = |count: usize| (0..count).map(|n| entry(Some(&n.to_string()), 1)).collect::<Vec<_>>();
+        for (events, expected) in [
+            (vec![entry(Some("0"), 1), entry(Some("0"), -1), entry(Some("0"), -1)], Some(-1)),
+            (vec![entry(Some("0"), 1), entry(None, -1)], None),
+            (many(LOOKUP_VALUES_MAX), Some(1)),
+            (many(LOOKUP_VALUES_MAX + 1), None),
+        ] {
+            let mut mail = Mail::default();
+            events.iter().for_each(|event| mail.add(event));
+            let sum = mail.lookups[&(key("ann").as_lookup(), "0".into())];
+            assert_eq!(mail.stale.is_empty().then_some(sum), expected);
+        }
+    }
+
     #[test]
     fn only_those_who_watch_a_change_wake_and_each_once() {
         let phone = DeviceKey::new("bea", Some("phone"));
@@ -178,7 +210,7 @@ mod tests {
             (vec![grown("other", None)], vec![]),
             (vec![grown("ann", None)], vec!["ann"]),
             (vec![grown("ann", None), grown("team", None)], vec!["ann", "bea"]),
-            (vec![Event::Lookup(key("ann").as_lookup())], vec!["bea"]),
+            (vec![entry(Some("red"), 1)], vec!["bea"]),
             (vec![Event::Reached(phone, WriteCheckpoint(1))], vec!["bea"]),
         ] {
             let mut watches = Watches::new();
@@ -206,7 +238,7 @@ mod tests {
             (vec![None, Some(1)], 0),
         ] {
             let mut mail = Mail::default();
-            tails.iter().for_each(|tail| mail.add(grown("ann", *tail)));
+            tails.iter().for_each(|tail| mail.add(&grown("ann", *tail)));
             assert_eq!(mail.buckets[&key("ann").as_bucket()].tails.len(), listed, "{tails:?}");
         }
     }

@@ -7,6 +7,7 @@ use super::*;
 enum Given {
     /// Each bucket's name, priority and claimed position.
     Grant(&'static [(&'static str, i32, i64)]),
+    Revoke(&'static str),
     /// A bucket's last op.
     Grow(&'static str, i64),
     Reach(i64),
@@ -43,6 +44,7 @@ fn last_lines(history: &[Given]) -> String {
                     (key(name), Held::new(name.to_string(), *priority, Vec::new(), OpId(*claimed), OpId(10)))
                 }));
             }
+            Revoke(name) => progress.revoke(key(name)),
             Grow(name, op) => {
                 let state = BucketState { last_op: OpId(op), ..BucketState::default() };
                 progress.update(key(name), News { state, tails: Vec::new() });
@@ -84,7 +86,7 @@ fn a_first_checkpoint_lists_every_bucket_and_sends_them_by_priority() {
 #[test]
 fn a_later_checkpoint_tells_only_what_differs() {
     const A: Given = Grant(&[("a", 3, 0)]);
-    const NONE: Given = Grant(&[]);
+    const NONE: Given = Revoke("a");
     for (then, expected) in [
         (&[Finish(20)][..], ""),
         (&[A, Grow("a", 5), Grow("other", 15), Finish(20)], ""),
