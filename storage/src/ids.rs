@@ -238,6 +238,10 @@ impl DocumentKey {
         &self.bytes[..self.length.into()]
     }
 
+    pub(crate) fn is_hashed(&self) -> bool {
+        self.bytes[4] == HASHED
+    }
+
     pub fn collection(&self) -> CollectionId {
         CollectionId(i32::from_be_bytes([self.bytes[0], self.bytes[1], self.bytes[2], self.bytes[3]]))
     }

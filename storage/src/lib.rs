@@ -23,6 +23,7 @@ pub use format::{
     collection::{Collection, Comparison, Phase, Reconcile},
     deployment::{Binding, Deployment, DeploymentState, View, ViewState},
     ledger::{DocumentId, Due, LedgerEntry, LedgerRow},
+    pack::PACKED_ENTRIES_BYTES_MAX,
     report::{Cause, Failure, Held, Problem, Report},
     segment,
 };
@@ -32,9 +33,9 @@ pub use ids::{
 };
 pub use inspect::{BucketSize, Inspector, Server, Sizes, Status};
 pub use lead::{
-    Commit, DeploymentStep, DueDocuments, Handover, Inbox, LeadReader, LeadStore, Lease, LedgerChange, LedgerRead,
-    LedgerWrite, LedgerWrites, LookupWrites, NewCheckpoint, Placement, Position, Presence, Publication, Retirement,
-    Standby, Term, Unseen, Writes, compact,
+    Commit, DeploymentStep, DueDocuments, Excerpt, Handover, Inbox, LeadReader, LeadStore, Lease, LedgerRead,
+    LedgerWrites, LookupWrites, NewCheckpoint, Placement, Position, Presence, Publication, Retirement, Standby, Term,
+    Unseen, Writes, compact,
 };
 pub use postgres::{ClientIdentity, Hints, Settings, SslMode, UriExtras};
 pub use requests::{Carrier, Requests};

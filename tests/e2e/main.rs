@@ -15,6 +15,7 @@ mod edits;
 mod exact;
 mod first_minute;
 mod leader;
+mod ledger;
 mod monitoring;
 mod outage;
 mod reload;

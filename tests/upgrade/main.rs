@@ -108,6 +108,33 @@ async fn an_old_store_opens_whole_and_devices_download_only_what_a_fix_changes()
     assert!(!ops.iter().any(|op| op == "PUT todos/ann-0" || op == "PUT memos/memo-0"), "a deleted row was served");
 }
 
+#[tokio::test]
+async fn the_ledger_moves_into_packs_across_kills_with_no_download() {
+    let mut app = App::new().await;
+    app.insert("todos", todos("ann", 0..3000)).await;
+    app.start_as("unified", previous_release()).await;
+    let ann = app.client("ann");
+    app.todos_mirrored(&ann).await;
+    app.stop().await;
+
+    // A fresh snapshot writes every ledger row.
+    let copy = app.new_source();
+    copy.collection("todos").insert_many(todos("ann", 1..3000)).await.unwrap();
+    app.use_source(copy);
+    let earlier = ann.op_count();
+    let loose = async || app.number("SELECT count(*) FROM sakia.ledger").await;
+    app.crash_at("scan.page:2", async {}).await;
+    assert!((2..3000).contains(&loose().await), "the kill leaves rows in both forms");
+    app.crash_at("commit.after", async {}).await;
+    app.start().await;
+    app.todos_mirrored(&ann).await;
+    assert_eq!(loose().await, 0);
+
+    app.set("todos", doc! { "_id": "ann-1" }, doc! { "title": "packed" }).await;
+    app.todos_mirrored(&ann).await;
+    assert_eq!(ops_after(&ann, earlier), ["PUT todos/ann-1", "REMOVE todos/ann-0"]);
+}
+
 /// Writes to every kind of stream, and waits until each client has that and a write checkpoint.
 async fn keeps_syncing(app: &App, clients: &[&Client], title: &str) {
     app.set("todos", doc! { "_id": "ann-1" }, doc! { "title": title }).await;

@@ -260,7 +260,6 @@ impl<'a> Session<'a> {
         let mut keys = HashSet::default();
         let mut documents: Vec<_> = documents.rev().filter(|document| keys.insert(document.key())).collect();
         documents.reverse();
-        keys.iter().for_each(|key| self.collections.note_streamed(key.collection()));
         self.scanning.take_if(|scanning| !scanning.note_streamed(keys.iter().copied()));
         self.diff(writer, Batch::new(documents), None).await
     }
@@ -316,9 +315,7 @@ impl<'a> Session<'a> {
             self.collections.note_compared(job.collection, scanned, compared.differing, after);
             Writes { staged: compared.staged, ..Writes::default() }
         } else {
-            let batch =
-                if job.work == Work::Load { Batch::unknown_to_ledger(documents) } else { Batch::new(documents) };
-            let writes = self.diff(&mut writer, batch, Some(job)).await?;
+            let writes = self.diff(&mut writer, Batch::new(documents), Some(job)).await?;
             self.collections.note_page(&self.plan, job.collection, scanned, after);
             writes
         };

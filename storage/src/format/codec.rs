@@ -1,4 +1,4 @@
-//! The small encodings that segments and ledger entries share. Reading never panics: damage gives `None`.
+//! The small encodings that segments, packs and ledger entries share. Reading never panics: damage gives `None`.
 
 pub(crate) fn write_number(out: &mut Vec<u8>, mut number: u64) {
     while number >= 0x80 {

@@ -57,8 +57,6 @@ pub struct Reconcile {
     pub after: Vec<u8>,
     /// The ledger had no rows of these views at the start, so there is nothing to sweep.
     pub is_first: bool,
-    /// The ledger has no rows of these views beyond `after`, so the scan need not look.
-    pub is_bulk: bool,
     pub scanned: u64,
     /// How many documents the collection had when the reconcile began.
     pub estimate: Option<u64>,

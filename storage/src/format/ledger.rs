@@ -31,7 +31,7 @@ impl LedgerEntry<'_> {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LedgerRow {
     pub document: DocumentKey,
     pub view: ViewId,
@@ -60,6 +60,15 @@ pub struct DocumentId {
 }
 
 impl LedgerRow {
+    pub fn key(&self) -> (&DocumentKey, ViewId) {
+        (&self.document, self.view)
+    }
+
+    /// An empty row is not stored.
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty() && self.problem.is_none() && self.due.is_none()
+    }
+
     pub fn entries(&self) -> Result<Vec<LedgerEntry<'_>>, Error> {
         let mut input = Input(&self.entries);
         let mut entries = Vec::with_capacity(1);

@@ -4,5 +4,6 @@ mod codec;
 pub mod collection;
 pub mod deployment;
 pub mod ledger;
+pub mod pack;
 pub mod report;
 pub mod segment;

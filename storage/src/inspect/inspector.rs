@@ -152,7 +152,8 @@ impl Inspector {
 
     pub async fn sizes(&self) -> Result<Sizes, Error> {
         let sql = "SELECT pg_total_relation_size('sakia.segments') AS segments,
-            pg_total_relation_size('sakia.lookups') AS lookups, pg_total_relation_size('sakia.ledger') AS ledger";
+            pg_total_relation_size('sakia.lookups') AS lookups,
+            pg_total_relation_size('sakia.ledger') + pg_total_relation_size('sakia.packs') AS ledger";
         let row = self.pool.fetch_one(|| sqlx::query(sql)).await?;
         Ok(Sizes {
             segments: row.try_get("segments")?,

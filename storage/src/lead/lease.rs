@@ -133,6 +133,7 @@ impl Lease {
     pub async fn forget_dropped_collections(&mut self) -> Result<(), Error> {
         let sql = "DELETE FROM sakia.collections c WHERE uuid IS NULL AND reconcile IS NULL
             AND NOT EXISTS (SELECT FROM sakia.ledger WHERE document > int4send(c.id) AND document < int4send(c.id + 1))
+            AND NOT EXISTS (SELECT FROM sakia.packs WHERE first > int4send(c.id) AND first < int4send(c.id + 1))
             AND NOT EXISTS (SELECT FROM sakia.staged WHERE document > int4send(c.id) AND document < int4send(c.id + 1))";
         self.write(async |connection| Ok(connection.execute(sql).await?)).await.map(drop)
     }

@@ -1,40 +1,20 @@
 //! What the writer reads, published or not.
 
-use std::collections::HashMap;
-
 use sqlx::{Row, postgres::PgRow};
 
-use super::ledger::{bounds, page};
+use super::ledger::{self, LedgerRead, LedgerWrites, Unseen};
 use crate::{
     error::Error,
-    format::{
-        ledger::{DocumentId, Due, LedgerRow},
-        segment::BucketState,
-    },
+    format::{ledger::DocumentId, segment::BucketState},
     ids::{BucketKey, CollectionId, DocumentKey, Generation, ViewId},
     postgres::{LONG, Line, Pool, rows},
 };
 
-/// The ledger rows that one step of a sweep looks at.
-const SWEEP_ROWS: i64 = 10_000;
 /// The documents that are read again in one step.
 const DUE_DOCUMENTS: i64 = 5000;
 
 /// The writer's second connection, so that it can read the ledger for one batch while another commits.
 pub struct LeadReader(Line);
-
-#[derive(Default)]
-pub struct LedgerRead {
-    pub rows: Vec<LedgerRow>,
-    /// The documents that have a row past the limit, with the size of those rows.
-    pub too_large: HashMap<DocumentKey, usize>,
-}
-
-pub struct Unseen {
-    pub documents: Vec<DocumentKey>,
-    /// Where the sweep goes on, if it does.
-    pub after: Option<Vec<u8>>,
-}
 
 pub struct DueDocuments {
     /// In key order.
@@ -48,36 +28,15 @@ impl LeadReader {
         Self(Line::new(pool))
     }
 
-    /// Every view's row for these documents, unless its entries are larger than `row_bytes_max`.
-    pub async fn ledger(&mut self, documents: &[DocumentKey], row_bytes_max: usize) -> Result<LedgerRead, Error> {
-        let mut read = LedgerRead::default();
-        if documents.is_empty() {
-            return Ok(read);
-        }
-        let sql = "SELECT document, view, generation, problem, due, id, length(entries) AS size,
-                CASE WHEN length(entries) <= $2 THEN entries END AS entries
-            FROM sakia.ledger WHERE document = ANY($1)";
-        let documents: Vec<&[u8]> = documents.iter().map(DocumentKey::as_bytes).collect();
-        let query = sqlx::query(sql).bind(&documents).bind(i32::try_from(row_bytes_max).unwrap_or(i32::MAX));
-        for row in self.0.fetch(LONG, query).await? {
-            let document = document(row.try_get("document")?)?;
-            let Some(entries) = row.try_get("entries")? else {
-                *read.too_large.entry(document).or_default() += row.try_get::<i32, _>("size")? as usize;
-                continue;
-            };
-            read.rows.push(LedgerRow {
-                document,
-                view: row.try_get("view")?,
-                generation: row.try_get("generation")?,
-                entries,
-                problem: row.try_get("problem")?,
-                due: match row.try_get("due")? {
-                    Some(second) => Some(Due { second, id: row.try_get("id")? }),
-                    None => None,
-                },
-            });
-        }
-        Ok(read)
+    /// Every view's row for these documents, as the commit in flight leaves it, whether or not that is stored by now.
+    /// Entries that are larger than `row_bytes_max` are only weighed.
+    pub async fn ledger(
+        &mut self,
+        documents: Vec<DocumentKey>,
+        row_bytes_max: usize,
+        in_flight: &LedgerWrites,
+    ) -> Result<LedgerRead, Error> {
+        ledger::read(&mut self.0, documents, row_bytes_max, in_flight).await
     }
 
     /// One step of a sweep: the documents that `generation` has not seen.
@@ -88,19 +47,7 @@ impl LeadReader {
         generation: Generation,
         after: &[u8],
     ) -> Result<Unseen, Error> {
-        let sql = concat!(
-            page!(),
-            "SELECT last, ARRAY(SELECT DISTINCT document FROM sakia.ledger
-                WHERE document > $1 AND document <= last AND view = ANY($4) AND generation <> $5) AS unseen FROM page"
-        );
-        let keys = bounds(collection, after);
-        let query = sqlx::query(sql).bind(&keys.start).bind(&keys.end).bind(SWEEP_ROWS).bind(views).bind(generation);
-        let row = self.0.fetch(LONG, query).await?.pop().ok_or(Error::Damaged("ledger data"))?;
-        let unseen: Vec<Vec<u8>> = row.try_get("unseen")?;
-        Ok(Unseen {
-            documents: unseen.iter().map(|bytes| document(bytes)).collect::<Result<_, _>>()?,
-            after: Some(row.try_get("last")?).filter(|last| *last != keys.end),
-        })
+        ledger::unseen(&mut self.0, collection, views, generation, after).await
     }
 
     /// Some of the documents that are due in these views by the second `now`.
@@ -126,6 +73,14 @@ impl LeadReader {
         self.0.fetch(LONG, query).await?.iter().map(document_id).collect()
     }
 
+    /// Those of these views that have no segment.
+    pub async fn empty_views(&mut self, views: Vec<ViewId>) -> Result<Vec<ViewId>, Error> {
+        let sql = "SELECT view FROM unnest($1::integer[]) view WHERE (SELECT bucket FROM sakia.segments
+            WHERE bucket > int4send(view) AND bucket < int4send(view + 1) ORDER BY bucket LIMIT 1) IS NULL";
+        let rows = self.0.fetch(LONG, sqlx::query(sql).bind(views)).await?;
+        Ok(rows.iter().map(|row| row.try_get("view")).collect::<Result<_, _>>()?)
+    }
+
     /// The newest state of each bucket that is not empty.
     pub async fn bucket_states(&mut self, buckets: &[BucketKey]) -> Result<Vec<(BucketKey, BucketState)>, Error> {
         if buckets.is_empty() {
@@ -139,10 +94,6 @@ impl LeadReader {
     }
 }
 
-fn document(bytes: &[u8]) -> Result<DocumentKey, Error> {
-    DocumentKey::from_bytes(bytes).ok_or(Error::Damaged("ledger data"))
-}
-
 fn document_id(row: &PgRow) -> Result<DocumentId, Error> {
-    Ok(DocumentId { key: document(row.try_get("document")?)?, id: row.try_get("id")? })
+    Ok(DocumentId { key: rows::document(row.try_get("document")?)?, id: row.try_get("id")? })
 }

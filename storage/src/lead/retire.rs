@@ -15,7 +15,6 @@ const DELETES: [&str; 3] = [
     "DELETE FROM sakia.segments WHERE ctid = ANY(ARRAY(SELECT ctid FROM sakia.segments WHERE bucket > $1 AND bucket < $2 LIMIT 250))",
     "DELETE FROM sakia.lookups WHERE ctid = ANY(ARRAY(SELECT ctid FROM sakia.lookups WHERE key > $1 AND key < $2 LIMIT 5000))",
 ];
-const LEDGER_ROWS: i64 = 5000;
 
 /// How far the deletion has come. It need not be stored: starting over only passes what is already gone.
 pub struct Retirement {
@@ -47,17 +46,11 @@ impl Retirement {
                 self.tables_done += 1;
             }
         } else if let Some(&collection) = self.collections.last() {
-            let sql = concat!(
-                ledger::page!(),
-                ", gone AS (DELETE FROM sakia.ledger WHERE document > $1 AND document <= (TABLE page) AND view = $4) TABLE page"
-            );
-            let keys = ledger::bounds(collection, &self.ledger_after);
-            let delete = sqlx::query_scalar(sql).bind(&keys.start).bind(&keys.end).bind(LEDGER_ROWS).bind(self.view);
-            self.ledger_after = delete.fetch_one(connection).await?;
-            if self.ledger_after == keys.end {
-                self.ledger_after.clear();
+            let after = ledger::delete_view(connection, collection, self.view, &self.ledger_after).await?;
+            if after.is_none() {
                 self.collections.pop();
             }
+            self.ledger_after = after.unwrap_or_default();
         } else {
             sqlx::query("DELETE FROM sakia.views WHERE id = $1").bind(self.view).execute(connection).await?;
             return Ok(false);

@@ -4,7 +4,7 @@ use sqlx::{Connection, Encode, PgConnection, Postgres, QueryBuilder, Type, types
 
 use super::{
     commit::{Commit, DeploymentStep, NewCheckpoint, Publication, Writes},
-    ledger::{LedgerChange, LedgerWrites},
+    ledger::LedgerWrites,
     lookups::LookupWrites,
     views,
 };
@@ -27,7 +27,7 @@ pub(super) struct Swap {
 
 pub(super) async fn store(connection: &mut PgConnection, commit: &Commit, swap: Swap) -> Result<(), Error> {
     let Writes { segments, ledger, lookups, .. } = &commit.writes;
-    let is_bulk = ledger.len() + segments.len() >= COPY_FROM_ROWS;
+    let is_bulk = ledger.inserted.len() + segments.len() >= COPY_FROM_ROWS;
     let checkpoint = if let Publication::New(checkpoint) = &commit.publication { Some(checkpoint) } else { None };
     let step = checkpoint.and_then(|checkpoint| checkpoint.step);
 
@@ -57,7 +57,7 @@ pub(super) async fn store(connection: &mut PgConnection, commit: &Commit, swap: 
     statement.run(&mut transaction).await?;
     if is_bulk {
         copy::segments(&mut transaction, segments).await?;
-        ledger.copy_inserts(&mut transaction).await?;
+        ledger.copy_inserted(&mut transaction).await?;
     }
     match step {
         Some(DeploymentStep::Switch(version)) => views::switch(&mut transaction, version).await?,
@@ -112,11 +112,11 @@ impl Statement {
     }
 
     fn insert_ledger(&mut self, ledger: &LedgerWrites) {
-        self.rows("new_ledger", ledger.of(LedgerChange::Insert))
+        self.rows("new_ledger", ledger.inserted.iter())
             .column("document", |row| row.document.as_bytes())
             .column("view", |row| row.view)
             .column("generation", |row| row.generation)
-            .column("entries", |row| ledger.entries(row))
+            .column("entries", |row| &row.entries[..])
             .column("problem", |row| row.problem.as_deref())
             .column("due", |row| row.due.as_ref().map(|due| due.second))
             .column("id", |row| row.due.as_ref().map(|due| &due.id[..]))
@@ -124,11 +124,11 @@ impl Statement {
     }
 
     fn change_ledger(&mut self, ledger: &LedgerWrites) {
-        self.rows("updated", ledger.of(LedgerChange::Update))
+        self.rows("updated", ledger.updated.iter())
             .column("document", |row| row.document.as_bytes())
             .column("view", |row| row.view)
             .column("generation", |row| row.generation)
-            .column("entries", |row| ledger.entries(row))
+            .column("entries", |row| &row.entries[..])
             .column("problem", |row| row.problem.as_deref())
             .column("due", |row| row.due.as_ref().map(|due| due.second))
             .column("id", |row| row.due.as_ref().map(|due| &due.id[..]))
@@ -137,10 +137,17 @@ impl Statement {
                  SET generation = u.generation, entries = u.entries, problem = u.problem, due = u.due, id = u.id
                  FROM updated u WHERE l.document = u.document AND l.view = u.view",
             );
-        self.rows("deleted", ledger.of(LedgerChange::Delete))
-            .column("document", |row| row.document.as_bytes())
-            .column("view", |row| row.view)
+        self.rows("deleted", ledger.deleted.iter())
+            .column("document", |(document, _)| document.as_bytes())
+            .column("view", |(_, view)| *view)
             .apply("DELETE FROM sakia.ledger l USING deleted d WHERE l.document = d.document AND l.view = d.view");
+        self.rows("new_packs", ledger.packs.kept())
+            .column("first", |(first, _)| first.as_bytes())
+            .column("body", |(_, body)| body)
+            .insert("sakia.packs", "ON CONFLICT (first) DO UPDATE SET body = excluded.body");
+        self.rows("emptied", ledger.packs.deleted())
+            .column("first", |first| first.as_bytes())
+            .apply("DELETE FROM sakia.packs p USING emptied e WHERE p.first = e.first");
     }
 
     fn change_lookups(&mut self, lookups: &LookupWrites) {

@@ -39,9 +39,10 @@ macro_rules! table {
     };
 }
 
-const TABLES: [Table; 3] = [
+const TABLES: [Table; 4] = [
     table!("segments", "pg_column_size(body) + 160"),
     table!("ledger", "pg_column_size(entries) + 100"),
+    table!("packs", "pg_column_size(body) + 200"),
     table!("lookups", "pg_column_size(value) + 120"),
 ];
 
@@ -49,7 +50,9 @@ pub(super) async fn vacuum(pool: &Pool, shrink: bool) -> Result<(), Error> {
     let mut connection = pool.dedicated().await?;
     within(Duration::from_secs(3600), async {
         connection.execute("SET statement_timeout = 0").await?;
-        connection.execute("VACUUM (SKIP_LOCKED) sakia.segments, sakia.ledger, sakia.lookups, sakia.chores").await?;
+        connection
+            .execute("VACUUM (SKIP_LOCKED) sakia.segments, sakia.ledger, sakia.packs, sakia.lookups, sakia.chores")
+            .await?;
         if shrink {
             rewrite_mostly_empty(&mut connection).await?;
         }

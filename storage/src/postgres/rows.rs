@@ -4,8 +4,11 @@ use sqlx::{Row, postgres::PgRow};
 
 use crate::{
     error::Error,
-    format::segment::{BucketState, Checksum, Stored},
-    ids::BucketKey,
+    format::{
+        pack::Pack,
+        segment::{BucketState, Checksum, Stored},
+    },
+    ids::{BucketKey, DocumentKey},
 };
 
 fn checksum(row: &PgRow) -> Result<Checksum, Error> {
@@ -32,4 +35,12 @@ pub(crate) fn stored(row: &PgRow) -> Result<Stored, Error> {
         checksum: checksum(row)?,
         body: row.try_get("body")?,
     })
+}
+
+pub(crate) fn document(bytes: &[u8]) -> Result<DocumentKey, Error> {
+    DocumentKey::from_bytes(bytes).ok_or(Error::Damaged("ledger data"))
+}
+
+pub(crate) fn pack(row: &PgRow) -> Result<Pack, Error> {
+    Ok(Pack { first: document(row.try_get("first")?)?, body: row.try_get("body")? })
 }

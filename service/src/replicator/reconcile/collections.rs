@@ -165,7 +165,6 @@ impl Collections {
             return Some(job(Work::Compare, views, &collection.comparison.as_ref()?.after));
         };
         let work = match reconcile.phase {
-            Phase::Scan if reconcile.is_bulk => Work::Load,
             Phase::Scan => Work::Scan,
             Phase::Sweep => Work::Sweep,
         };
@@ -218,13 +217,6 @@ impl Collections {
             sakia_rules::Edit::is_too_large(comparison.differing, all)
         });
         most_differ && plan.edits(&record::namespace(plan, collection))
-    }
-
-    /// Once the stream has written to the ledger, a scan that starts later must look there.
-    pub fn note_streamed(&mut self, id: CollectionId) {
-        if self.busy.contains(&id) && self.all[&id].reconcile.as_ref().is_some_and(|reconcile| reconcile.is_bulk) {
-            self.change(id, |collection| collection.reconcile.iter_mut().for_each(|one| one.is_bulk = false));
-        }
     }
 
     /// For versions that speak for every view, as the stream's do.

@@ -13,8 +13,6 @@ pub struct Job {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Work {
-    /// Store every document. The ledger has none of them.
-    Load,
     /// Store the documents that differ from the ledger, and stamp the others.
     Scan,
     /// Remove what neither the scan nor the stream has stamped.

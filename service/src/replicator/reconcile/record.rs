@@ -63,7 +63,6 @@ pub fn restart(plan: &Plan, collection: &mut Collection, views: &BTreeSet<ViewId
         phase,
         after: Vec::new(),
         is_first,
-        is_bulk: is_first,
         scanned: 0,
         estimate: None,
     });

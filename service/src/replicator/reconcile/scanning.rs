@@ -32,7 +32,7 @@ pub struct Scanning {
 impl Scanning {
     pub fn start(context: &Context, plan: &Plan, job: Job, target: Target) -> Self {
         let target = match job.work {
-            Work::Load | Work::Scan => Some(target.for_reconcile(&job.views)),
+            Work::Scan => Some(target.for_reconcile(&job.views)),
             Work::Compare => Some(target.for_comparison(plan)),
             Work::Sweep => None,
         };

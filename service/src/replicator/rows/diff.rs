@@ -1,8 +1,7 @@
 //! A document's new rows against its ledger rows: the ops that turn one into the other.
 
 use sakia_storage::{
-    BucketKey, DocumentId, Due, Error, Generation, LedgerChange, LedgerEntry, LedgerRow, LedgerWrite, OpId, Problem,
-    ViewId, Writes,
+    BucketKey, DocumentId, Due, Error, Generation, LedgerEntry, LedgerRow, OpId, Problem, ViewId, Writes,
     segment::{Action, Op, RowId, RowKey},
 };
 use xxhash_rust::xxh3::xxh3_64;
@@ -33,7 +32,9 @@ pub struct BucketOp<'a> {
 pub struct Outcome<'a> {
     pub last_op: OpId,
     pub ops: Vec<BucketOp<'a>>,
-    /// All but the segments, which are made of the ops.
+    /// The ledger rows that change.
+    pub ledger: Vec<LedgerRow>,
+    /// The rest.
     pub writes: Writes,
     /// How many documents began to have a problem, and the first of them.
     pub problem_count: usize,
@@ -63,7 +64,12 @@ struct NewRow<'a> {
 
 impl<'a> Diff<'a> {
     pub fn new(plan: &'a Plan, last_op: OpId, documents: usize) -> Self {
-        let outcome = Outcome { last_op, ops: Vec::with_capacity(documents), ..Outcome::default() };
+        let outcome = Outcome {
+            last_op,
+            ops: Vec::with_capacity(documents),
+            ledger: Vec::with_capacity(documents),
+            ..Outcome::default()
+        };
         Self { plan, outcome, old: Vec::new(), new: Vec::new(), entries: Vec::new() }
     }
 
@@ -217,28 +223,20 @@ impl<'a> Diff<'a> {
             self.outcome.first_problem =
                 self.outcome.first_problem.take().or_else(|| serde_json::from_slice(problem).ok());
         }
-        let change = match stored {
-            None => LedgerChange::Insert,
-            Some(_) if rows.is_empty() && note.is_none() => LedgerChange::Delete,
-            Some(stored) => {
-                let needs_stamp = stored.generation != scope.generation && scope.reconciling.contains(&view);
-                let is_same =
-                    stored.entries == self.entries && stored.problem.as_deref() == problem && stored.due == due;
-                if is_same && !needs_stamp {
-                    return;
-                }
-                LedgerChange::Update
-            }
-        };
-        let write = LedgerWrite {
-            document: *document.key(),
-            view,
-            generation: scope.generation,
-            entries: &self.entries,
-            problem,
-            due,
-        };
-        self.outcome.writes.ledger.push(change, write);
+        let is_current = stored.is_some_and(|stored| {
+            let needs_stamp = stored.generation != scope.generation && scope.reconciling.contains(&view);
+            !needs_stamp && stored.entries == self.entries && stored.problem.as_deref() == problem && stored.due == due
+        });
+        if !is_current {
+            self.outcome.ledger.push(LedgerRow {
+                document: *document.key(),
+                view,
+                generation: scope.generation,
+                entries: self.entries.clone(),
+                problem: problem.map(Vec::from),
+                due,
+            });
+        }
     }
 }
 

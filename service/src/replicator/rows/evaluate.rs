@@ -27,7 +27,7 @@ pub struct Input {
 #[derive(Default)]
 pub struct Evaluated {
     documents: Vec<Record>,
-    rows: Vec<PackedRow>,
+    rows: Vec<RowSpans>,
     text: Vec<u8>,
     /// About what it will take to store.
     bytes: usize,
@@ -59,7 +59,7 @@ pub struct Note {
 }
 
 #[derive(Clone)]
-struct PackedRow {
+struct RowSpans {
     key: ViewKey,
     table: Range<usize>,
     id: Range<usize>,
@@ -92,7 +92,7 @@ impl<'a> Document<'a> {
 
     /// In the order of the views, and at most one for each (bucket, table, id).
     pub fn rows(self) -> impl Iterator<Item = FiledRow<'a>> {
-        self.all.rows[self.record.rows.clone()].iter().map(|row| self.all.unpack(row))
+        self.all.rows[self.record.rows.clone()].iter().map(|row| self.all.resolve(row))
     }
 
     pub fn notes(self) -> &'a [Note] {
@@ -219,7 +219,7 @@ impl Evaluated {
             let id = if view.is_lookup() { data.clone() } else { self.add_text(row.id) };
             let table = self.add_text(row.table);
             self.bytes += data.len() + id.len() + OVERHEAD_BYTES;
-            self.rows.push(PackedRow {
+            self.rows.push(RowSpans {
                 key: ViewKey::new(view.id, row.parameters),
                 table,
                 id,
@@ -237,7 +237,7 @@ impl Evaluated {
         self.text.len() - text.len()..self.text.len()
     }
 
-    fn unpack(&self, row: &PackedRow) -> FiledRow<'_> {
+    fn resolve(&self, row: &RowSpans) -> FiledRow<'_> {
         let text = |range: &Range<usize>| &self.text[range.clone()];
         FiledRow { key: row.key, table: text(&row.table), id: text(&row.id), data: text(&row.data), digest: row.digest }
     }
@@ -248,7 +248,7 @@ impl Evaluated {
         let mut seen = foldhash::HashSet::default();
         rows.reverse();
         rows.retain(|row| {
-            let FiledRow { key, table, id, .. } = self.unpack(row);
+            let FiledRow { key, table, id, .. } = self.resolve(row);
             seen.insert((key, table, id))
         });
         drop(seen);

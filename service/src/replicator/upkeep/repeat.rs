@@ -1,10 +1,8 @@
 //! Appending live rows again, so that compaction can clear the history before them. No I/O.
 
-use sakia_storage::{
-    BucketKey, DocumentKey, Error, LedgerChange, LedgerEntry, LedgerRow, LedgerWrite, LedgerWrites, OpId, segment::Op,
-};
+use sakia_storage::{BucketKey, DocumentKey, Error, Excerpt, LedgerEntry, LedgerRow, LedgerWrites, OpId, segment::Op};
 
-use crate::replicator::{rows::BucketOp, writer::Ledger};
+use crate::replicator::rows::BucketOp;
 
 /// A stored PUT.
 #[derive(Clone, Copy)]
@@ -22,10 +20,10 @@ pub struct Rival {
 }
 
 /// Keeps the PUTs that still hold their row. Returns those that beat them on devices, and must still do so afterwards.
-pub fn keep_live(puts: &mut Vec<Put<'_>>, ledger: &Ledger) -> Result<Vec<Rival>, Error> {
+pub fn keep_live(puts: &mut Vec<Put<'_>>, ledger: &Excerpt) -> Result<Vec<Rival>, Error> {
     let mut rivals = Vec::new();
     for put in std::mem::take(puts) {
-        let Some(rows) = ledger.get(&put.document) else { continue };
+        let rows = ledger.rows_of(&put.document);
         let entries = rows.iter().map(LedgerRow::entries).collect::<Result<Vec<_>, _>>()?.concat();
         let Some(own) = entries.iter().find(|entry| entry.op == put.op.id) else { continue };
         puts.push(put);
@@ -44,7 +42,7 @@ pub fn keep_live(puts: &mut Vec<Put<'_>>, ledger: &Ledger) -> Result<Vec<Rival>,
 /// Gives the PUTs new ids after `last_op`, in their old order, and the ledger those ids.
 pub fn renumber<'a>(
     mut puts: Vec<Put<'a>>,
-    ledger: &Ledger,
+    ledger: &Excerpt,
     last_op: OpId,
 ) -> Result<(Vec<BucketOp<'a>>, LedgerWrites), Error> {
     puts.sort_by_key(|put| put.op.id);
@@ -56,24 +54,16 @@ pub fn renumber<'a>(
         supersedes: Some(put.op.id),
     };
 
-    let mut writes = LedgerWrites::default();
-    for row in ledger.values().flatten() {
+    let mut changed = Vec::new();
+    for row in ledger.rows() {
         let mut entries = Vec::new();
         for entry in row.entries()? {
             let op = puts.binary_search_by_key(&entry.op, |put| put.op.id).map_or(entry.op, new_id);
             LedgerEntry { op, ..entry }.write(&mut entries, &row.document);
         }
         if entries != row.entries {
-            let write = LedgerWrite {
-                document: row.document,
-                view: row.view,
-                generation: row.generation,
-                entries: &entries,
-                problem: row.problem.as_deref(),
-                due: row.due.clone(),
-            };
-            writes.push(LedgerChange::Update, write);
+            changed.push(LedgerRow { entries, ..row.clone() });
         }
     }
-    Ok((puts.iter().enumerate().map(repeat).collect(), writes))
+    Ok((puts.iter().enumerate().map(repeat).collect(), ledger.write(changed)?))
 }

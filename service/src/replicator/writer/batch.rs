@@ -4,37 +4,27 @@
 
 use std::collections::VecDeque;
 
-use foldhash::HashMap;
-use sakia_storage::{DocumentKey, LedgerRow};
+use sakia_storage::PACKED_ENTRIES_BYTES_MAX;
 
 /// The ledger entries of one part. They become about ten times as much in ops and segments.
 const PART_BYTES: usize = 2 << 20;
-/// A few rows' entries. A page of a scan has too many documents for each to get a useful share of a part.
-const ROW_BYTES_MIN: usize = 160;
-
-pub type Ledger = HashMap<DocumentKey, Vec<LedgerRow>>;
 
 /// Items that each concern one document.
 pub struct Batch<T> {
     unweighed: Vec<T>,
     /// With the size of their ledger rows.
     heavy: VecDeque<(T, usize)>,
-    needs_ledger: bool,
 }
 
 pub(super) struct Part<T> {
     pub items: Vec<T>,
-    /// The largest ledger row to read, or `None` to read none.
-    pub row_bytes_max: Option<usize>,
+    /// The largest ledger row to read.
+    pub row_bytes_max: usize,
 }
 
 impl<T> Batch<T> {
     pub fn new(items: Vec<T>) -> Self {
-        Self { unweighed: items, heavy: VecDeque::new(), needs_ledger: true }
-    }
-
-    pub fn unknown_to_ledger(items: Vec<T>) -> Self {
-        Self { needs_ledger: false, ..Self::new(items) }
+        Self { unweighed: items, heavy: VecDeque::new() }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -44,11 +34,9 @@ impl<T> Batch<T> {
     /// First all items, each with an equal share. Then those that were put back, a part's worth at a time.
     pub(super) fn next_part(&mut self) -> Part<T> {
         if !self.unweighed.is_empty() {
-            let share = (PART_BYTES / self.unweighed.len()).max(ROW_BYTES_MIN);
-            return Part {
-                items: std::mem::take(&mut self.unweighed),
-                row_bytes_max: self.needs_ledger.then_some(share),
-            };
+            // A page of a scan has too many documents for each to get a useful share.
+            let row_bytes_max = (PART_BYTES / self.unweighed.len()).max(PACKED_ENTRIES_BYTES_MAX);
+            return Part { items: std::mem::take(&mut self.unweighed), row_bytes_max };
         }
         let mut items = Vec::new();
         let mut bytes = 0;
@@ -58,7 +46,12 @@ impl<T> Batch<T> {
             items.push(item);
             bytes += size;
         }
-        Part { items, row_bytes_max: Some(usize::MAX) }
+        Part { items, row_bytes_max: usize::MAX }
+    }
+
+    /// For items that the read did not come to.
+    pub(super) fn defer(&mut self, items: impl Iterator<Item = T>) {
+        self.unweighed.extend(items);
     }
 
     pub(super) fn put_back(&mut self, item: T, size: usize) {
@@ -73,7 +66,7 @@ mod tests {
     #[test]
     fn heavy_documents_come_a_few_at_a_time_and_at_least_one() {
         let mut batch = Batch::new((0..1000).collect());
-        assert_eq!(batch.next_part().row_bytes_max, Some(PART_BYTES / 1000));
+        assert_eq!(batch.next_part().row_bytes_max, PART_BYTES / 1000);
         for (item, size) in [(1, PART_BYTES / 2), (2, PART_BYTES / 2), (3, PART_BYTES * 9), (4, 5000)] {
             batch.put_back(item, size);
         }

@@ -4,5 +4,5 @@ mod batch;
 mod heads;
 mod pipeline;
 
-pub use batch::{Batch, Ledger};
+pub use batch::Batch;
 pub use pipeline::{Progress, Writer};

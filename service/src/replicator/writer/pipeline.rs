@@ -5,18 +5,17 @@ use std::{
     time::{Duration, Instant},
 };
 
-use foldhash::HashSet;
 use sakia_source::Time;
 use sakia_storage::{
-    BucketKey, Cause, Collection, CollectionId, Commit, DocumentId, DocumentKey, DueDocuments, Error, Generation,
-    Handover, LeadReader, Lease, LedgerWrites, NewCheckpoint, OpId, Position, Publication, Unseen, ViewId, Writes,
-    segment::Segment,
+    BucketKey, Cause, Collection, CollectionId, Commit, DocumentId, DocumentKey, DueDocuments, Error, Excerpt,
+    Generation, Handover, LeadReader, Lease, LedgerWrites, NewCheckpoint, OpId, Position, Publication, Unseen, ViewId,
+    Writes, segment::Segment,
 };
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    batch::{Batch, Ledger, Part},
+    batch::{Batch, Part},
     heads::{self, Heads},
 };
 use crate::{
@@ -28,6 +27,9 @@ use crate::{
         rows::{BucketOp, Diff, Difference, Document, Scope, compute},
     },
 };
+
+/// From here it pays to ask first whether their views are empty, as they are before a first snapshot.
+const MANY_BUCKETS: usize = 100;
 
 /// Where a session stands once some writes are stored.
 pub struct Progress {
@@ -174,7 +176,7 @@ impl Writer {
 
     /// Commits ops that only repeat live rows, numbered on from [`Self::last_op`]. They tear nothing.
     pub async fn repeat(&mut self, ops: &[BucketOp<'_>], ledger: LedgerWrites) -> Result<(), Error> {
-        let segments = self.pack(ops, |_| true).await?;
+        let segments = self.build_segments(ops, |_| true).await?;
         self.last_op = ops.last().map_or(self.last_op, |last| last.op.id);
         self.commit(Writes { segments, ledger, ..Writes::default() }, Vec::new(), NewCheckpoint::default()).await
     }
@@ -232,7 +234,7 @@ impl Writer {
         let mut diff = Diff::new(plan, self.last_op, documents.len());
         compute(documents.len(), || {
             documents.iter().try_for_each(|document| {
-                let rows = ledger.get(document.key()).map_or(&[][..], Vec::as_slice);
+                let rows = ledger.rows_of(document.key());
                 diff.add(*document, rows, scope(document.key().collection()))
             })
         })?;
@@ -246,11 +248,12 @@ impl Writer {
                 "documents are skipped until they are mended; see `sakia status`"
             );
         }
-        let segments = self.pack(&outcome.ops, |view| plan.is_live(view)).await?;
+        let written = compute(outcome.ledger.len(), || ledger.write(outcome.ledger))?;
+        let segments = self.build_segments(&outcome.ops, |view| plan.is_live(view)).await?;
         self.last_op = outcome.last_op;
         self.reporter.note_documents(documents.len());
         self.metrics.diff_seconds.observe(started.elapsed().as_secs_f64());
-        Ok(Writes { segments, ..outcome.writes })
+        Ok(Writes { segments, ledger: written, ..outcome.writes })
     }
 
     /// Finds the documents whose ledger rows in these views a diff would change.
@@ -266,7 +269,7 @@ impl Writer {
             let mut diff = Diff::new(plan, self.last_op, 0);
             compute(documents.len(), || {
                 documents.iter().try_for_each(|document| {
-                    let rows = ledger.get(document.key()).map_or(&[][..], Vec::as_slice);
+                    let rows = ledger.rows_of(document.key());
                     let difference = diff.compare(*document, rows, views)?;
                     compared.differing += u64::from(difference == Difference::Rows);
                     if difference != Difference::None {
@@ -284,29 +287,21 @@ impl Writer {
         &mut self,
         batch: &mut Batch<T>,
         key: impl Fn(&T) -> DocumentKey,
-    ) -> Result<(Vec<T>, Ledger), Error> {
+    ) -> Result<(Vec<T>, Excerpt), Error> {
         let Part { mut items, row_bytes_max } = batch.next_part();
-        let Some(row_bytes_max) = row_bytes_max else { return Ok((items, Ledger::default())) };
-        let keys: Vec<DocumentKey> = items.iter().map(&key).collect();
-        let mut read = self.reader.ledger(&keys, row_bytes_max).await?;
-        if let Some(InFlight { commit, .. }) =
-            self.in_flight.as_ref().filter(|one| !one.commit.writes.ledger.is_empty())
-        {
-            let wanted: HashSet<&DocumentKey> = keys.iter().collect();
-            commit.writes.ledger.overlay(|document| wanted.contains(document), &mut read.rows);
+        let settled = LedgerWrites::default();
+        let in_flight = self.in_flight.as_ref().map_or(&settled, |one| &one.commit.writes.ledger);
+        let read = self.reader.ledger(items.iter().map(&key).collect(), row_bytes_max, in_flight).await?;
+        if let Some(unread) = read.unread_from {
+            batch.defer(items.extract_if(.., |item| key(item) >= unread));
         }
         if !read.too_large.is_empty() {
             for item in items.extract_if(.., |item| read.too_large.contains_key(&key(item))) {
                 let size = read.too_large[&key(&item)];
                 batch.put_back(item, size);
             }
-            read.rows.retain(|row| !read.too_large.contains_key(&row.document));
         }
-        let mut ledger = Ledger::with_capacity_and_hasher(items.len(), Default::default());
-        for row in read.rows {
-            ledger.entry(row.document).or_insert_with(|| Vec::with_capacity(1)).push(row);
-        }
-        Ok((items, ledger))
+        Ok((items, read.excerpt))
     }
 
     /// One step of a sweep.
@@ -333,19 +328,26 @@ impl Writer {
         self.reader.due(&plan.view_ids(), at.seconds().into()).await
     }
 
-    async fn pack(
+    async fn build_segments(
         &mut self,
         ops: &[BucketOp<'_>],
         is_live: impl Fn(ViewId) -> bool + Sync,
     ) -> Result<Vec<Segment>, Error> {
-        if self.heads.is_full() {
+        let tails = heads::by_bucket(ops);
+        let mut missing = self.heads.missing(&tails);
+        if !self.heads.has_room_for(missing.len()) {
             self.settle().await?;
             self.heads.clear();
+            missing = self.heads.missing(&tails);
         }
-        let tails = heads::by_bucket(ops);
-        let states = self.reader.bucket_states(&self.heads.unknown(&tails)).await?;
-        self.heads.learn(states);
-        Ok(self.heads.pack(&tails, is_live))
+        missing.retain(|bucket| self.heads.may_be_stored(bucket));
+        if missing.len() >= MANY_BUCKETS {
+            let views = missing.chunk_by(|a, b| a.view() == b.view()).map(|buckets| buckets[0].view()).collect();
+            self.heads.learn_empty(self.reader.empty_views(views).await?);
+            missing.retain(|bucket| self.heads.may_be_stored(bucket));
+        }
+        self.heads.learn(self.reader.bucket_states(&missing).await?);
+        Ok(self.heads.extend(&tails, is_live))
     }
 
     /// For after compaction has changed a bucket's count.

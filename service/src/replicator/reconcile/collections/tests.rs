@@ -36,7 +36,7 @@ fn jobs(plan: &Plan, collections: &mut Collections) -> String {
 fn settled() -> Vec<Collection> {
     let plan = Plan::sample(&[], &[(1, LOGS)]);
     let mut collections = open(&plan, Vec::new(), &["a"], History::NewEpoch);
-    assert_eq!(jobs(&plan, &mut collections), "Load a1");
+    assert_eq!(jobs(&plan, &mut collections), "Scan a1");
     collections.take_unsaved()
 }
 
@@ -47,10 +47,10 @@ fn a_session_scans_only_what_the_stream_cannot_show() {
         ("a restart", &[][..], &["a"][..], History::Resumed, ""),
         ("a collection was created meanwhile", &[], &["a", "b"], History::Resumed, ""),
         ("one was dropped, as the stream will show", &[], &[], History::Resumed, ""),
-        ("a new epoch", &[], &["a", "b"], History::NewEpoch, "Scan a1!, Sweep a1!, Load b1!"),
-        ("a new view", &[(1, LOGS), (2, OTHER)], &["a", "b"], History::Resumed, "Load a2, Load b2"),
+        ("a new epoch", &[], &["a", "b"], History::NewEpoch, "Scan a1!, Sweep a1!, Scan b1!"),
+        ("a new view", &[(1, LOGS), (2, OTHER)], &["a", "b"], History::Resumed, "Scan a2, Scan b2"),
         ("an edit", &[(1, NARROWER)], &["a"], History::Resumed, "Compare a1"),
-        ("both", &[(1, NARROWER), (2, OTHER)], &["a"], History::Resumed, "Load a2, Compare a12"),
+        ("both", &[(1, NARROWER), (2, OTHER)], &["a"], History::Resumed, "Scan a2, Compare a12"),
     ] {
         let plan = Plan::sample(active, next);
         assert_eq!(jobs(&plan, &mut open(&plan, settled(), found, history)), expected, "{what}");
@@ -69,14 +69,6 @@ fn a_drop_needs_only_a_sweep_and_a_rename_onto_a_collection_a_scan() {
         assert_eq!(collections.reshape(&plan, &reshape), !expected.is_empty());
         assert_eq!(jobs(&plan, &mut collections), expected, "{reshape:?}");
     }
-}
-
-#[test]
-fn a_load_that_the_stream_has_overtaken_looks_at_the_ledger() {
-    let plan = Plan::sample(&[], &[(1, LOGS)]);
-    let mut collections = open(&plan, Vec::new(), &["a"], History::NewEpoch);
-    collections.note_streamed(CollectionId(1));
-    assert_eq!(jobs(&plan, &mut collections), "Scan a1");
 }
 
 #[test]

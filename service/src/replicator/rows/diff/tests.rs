@@ -40,7 +40,8 @@ impl Store {
         let scope = Scope { views: None, generation: Generation(1), reconciling: &[] };
         diff.add(documents(&evaluated).next().unwrap(), &ledger, scope).unwrap();
         let outcome = diff.finish();
-        outcome.writes.ledger.overlay(|_| true, &mut self.ledger);
+        self.ledger.retain(|old| outcome.ledger.iter().all(|new| new.view != old.view));
+        self.ledger.extend(outcome.ledger.into_iter().filter(|row| !row.is_empty()));
         self.last_op = outcome.last_op;
         self.staged += outcome.writes.staged.len();
         let describe = |BucketOp { bucket, op, .. }: &BucketOp<'_>| {

@@ -1,0 +1,16 @@
+//! Reading and changing the ledger.
+//!
+//! A row is stored either in a pack or *loose*, as a Postgres row of its own. Only this module knows which.
+
+mod excerpt;
+mod packs;
+mod read;
+mod walk;
+mod writes;
+
+pub use excerpt::Excerpt;
+pub use read::LedgerRead;
+pub(super) use read::read;
+pub use walk::Unseen;
+pub(super) use walk::{delete_view, unseen};
+pub use writes::LedgerWrites;
