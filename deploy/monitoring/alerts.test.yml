@@ -79,3 +79,18 @@ tests:
             exp_annotations:
               summary: 'Documents that cannot be synced: 3'
               description: Devices do not have them. `sakia status` lists each with its problem.
+
+  - name: A read replica stays behind
+    interval: 1m
+    input_series:
+      - { series: 'sakia_replica_bypassed_seconds{instance="api",cause="behind"}', values: 0+60x10 }
+      - { series: 'sakia_replica_bypassed_seconds{instance="api",cause="promoted"}', values: 0+0x10 }
+    alert_rule_test:
+      - { alertname: SakiaReplicaBypassed, eval_time: 4m }
+      - alertname: SakiaReplicaBypassed
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: { severity: warning, cause: behind }
+            exp_annotations:
+              summary: 'The read replica is bypassed, with the cause behind'
+              description: Devices are served from the primary, which bears that load. `sakia status` has the cure.

@@ -45,6 +45,13 @@ groups:
           summary: 'The oplog reaches back only {{ $value | humanizeDuration }} behind the stored position'
           description: A longer stop would cost a fresh snapshot. Give MongoDB a larger oplog.
 
+      - alert: SakiaReplicaBypassed
+        expr: max by (cause) (sakia_replica_bypassed_seconds) > 300
+        labels: { severity: warning }
+        annotations:
+          summary: 'The read replica is bypassed, with the cause {{ $labels.cause }}'
+          description: Devices are served from the primary, which bears that load. `sakia status` has the cure.
+
       - alert: SakiaSkippedDocuments
         expr: max(sakia_skipped_documents and sakia_storage_up == 1) > 0
         for: 10m

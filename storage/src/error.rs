@@ -12,6 +12,8 @@ pub enum Error {
     Settings(String),
     #[error("{}", explain(.0))]
     Postgres(sqlx::Error),
+    #[error("{}", explain_for_replica(.0))]
+    Replica(Box<Error>),
     #[error("cannot migrate the storage: {0}")]
     Migrate(MigrateError),
     #[error("Postgres did not answer within {} s. Check the network and the server's load", .0.as_secs())]
@@ -39,6 +41,10 @@ pub(crate) const TUNNEL_ROUTINE: &str = "sakia_tunnel";
 const REBUILD: &str = "Check Postgres's disks, then rebuild with POST /api/admin/v1/reprocess";
 
 impl Error {
+    pub(crate) fn of_replica(self) -> Self {
+        Self::Replica(Box::new(self))
+    }
+
     /// Whether the schema has yet to be created.
     pub fn is_unmigrated(&self) -> bool {
         matches!(self, Self::Postgres(error) if matches!(code(error).as_deref(), Some("42P01" | "3F000")))
@@ -90,6 +96,29 @@ fn code(error: &sqlx::Error) -> Option<String> {
 pub(crate) fn is_disconnect(error: &sqlx::Error) -> bool {
     matches!(error, sqlx::Error::Io(_))
         || code(error).is_some_and(|code| code.starts_with("57P") || code.starts_with("08"))
+}
+
+/// A replica is reached as the primary is, so the cures are the same but for where their keys lie.
+fn explain_for_replica(error: &Error) -> String {
+    const KEYS: [&str; 9] = [
+        "uri",
+        "username",
+        "password",
+        "sslmode",
+        "cacert",
+        "client_",
+        "tls_servername",
+        "reject_ip_ranges",
+        "max_pool_size",
+    ];
+    if let Error::Postgres(error) = error
+        && let Some(failure) = error.as_database_error().filter(|_| code(error).as_deref() == Some("42501"))
+    {
+        let cure = "On the primary, grant the user USAGE on the schema sakia and SELECT on its tables";
+        return format!("Postgres: {}. {cure}", failure.message());
+    }
+    let rename = |text: String, key| text.replace(&format!("storage.{key}"), &format!("storage.read_replica.{key}"));
+    KEYS.into_iter().fold(error.to_string(), rename)
 }
 
 fn explain(error: &sqlx::Error) -> String {

@@ -40,7 +40,7 @@ pub use lead::{
 pub use postgres::{ClientIdentity, Hints, Settings, SslMode, UriExtras};
 pub use requests::{Carrier, Requests};
 pub use serve::{
-    BucketChange, Changes, Checkpoint, Delta, DeviceHistory, Followed, Follower, LookupChange, Page, PageSize, Record,
-    ServeStore, Served,
+    BucketChange, Bypass, BypassCause, Changes, Checkpoint, Delta, DeviceHistory, Examiner, Fault, Followed, Follower,
+    Known, LookupChange, Page, PageSize, Record, Replica, ReplicaReads, ReplicaSettings, ServeStore, Served,
 };
 pub use storage::Storage;

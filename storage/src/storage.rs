@@ -7,7 +7,7 @@ use crate::{
     lead::LeadStore,
     postgres::{Pool, Settings, schema},
     requests::Requests,
-    serve::ServeStore,
+    serve::{Examiner, Fault, Replica, ReplicaSettings, ServeStore},
 };
 
 #[derive(Clone)]
@@ -26,7 +26,7 @@ impl Storage {
     pub async fn connect(settings: &Settings) -> Result<Self, Error> {
         let pool = Pool::connect(settings).await?;
         Ok(Self {
-            serve: ServeStore::new(pool.clone()),
+            serve: ServeStore::new(pool.clone(), None),
             requests: Requests::new(pool.clone()),
             lead: LeadStore::new(pool.clone()),
             inspect: Inspector::new(pool.clone()),
@@ -34,6 +34,17 @@ impl Storage {
             revocations: RevocationStore::new(pool.clone()),
             pool,
         })
+    }
+
+    /// Has serving read from a replica where it can. All else stays on the primary.
+    pub fn with_replica(self, settings: Option<&ReplicaSettings>) -> Result<Self, Error> {
+        let replica = settings.map(Replica::new).transpose()?;
+        Ok(Self { serve: ServeStore::new(self.pool.clone(), replica), ..self })
+    }
+
+    /// Why a process would bypass this replica now, if it would.
+    pub async fn examine_replica(&self, settings: &ReplicaSettings) -> Result<Option<Fault>, Error> {
+        Examiner::new(&self.pool, &Replica::new(settings)?).examine().await
     }
 
     pub fn serve(&self) -> &ServeStore {

@@ -18,6 +18,7 @@ mod leader;
 mod ledger;
 mod monitoring;
 mod outage;
+mod read_replica;
 mod reload;
 mod replaced;
 mod replication;

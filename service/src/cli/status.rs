@@ -4,8 +4,9 @@ use std::fmt::Display;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use futures_util::future::OptionFuture;
 use indicatif::HumanCount;
-use sakia_storage::{Problem, Status};
+use sakia_storage::{Problem, ReplicaSettings, Status, Storage};
 use serde_json::json;
 
 use super::connect;
@@ -36,15 +37,25 @@ impl Args {
         let refusals = Refusals::if_uploads_are_taken(&config, &storage).await;
         let (status, skipped) =
             (storage.inspect().status().await?, storage.inspect().problems(self.limit as usize).await?);
+        let replica =
+            OptionFuture::from(config.read_replica.as_ref().map(|replica| replica_fault(&storage, replica))).await;
         if self.json {
             let mut json = to_json(&status, &skipped);
             json["upload_refusals"] = json!(refusals);
+            json["read_replica"] = json!(replica.map(|fault| json!({ "fault": fault })));
             print_json(&json)
         } else {
-            print_text(&status, &skipped);
+            print_text(&status, replica, &skipped);
             refusals.iter().flat_map(Refusals::lines).for_each(|line| print(escape(&line)));
         }
         Ok(if Health::of(&status).stall.is_some() { STALLED.into() } else { ExitCode::SUCCESS })
+    }
+}
+
+async fn replica_fault(storage: &Storage, settings: &ReplicaSettings) -> Option<String> {
+    match storage.examine_replica(settings).await {
+        Ok(fault) => fault.map(|fault| fault.to_string()),
+        Err(error) => Some(error.to_string()),
     }
 }
 
@@ -69,7 +80,8 @@ fn to_json(status: &Status, skipped: &[Problem]) -> serde_json::Value {
     })
 }
 
-fn print_text(status: &Status, skipped: &[Problem]) {
+/// `replica` is present if one is configured, and holds its fault.
+fn print_text(status: &Status, replica: Option<Option<String>>, skipped: &[Problem]) {
     fn row(name: &str, value: impl Display) {
         print(format!("{name:<12} {}", escape(&value.to_string())));
     }
@@ -86,6 +98,9 @@ fn print_text(status: &Status, skipped: &[Problem]) {
     let checkpoint =
         status.checkpoint_at_ms.map(|at_ms| format!("op {}, {}", status.checkpoint_op, ago(status.now_ms, at_ms)));
     row("Checkpoint", or_none(checkpoint));
+    if let Some(fault) = replica {
+        row("Read replica", fault.map_or("follows the primary".into(), |fault| format!("bypassed: {fault}")));
+    }
     if !status.reconciling.is_empty() {
         let (scanned, estimated) = status.progress();
         row("Snapshot", format!("{} of {}", share(scanned, estimated), scanning(status).join(", ")));

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use indicatif::HumanDuration;
 use sakia_source::{Head, PostImages, Privileges, Source};
-use sakia_storage::Storage;
+use sakia_storage::{BypassCause, ReplicaSettings, Storage};
 use serde::Serialize;
 use serde_json::json;
 
@@ -126,7 +126,23 @@ async fn check_storage(config: &Config, checks: &mut Checks) -> Result<Option<St
     ];
     let faults = faults.into_iter().filter_map(|(is_fault, message)| is_fault.then_some(message));
     checks.require("Postgres", faults, format!("{}, version {}", config.storage.address(), server.version));
+    if let Some(settings) = &config.read_replica {
+        let (verdict, finding) = check_replica(&storage, settings).await;
+        checks.add("Read replica", verdict, format!("{}: {finding}", settings.server.address()));
+    }
     Ok(deployments.and_then(|(active, next)| next.or(active)).map(|deployment| deployment.rules))
+}
+
+async fn check_replica(storage: &Storage, settings: &ReplicaSettings) -> (Verdict, String) {
+    match storage.examine_replica(settings).await {
+        Ok(None) => (Verdict::Ok, "it follows the primary".into()),
+        Ok(Some(fault)) if fault.cause == BypassCause::Behind => (Verdict::Warning, fault.to_string()),
+        Ok(Some(fault)) => (Verdict::Failed, fault.to_string()),
+        Err(error) if error.is_unmigrated() => {
+            (Verdict::Warning, "it answers, but cannot be compared with the primary before that has tables".into())
+        }
+        Err(error) => (Verdict::Failed, error.to_string()),
+    }
 }
 
 fn check_rules(config: &Config, stored: Option<String>, checks: &mut Checks) -> Option<sakia_rules::Rules> {

@@ -1,10 +1,11 @@
 //! The sections that say how to reach MongoDB and Postgres.
 
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::Result;
 use sakia_source::{Login, PostImages};
-use sakia_storage::{ClientIdentity, SslMode, UriExtras};
+use sakia_storage::{ClientIdentity, ReplicaSettings, SslMode, UriExtras};
 
 use super::ip_ranges::ip_ranges;
 use super::section::Section;
@@ -20,6 +21,10 @@ storage:
   sslmode: verify-full # Or disable, on a private network such as that of compose.
 
 docs/moving.md has the steps, and a compose service for Postgres";
+
+const REPLICA_LAG_MAX: Duration = Duration::from_secs(1);
+/// A process that waits much longer for a checkpoint counts as stale.
+const REPLICA_LAG_SECONDS_MAX: f64 = 5.0;
 
 pub fn source(section: &Section) -> Result<sakia_source::Settings> {
     require_type(section, "mongodb", "sakia replicates only from MongoDB")?;
@@ -63,6 +68,25 @@ pub fn storage(section: &Section) -> Result<sakia_storage::Settings> {
         return Err(section.error("type", MOVE_TO_POSTGRES));
     }
     require_type(section, "postgresql", "sakia keeps its buckets only in Postgres")?;
+    section.accept(&["batch_limits", "default_storage_version"]);
+    postgres(section)
+}
+
+/// It takes nothing over from `storage`, so the primary's password is never sent to another server unasked.
+pub fn read_replica(storage: &Section) -> Result<Option<ReplicaSettings>> {
+    if !storage.has("read_replica") {
+        return Ok(None);
+    }
+    let section = storage.section("read_replica")?;
+    let what = format!("a number of seconds above 0 and up to {REPLICA_LAG_SECONDS_MAX}");
+    let lag_max = section.parse("max_lag_seconds", what, |word| {
+        let seconds = word.parse().ok().filter(|seconds| *seconds > 0.0 && *seconds <= REPLICA_LAG_SECONDS_MAX);
+        seconds.map(Duration::from_secs_f64)
+    })?;
+    Ok(Some(ReplicaSettings { server: postgres(&section)?, lag_max: lag_max.unwrap_or(REPLICA_LAG_MAX) }))
+}
+
+fn postgres(section: &Section) -> Result<sakia_storage::Settings> {
     let (mut settings, extras) = match section.word("uri")? {
         Some(uri) => sakia_storage::Settings::from_uri(&uri).map_err(|why| section.error("uri", why))?,
         None => Default::default(),
@@ -83,7 +107,6 @@ pub fn storage(section: &Section) -> Result<sakia_storage::Settings> {
         return Err(section.error("reject_ip_ranges", "cannot be applied to a Unix socket: remove it"));
     }
     tls(section, &extras, &mut settings)?;
-    section.accept(&["batch_limits", "default_storage_version"]);
     for (key, value) in
         [("hostname", &settings.host), ("database", &settings.database), ("username", &settings.username)]
     {

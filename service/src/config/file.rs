@@ -25,6 +25,7 @@ pub struct Config {
     /// The source again, with the login for uploads.
     pub uploads: Option<sakia_source::Settings>,
     pub storage: sakia_storage::Settings,
+    pub read_replica: Option<sakia_storage::ReplicaSettings>,
     /// Absent if rules are deployed through the CLI or the admin API.
     pub rules: Option<RulesSource>,
     /// Whether invalid `rules` stop the start, or only leave the stored rules in place.
@@ -82,6 +83,7 @@ impl Config {
             uploads: databases::uploads(&root.section("uploads")?, source.as_ref())?,
             source,
             storage: databases::storage(&storage)?,
+            read_replica: databases::read_replica(&storage)?,
             rules: RulesSource::named_in(&sync_config, folder)?,
             exit_on_invalid_rules: sync_config.flag("exit_on_error")?.unwrap_or(true),
             client_auth: ClientAuth::read(&root.section("client_auth")?)?,

@@ -33,6 +33,7 @@ storage:
   max_pool_size: 2e1
   batch_limits: { max_record_count: 10 }
   compaction: { delay_seconds: 0.5 }
+  read_replica: { uri: 'postgres://bob@replica/buckets', max_pool_size: 3, max_lag_seconds: 0.25 }
 sync_rules:
   path: rules/sync.yaml
   exit_on_error: False
@@ -75,6 +76,10 @@ fn every_section_is_read() {
     let storage = config.storage;
     assert_eq!(storage.address(), "postgresql://[::1]:6432/buckets");
     assert_eq!((storage.password.as_str(), storage.pool_size, storage.connect_timeout.as_secs()), ("a@b", 20, 3));
+    let replica = config.read_replica.unwrap();
+    assert_eq!(replica.server.address(), "postgresql://replica:5432/buckets");
+    assert_eq!((replica.server.password.as_str(), replica.server.ssl_mode), ("", SslMode::VerifyFull));
+    assert_eq!((replica.server.pool_size, replica.lag_max), (3, Duration::from_millis(250)));
     assert_eq!(config.compaction.delay, Duration::from_millis(500));
     assert_eq!(config.rules, Some(RulesSource::Path("conf/rules/sync.yaml".into())));
     assert!(!config.exit_on_invalid_rules && !config.auto_migrate);
@@ -111,6 +116,7 @@ fn json_and_anchors_are_read() {
 fn a_mistake_is_named_and_no_secret_is_shown() {
     let source = |keys: &str| format!("{STORAGE}replication: {{ connections: [{{ {keys} }}] }}");
     let storage = |keys: &str| format!("storage: {{ type: postgresql, {keys} }}");
+    let replica = |value: &str| storage(&format!("uri: 'postgres://a@b/c', read_replica: {value}"));
     let with = |line: &str| format!("{STORAGE}{line}");
     let cases = [
         (String::new(), "it is empty"),
@@ -137,6 +143,12 @@ fn a_mistake_is_named_and_no_secret_is_shown() {
         (storage("uri: 'postgres://a@b/c', client_private_key: hunter2"), "must be PEM text"),
         (storage("uri: 'postgres://a@b/c', reject_ip_ranges: [lan]"), "write a range as"),
         (storage("password: !hunter2 "), "put a value that starts with ! in quotes"),
+        (replica("'postgres://a:hunter2@b/c'"), "storage.read_replica must be a map"),
+        (replica("{}"), "storage.read_replica.hostname is missing"),
+        (replica("{ uri: 'postgres://a:hunter2#@b/c' }"), "storage.read_replica.uri "),
+        (replica("{ uri: 'postgres://a@b/c', sslmode: verify-ca }"), "storage.read_replica.sslmode is verify-ca"),
+        (replica("{ uri: 'postgres://a@b/c', max_lag_seconds: 60 }"), "above 0 and up to 5, not `60`"),
+        (replica("{ uri: 'postgres://a@b/c', max_lag_seconds: NaN }"), "max_lag_seconds must be"),
         (with("port: eighty"), "line 2: port must be a whole number from 0 to 65535, not `eighty`"),
         (with("port: !env PS_SECRET"), "port must be a whole number from 0 to 65535, not what PS_SECRET holds"),
         (with("port: 80\n  password hunter2"), "not a longer text"),

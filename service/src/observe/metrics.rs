@@ -19,6 +19,7 @@ use sakia_source::{Lsn, Source};
 use sakia_storage::{Cause, Storage};
 
 use crate::observe::health::Health;
+use crate::observe::replica::ReplicaMetrics;
 use crate::observe::upload_metrics::UploadMetrics;
 
 /// A scrape must be answered most of all when a database is not.
@@ -33,6 +34,7 @@ pub struct Metrics {
     pub data_synced_bytes: Counter,
     pub data_sent_bytes: Counter,
     pub uploads: UploadMetrics,
+    pub replica: ReplicaMetrics,
 
     rows_replicated: Counter,
     data_replicated_bytes: Counter,
@@ -121,6 +123,7 @@ impl Metrics {
             data_synced_bytes: add(all, "powersync_data_synced_bytes", "Bytes sent to clients, before compression"),
             data_sent_bytes: add(all, "powersync_data_sent_bytes", "Bytes sent to clients, after compression"),
             uploads: UploadMetrics::register(all),
+            replica: ReplicaMetrics::register(all),
             rows_replicated: add(all, "powersync_rows_replicated", "Documents read by scans and from changes"),
             data_replicated_bytes: add(all, "powersync_data_replicated_bytes", "Bytes read from the source"),
             transactions_replicated: add(all, "powersync_transactions_replicated", "Transactions of the source"),

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use sakia_rules::Bucket;
 use sakia_storage::segment::Action;
-use sakia_storage::{BucketKey, Checkpoint, Error, OpId, PageSize, ServeStore};
+use sakia_storage::{BucketKey, Checkpoint, Error, Known, OpId, PageSize, ServeStore};
 use serde::Serialize;
 
 use super::grants::Grants;
@@ -95,9 +95,10 @@ async fn live_rows(
     bucket: BucketKey,
     search: &str,
 ) -> Result<Vec<ShownRow>, Error> {
-    let mut page = store.page(at, &[(bucket, OpId::default())], PAGE, &[]).await?;
+    let mut page = store.page(at, &[(bucket, OpId::default())], PAGE, &Known::default()).await?;
     // The first page names those of the whole bucket.
     let superseded = std::mem::take(&mut page.superseded);
+    let known = Known { buckets: vec![bucket], read_at: page.read_at };
     let mut rows = Vec::new();
     while let Some(last_op) = page.segments.last().map(|segment| segment.last_op) {
         for segment in &page.segments {
@@ -112,7 +113,7 @@ async fn live_rows(
                 }
             }
         }
-        page = store.page(at, &[(bucket, last_op)], PAGE, &[bucket]).await?;
+        page = store.page(at, &[(bucket, last_op)], PAGE, &known).await?;
     }
     Ok(rows)
 }

@@ -4,6 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use sqlx::{
     ConnectOptions, Connection, Executor, PgConnection, PgPool, Postgres,
+    pool::PoolConnection,
     postgres::{PgArguments, PgConnectOptions, PgPoolOptions, PgRow, PgSslMode},
 };
 use url::Url;
@@ -40,18 +41,16 @@ pub(crate) struct Pool {
 impl Pool {
     /// Fails at once, and with the cause, if Postgres cannot be reached or gives no sessions.
     pub async fn connect(settings: &Settings) -> Result<Self, Error> {
+        let pool = Self::new(settings)?;
+        pool.check(settings).await?;
+        Ok(pool)
+    }
+
+    /// Makes no connection yet.
+    pub fn new(settings: &Settings) -> Result<Self, Error> {
         let tunnel =
             Tunnel::is_needed(settings).then(|| Tunnel::open(settings)).transpose().map_err(Error::Settings)?;
         let options = connect_options(settings, tunnel.as_ref())?;
-        let mut first = within(settings.connect_timeout, async { Ok(options.connect().await?) }).await?;
-        within(settings.connect_timeout, async {
-            let mut second = options.connect().await?;
-            require_own_sessions(&mut first, &mut second, settings).await?;
-            first.close().await?;
-            Ok(second.close().await?)
-        })
-        .await?;
-
         let pool = PgPoolOptions::new()
             .max_connections(settings.pool_size)
             .test_before_acquire(false)
@@ -62,6 +61,19 @@ impl Pool {
             .after_connect(|connection, _| Box::pin(async move { connection.execute(SESSION).await.map(drop) }))
             .connect_lazy_with(options);
         Ok(Self { pool, connect_timeout: settings.connect_timeout, _tunnel: tunnel.map(Arc::new) })
+    }
+
+    /// Fails at once, and with the cause, if Postgres cannot be reached or gives no sessions.
+    pub async fn check(&self, settings: &Settings) -> Result<(), Error> {
+        let options = self.connect_options();
+        let mut first = within(self.connect_timeout, async { Ok(options.connect().await?) }).await?;
+        within(self.connect_timeout, async {
+            let mut second = options.connect().await?;
+            require_own_sessions(&mut first, &mut second, settings).await?;
+            first.close().await?;
+            Ok(second.close().await?)
+        })
+        .await
     }
 
     pub(crate) fn connect_options(&self) -> Arc<PgConnectOptions> {
@@ -98,6 +110,24 @@ impl Pool {
 
     pub(crate) async fn fetch_one<'q>(&self, query: impl Fn() -> Query<'q>) -> Result<PgRow, Error> {
         self.fetch(query).await?.pop().ok_or(Error::Damaged("state"))
+    }
+
+    /// For a caller with a deadline of its own, and somewhere else to turn.
+    pub(crate) async fn fetch_once(&self, query: Query<'_>) -> Result<Vec<PgRow>, Error> {
+        let mut busy = Busy(None);
+        let rows = query.fetch_all(&mut **busy.0.insert(self.pool.acquire().await?)).await?;
+        drop(busy.0.take());
+        Ok(rows)
+    }
+}
+
+/// Discards a connection whose statement has failed or is given up. The pool would wait for its answer, and one that
+/// is half open would keep its place.
+struct Busy(Option<PoolConnection<Postgres>>);
+
+impl Drop for Busy {
+    fn drop(&mut self) {
+        drop(self.0.take().map(PoolConnection::detach));
     }
 }
 

@@ -18,6 +18,9 @@ pub struct Checkpoint {
 }
 
 impl Checkpoint {
+    /// Gives the row for [`Self::from_state`].
+    pub(super) const NEWEST: &str = "SELECT checkpoint_op, deployment, checkpoint_commit, lease FROM sakia.state";
+
     /// From the columns of `sakia.state`. `None` until the first snapshot is published.
     pub(super) fn from_state(row: &PgRow) -> Result<Option<Self>, Error> {
         let Some(deployment) = row.try_get("deployment")? else { return Ok(None) };

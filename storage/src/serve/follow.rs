@@ -8,6 +8,7 @@ use super::{
     checkpoint::Checkpoint,
     guard::{found, guarded, query_at},
     page::Served,
+    replica::{Mark, Replica, wait_for},
 };
 use crate::{
     error::Error,
@@ -23,8 +24,9 @@ const LOOKUP_VALUE_BYTES: i32 = 256;
 
 const FOLLOW: &str = "
     SELECT c.*, s.checkpoint_op, s.deployment, s.checkpoint_commit, s.lease, s.floor, s.continues, s.oldest_schema, s.schema
-    FROM (SELECT *, (SELECT max(version) FROM sakia.migrations) AS schema,
-            CASE WHEN lease = $5 THEN checkpoint_commit >= $2
+    FROM (SELECT least(checkpoint_op, $7) AS checkpoint_op, least(checkpoint_commit, $8) AS checkpoint_commit,
+            deployment, lease, floor, oldest_schema, (SELECT max(version) FROM sakia.migrations) AS schema,
+            CASE WHEN lease = $5 THEN least(checkpoint_commit, $8) >= $2
             ELSE EXISTS (SELECT FROM sakia.ended_leases e WHERE e.lease = $5 AND e.last_commit >= $2) END AS continues
         FROM sakia.state OFFSET 0) s
     LEFT JOIN LATERAL (
@@ -38,7 +40,7 @@ const FOLLOW: &str = "
         UNION ALL SELECT 'lookup', NULL, key, NULL, 0, 0, -1, 0, 0, CASE WHEN length(value) <= $6 THEN value END, NULL
             FROM sakia.lookups WHERE removed_op > $1 AND removed_op <= s.checkpoint_op
         UNION ALL SELECT 'device', NULL, key, reached, 0, 0, 0, 0, 0, NULL, NULL FROM sakia.write_checkpoints
-            WHERE reached_commit > $2
+            WHERE reached_commit > $2 AND reached_commit <= s.checkpoint_commit
         LIMIT $3
     ) c ON true";
 
@@ -83,39 +85,50 @@ pub struct BucketChange {
     pub segments: Option<Vec<Served>>,
 }
 
-/// A hub's own connection.
-pub struct Follower(Line);
+/// A hub's own connections.
+pub struct Follower {
+    primary: Line,
+    replica: Option<(Replica, Line)>,
+}
 
 impl Follower {
-    pub(super) fn new(pool: &Pool) -> Self {
-        Self(Line::new(pool))
+    pub(super) fn new(pool: &Pool, replica: Option<&Replica>) -> Self {
+        Self { primary: Line::new(pool), replica: replica.map(|replica| (replica.clone(), Line::new(replica.pool()))) }
     }
 
     /// `None` until the first snapshot is published. Fewer than `changes_max` changes are listed.
+    ///
+    /// With a replica too, the checkpoint is one that was the primary's newest during this call.
     pub async fn follow(&mut self, since: Option<&Checkpoint>, changes_max: usize) -> Result<Option<Followed>, Error> {
-        let limit = if since.is_some() { changes_max } else { 0 };
-        let from = since.copied().unwrap_or_default();
-        let query =
-            sqlx::query(FOLLOW).bind(from.op).bind(from.commit).bind(limit as i64).bind(INLINE_BYTES).bind(from.lease);
-        let rows = match self.0.fetch(SHORT, query.bind(LOOKUP_VALUE_BYTES)).await {
-            Ok(rows) => rows,
-            Err(error @ Error::Postgres(sqlx::Error::Database(_))) => {
-                self.check_schema().await?;
-                return Err(error);
-            }
-            Err(error) => return Err(error),
+        let outcome = match self.follow_on_replica(since, changes_max).await {
+            Ok(None) => follow(&mut self.primary, since, None, changes_max).await,
+            outcome => outcome,
         };
-        let state = rows.first().ok_or(Error::Damaged("state"))?;
-        schema::check(state)?;
-        let Some(checkpoint) = Checkpoint::from_state(state)? else { return Ok(None) };
-        let delta = if since.is_none() || !state.try_get::<bool, _>("continues")? {
-            Delta::OtherHistory
-        } else if rows.len() >= limit || state.try_get::<OpId, _>("floor")? > from.op {
-            Delta::Unlisted
-        } else {
-            Delta::Listed(changes(&rows)?)
+        if let Err(Error::Postgres(sqlx::Error::Database(_))) = outcome {
+            self.check_schema().await?;
+        }
+        outcome
+    }
+
+    /// `None` leaves it to the primary.
+    async fn follow_on_replica(
+        &mut self,
+        since: Option<&Checkpoint>,
+        changes_max: usize,
+    ) -> Result<Option<Followed>, Error> {
+        let Some((replica, line)) = self.replica.as_mut().filter(|(replica, _)| replica.bypass().is_none()) else {
+            return Ok(None);
         };
-        Ok(Some(Followed { checkpoint, delta }))
+        let rows = self.primary.fetch(SHORT, sqlx::query(Checkpoint::NEWEST)).await?;
+        let Some(newest) = Checkpoint::from_state(rows.first().ok_or(Error::Damaged("state"))?)? else {
+            return Ok(None);
+        };
+        let read = async {
+            wait_for(line, Mark { lease: newest.lease, commit: newest.commit }, replica.settings().lag_max).await?;
+            let followed = follow(line, since, Some(&newest), changes_max).await?;
+            followed.filter(|followed| followed.checkpoint == newest).ok_or(Error::Moved)
+        };
+        Ok(replica.attempt(read).await)
     }
 
     /// These buckets' segments from `after` to the checkpoint, bucket by bucket and in order.
@@ -125,19 +138,54 @@ impl Follower {
         buckets: &[BucketKey],
         after: OpId,
     ) -> Result<Vec<Served>, Error> {
-        let sql = guarded!(
-            "SELECT bucket, last_op, checksum, body, supersedes FROM sakia.segments
-             WHERE bucket = ANY($5) AND last_op > $6 AND last_op <= $3 ORDER BY bucket, last_op"
-        );
-        let rows = self.0.fetch(SHORT, query_at(at, sql).bind(buckets).bind(after)).await?;
-        found(rows)?.iter().map(Served::from_row).collect()
+        if let Some((replica, line)) = &mut self.replica
+            && let Some(segments) = replica.attempt(segments(line, at, buckets, after)).await
+        {
+            return Ok(segments);
+        }
+        segments(&mut self.primary, at, buckets, after).await
     }
 
     /// May explain why a statement has failed.
     async fn check_schema(&mut self) -> Result<(), Error> {
-        let rows = self.0.fetch(SHORT, sqlx::query(schema::VERSIONS)).await?;
+        let rows = self.primary.fetch(SHORT, sqlx::query(schema::VERSIONS)).await?;
         schema::check(rows.first().ok_or(Error::Damaged("state"))?)
     }
+}
+
+/// Goes no further than `until`: a replica may show a commit that the primary does not show yet, or has lost.
+async fn follow(
+    line: &mut Line,
+    since: Option<&Checkpoint>,
+    until: Option<&Checkpoint>,
+    changes_max: usize,
+) -> Result<Option<Followed>, Error> {
+    let limit = if since.is_some() { changes_max } else { 0 };
+    let from = since.copied().unwrap_or_default();
+    let query =
+        sqlx::query(FOLLOW).bind(from.op).bind(from.commit).bind(limit as i64).bind(INLINE_BYTES).bind(from.lease);
+    let query = query.bind(LOOKUP_VALUE_BYTES).bind(until.map(|until| until.op)).bind(until.map(|until| until.commit));
+    let rows = line.fetch(SHORT, query).await?;
+    let state = rows.first().ok_or(Error::Damaged("state"))?;
+    schema::check(state)?;
+    let Some(checkpoint) = Checkpoint::from_state(state)? else { return Ok(None) };
+    let delta = if since.is_none() || !state.try_get::<bool, _>("continues")? {
+        Delta::OtherHistory
+    } else if rows.len() >= limit || state.try_get::<OpId, _>("floor")? > from.op {
+        Delta::Unlisted
+    } else {
+        Delta::Listed(changes(&rows)?)
+    };
+    Ok(Some(Followed { checkpoint, delta }))
+}
+
+async fn segments(line: &mut Line, at: &Checkpoint, buckets: &[BucketKey], after: OpId) -> Result<Vec<Served>, Error> {
+    let sql = guarded!(
+        "SELECT bucket, last_op, checksum, body, supersedes FROM sakia.segments
+         WHERE bucket = ANY($5) AND last_op > $6 AND last_op <= $3 ORDER BY bucket, last_op"
+    );
+    let rows = line.fetch(SHORT, query_at(at, sql).bind(buckets).bind(after)).await?;
+    found(rows)?.iter().map(Served::from_row).collect()
 }
 
 fn changes(rows: &[PgRow]) -> Result<Changes, Error> {

@@ -7,12 +7,13 @@ use crate::{error::Error, postgres::Query};
 
 /// Wraps a query so that it gives no row at all unless, in the same snapshot, the checkpoint can still be read: it is
 /// not below the floor, its views are not retired, and Postgres has not gone back. An empty result is one row of NULLs.
+/// Each row also has `read_at`, the newest commit in that snapshot.
 ///
 /// `$2` is the checkpoint's commit and `$3` its op id. The query's own parameters start at `$5`.
 macro_rules! guarded {
     ($query:expr) => {
         concat!(
-            "SELECT q.* FROM sakia.state LEFT JOIN (SELECT *, true AS is_found FROM (",
+            "SELECT q.*, commit AS read_at FROM sakia.state LEFT JOIN (SELECT *, true AS is_found FROM (",
             $query,
             ") q) q ON true WHERE lease = $1 AND checkpoint_commit >= $2 AND floor <= $3 AND deployment = $4"
         )

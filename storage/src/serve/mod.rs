@@ -5,10 +5,12 @@ mod device;
 mod follow;
 mod guard;
 mod page;
+mod replica;
 mod store;
 
 pub use checkpoint::Checkpoint;
 pub use device::{DeviceHistory, Record};
 pub use follow::{BucketChange, Changes, Delta, Followed, Follower, LookupChange};
-pub use page::{Page, PageSize, Served};
+pub use page::{Known, Page, PageSize, Served};
+pub use replica::{Bypass, BypassCause, Examiner, Fault, Replica, ReplicaReads, ReplicaSettings};
 pub use store::ServeStore;

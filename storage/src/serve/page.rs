@@ -5,7 +5,7 @@ use sqlx::{Row, postgres::PgRow};
 use crate::{
     error::Error,
     format::segment::{Stored, superseded_ids},
-    ids::OpId,
+    ids::{BucketKey, CommitNumber, OpId},
     postgres::rows,
 };
 
@@ -31,6 +31,15 @@ pub struct PageSize {
     pub segments: usize,
 }
 
+/// The buckets whose superseded PUTs the reader has from earlier pages.
+#[derive(Debug, Default)]
+pub struct Known {
+    pub buckets: Vec<BucketKey>,
+    /// Of the latest of those pages. Compaction forgets a superseded PUT once it is gone, so a replica that is at an
+    /// earlier commit may hold one that the reader has not heard of.
+    pub read_at: CommitNumber,
+}
+
 /// Only the last bucket in it may have more segments up to the checkpoint.
 #[derive(Debug, Default)]
 pub struct Page {
@@ -38,12 +47,14 @@ pub struct Page {
     /// Sorted. It holds every PUT of the page that is superseded at the checkpoint, and every such PUT in the rest of
     /// the last bucket, unless the reader said that it knows those of that bucket.
     pub superseded: Vec<OpId>,
+    pub read_at: CommitNumber,
 }
 
 impl Page {
     pub(super) fn from_rows(found: &[PgRow]) -> Result<Self, Error> {
         let mut page = Self::default();
         for row in found {
+            page.read_at = row.try_get("read_at")?;
             page.segments.push(rows::stored(row)?);
             page.superseded.extend(op_ids(row, "supersedes")?);
             page.superseded.extend(op_ids(row, "rest_supersedes")?);

@@ -1,45 +1,55 @@
 //! Reading buckets, lookups and write checkpoints as of a checkpoint.
 
-use sqlx::Row;
+use sqlx::{Row, postgres::PgRow};
 
 use super::{
     checkpoint::Checkpoint,
     device::DeviceHistory,
     follow::Follower,
     guard::{found, guarded, query_at},
-    page::{Page, PageSize},
+    page::{Known, Page, PageSize},
+    replica::{Examiner, Replica},
 };
 use crate::{
     error::Error,
     format::segment::BucketState,
-    ids::{BucketKey, DeviceIdentity, DeviceKey, LookupKey, OpId, WriteCheckpoint},
-    postgres::{Channel, Hints, Pool, rows},
+    ids::{BucketKey, CommitNumber, DeviceIdentity, DeviceKey, LookupKey, OpId, WriteCheckpoint},
+    postgres::{Channel, Hints, Pool, Query, rows},
 };
 
 /// What serving clients needs. It only reads.
 #[derive(Clone)]
 pub struct ServeStore {
     pool: Pool,
+    replica: Option<Replica>,
 }
 
 impl ServeStore {
-    pub(crate) fn new(pool: Pool) -> Self {
-        Self { pool }
+    pub(crate) fn new(pool: Pool, replica: Option<Replica>) -> Self {
+        Self { pool, replica }
+    }
+
+    pub fn replica(&self) -> Option<&Replica> {
+        self.replica.as_ref()
+    }
+
+    /// The replica, if there is one, is bypassed until this has found it fit.
+    pub fn examiner(&self) -> Option<Examiner> {
+        self.replica().map(|replica| Examiner::new(&self.pool, replica))
     }
 
     pub fn follower(&self) -> Follower {
-        Follower::new(&self.pool)
+        Follower::new(&self.pool, self.replica())
     }
 
-    /// Of new checkpoints.
+    /// Of new checkpoints. They come from the primary, since a replica cannot `LISTEN`.
     pub fn hints(&self) -> Hints {
         Hints::listen(&self.pool, Channel::Checkpoints)
     }
 
     /// The newest. `None` until the first snapshot is published.
     pub async fn checkpoint(&self) -> Result<Option<Checkpoint>, Error> {
-        let sql = "SELECT checkpoint_op, deployment, checkpoint_commit, lease FROM sakia.state";
-        Checkpoint::from_state(&self.pool.fetch_one(|| sqlx::query(sql)).await?)
+        Checkpoint::from_state(&self.pool.fetch_one(|| sqlx::query(Checkpoint::NEWEST)).await?)
     }
 
     /// Empty buckets are left out. No segment spans a checkpoint above the floor, so each state is one index probe.
@@ -52,17 +62,16 @@ impl ServeStore {
             "SELECT s.* FROM unnest($5::bytea[]) w(bucket), LATERAL (SELECT last_op, checksum, count, live, bucket
                 FROM sakia.segments WHERE bucket = w.bucket AND last_op <= $3 ORDER BY last_op DESC LIMIT 1) s"
         );
-        rows::bucket_states(&found(self.pool.fetch(|| query_at(at, sql).bind(buckets)).await?)?)
+        rows::bucket_states(&self.read(at.commit, || query_at(at, sql).bind(buckets)).await?)
     }
 
-    /// The segments with ops after each bucket's position, bucket by bucket in the order given. `known` are the
-    /// buckets whose superseded PUTs the caller has from an earlier page.
+    /// The segments with ops after each bucket's position, bucket by bucket in the order given.
     pub async fn page(
         &self,
         at: &Checkpoint,
         positions: &[(BucketKey, OpId)],
         size: PageSize,
-        known: &[BucketKey],
+        known: &Known,
     ) -> Result<Page, Error> {
         let sql = guarded!(
             "SELECT last_op, checksum, bucket, body, supersedes,
@@ -85,9 +94,9 @@ impl ServeStore {
                 .bind(&afters)
                 .bind(size.bytes as i64)
                 .bind(size.segments as i64)
-                .bind(known)
+                .bind(&known.buckets)
         };
-        Page::from_rows(&found(self.pool.fetch(query).await?)?)
+        Page::from_rows(&self.read(known.read_at, query).await?)
     }
 
     /// The number that this device's write checkpoint has reached at the checkpoint, if that is known.
@@ -95,11 +104,13 @@ impl ServeStore {
         let sql = guarded!(
             "SELECT reached FROM sakia.write_checkpoints WHERE key = $5 AND reached > 0 AND reached_commit <= $2"
         );
-        let rows = found(self.pool.fetch(|| query_at(at, sql).bind(key)).await?)?;
+        let rows = self.read(at.commit, || query_at(at, sql).bind(key)).await?;
         Ok(rows.first().map(|row| row.try_get("reached")).transpose()?)
     }
 
     /// `positions` are those that the device holds in buckets of this storage.
+    ///
+    /// Only the primary is asked: records are stored between checkpoints, so a replica may lack the latest.
     pub async fn device_history(
         &self,
         at: &Checkpoint,
@@ -135,10 +146,25 @@ impl ServeStore {
              GROUP BY key, value LIMIT $6"
         );
         let limit = limit.min(i32::MAX as usize) as i64;
-        let rows = found(self.pool.fetch(|| query_at(at, sql).bind(keys).bind(limit)).await?)?;
+        let rows = self.read(at.commit, || query_at(at, sql).bind(keys).bind(limit)).await?;
         let text = |bytes| String::from_utf8(bytes).map_err(|_| Error::Damaged("lookup data"));
         rows.iter()
             .map(|row| Ok((row.try_get("key")?, text(row.try_get("value")?)?, row.try_get("entries")?)))
             .collect()
+    }
+
+    /// The rows of a [`guarded`] query: from the replica if it has the checkpoint and the commit `not_before`.
+    async fn read<'q>(&self, not_before: CommitNumber, query: impl Fn() -> Query<'q>) -> Result<Vec<PgRow>, Error> {
+        if let Some(replica) = &self.replica {
+            let read = async {
+                let rows = replica.pool().fetch_once(query()).await?;
+                let read_at: CommitNumber = rows.first().ok_or(Error::Moved)?.try_get("read_at")?;
+                if read_at < not_before { Err(Error::Moved) } else { found(rows) }
+            };
+            if let Some(rows) = replica.attempt(read).await {
+                return Ok(rows);
+            }
+        }
+        found(self.pool.fetch(query).await?)
     }
 }

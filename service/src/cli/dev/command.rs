@@ -70,6 +70,7 @@ impl Args {
             }
             config.storage = settings;
         }
+        config.read_replica = None;
         config.port = self.port.map_or_else(|| free_port(config.port), Ok)?;
         let token = prepare(&mut config, &user, &Secrets::of(&rules)?)?;
         let directions = directions(&config, &rules, &user, &token, &storage_line);

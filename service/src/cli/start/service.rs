@@ -17,6 +17,7 @@ use crate::cli::connect;
 use crate::config::Config;
 use crate::http::{self, State, probes};
 use crate::observe::metrics::{self, Metrics};
+use crate::observe::replica::keep_examining;
 use crate::sync::start_hub;
 use crate::uploads;
 
@@ -29,7 +30,7 @@ pub async fn serve(config: Arc<Config>, keyring: Arc<Keyring>, role: Role, shutd
     let ports = Ports::open(&config, role)?;
 
     let prepare = || async {
-        let storage = connect(&config).await?;
+        let storage = connect(&config).await?.with_replica(config.read_replica.as_ref().filter(|_| role.serves()))?;
         let replication = OptionFuture::from(checked.as_ref().map(|checked| checked.prepare(&config, &storage)));
         let replication = replication.await.transpose()?;
         Ok((storage, replication))
@@ -40,6 +41,9 @@ pub async fn serve(config: Arc<Config>, keyring: Arc<Keyring>, role: Role, shutd
     let (storage, replication) = prepared?;
 
     let metrics = Arc::new(Metrics::new());
+    if let Some(examiner) = storage.serve().examiner() {
+        tokio::spawn(keep_examining(examiner, metrics.replica.clone()));
+    }
     let hub = role.serves().then(|| start_hub(storage.clone(), config.limits, metrics.clone()));
     let heartbeat = probes::heartbeat(config.probes.files, storage.clone(), hub.clone());
     // A client of its own, since a request can be abandoned in the middle of a command.

@@ -16,6 +16,7 @@ use serde_json::json;
 use crate::base::trouble::now_ms;
 use crate::http::State;
 use crate::observe::health::{Health, iso_time};
+use crate::observe::replica::ReplicaHealth;
 use crate::sync::{Hub, Outage};
 
 const BEAT: Duration = Duration::from_secs(5);
@@ -127,8 +128,10 @@ async fn replication(extract::State(state): extract::State<State>) -> Response {
         }
         _ => None,
     };
-    answer(
-        reason.is_none(),
-        json!({ "healthy": reason.is_none(), "reason": reason, "lag_seconds": health.as_ref().map(|health| health.lag_seconds), "hold": health.and_then(|health| health.hold) }),
-    )
+    let mut body = json!({ "healthy": reason.is_none(), "reason": reason, "lag_seconds": health.as_ref().map(|health| health.lag_seconds), "hold": health.and_then(|health| health.hold) });
+    // A bypass fails nothing, since the primary serves in the replica's place.
+    if let Some(replica) = state.storage.serve().replica() {
+        body["read_replica"] = json!(ReplicaHealth::of(replica));
+    }
+    answer(reason.is_none(), body)
 }

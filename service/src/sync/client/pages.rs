@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use foldhash::HashMap;
-use sakia_storage::{BucketKey, Checkpoint, Error, OpId, Page, PageSize};
+use sakia_storage::{BucketKey, Checkpoint, CommitNumber, Error, Known, OpId, Page, PageSize};
 
 use super::progress::{Held, Progress};
 use crate::sync::{
@@ -126,9 +126,10 @@ impl Pages {
     ) -> Result<(Download, Vec<(BucketKey, Cursor)>), Error> {
         let positions: Vec<_> = keys.iter().map(|key| (*key, progress.held(key).position())).collect();
         let lists = known_lists(hub, progress, &positions);
-        let known: Vec<BucketKey> = lists.keys().copied().collect();
+        let read_at = lists.values().map(|(_, read_at)| *read_at).max().unwrap_or_default();
+        let known = Known { buckets: lists.keys().copied().collect(), read_at };
         let size = PageSize { bytes: bytes_max / 2, segments: self.segments.max(keys.len()) };
-        let Page { segments, superseded } = hub.storage().serve().page(at, &positions, size, &known).await?;
+        let Page { segments, superseded, read_at } = hub.storage().serve().page(at, &positions, size, &known).await?;
         hub.metrics().pages_read.inc();
         self.segments = (2 * segments.len()).clamp(8, 1024);
 
@@ -139,10 +140,10 @@ impl Pages {
             let held = progress.held(&key);
             let end = held.end().position;
             if segments[segments.len() - 1].last_op < end && !lists.contains_key(&key) {
-                hub.superseded().insert((key, end), held.position(), &superseded);
+                hub.superseded().insert((key, end), held.position(), &superseded, read_at);
             }
             if !download.is_full() {
-                let superseded = lists.get(&key).map_or(&superseded[..], |list| list);
+                let superseded = lists.get(&key).map_or(&superseded[..], |(list, _)| list);
                 cursors.push((key, download.add(&held.wanted(superseded), segments.iter())?));
             }
         }
@@ -155,7 +156,11 @@ impl Pages {
 }
 
 /// The superseded PUTs that earlier pages have brought.
-fn known_lists(hub: &Hub, progress: &Progress, positions: &[(BucketKey, OpId)]) -> HashMap<BucketKey, Arc<[OpId]>> {
+fn known_lists(
+    hub: &Hub,
+    progress: &Progress,
+    positions: &[(BucketKey, OpId)],
+) -> HashMap<BucketKey, (Arc<[OpId]>, CommitNumber)> {
     let lists = hub.superseded();
     let find = |key: BucketKey, position| lists.get((key, progress.held(&key).end().position), position);
     positions.iter().filter_map(|(key, position)| Some((*key, find(*key, *position)?))).collect()

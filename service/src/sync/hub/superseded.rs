@@ -1,12 +1,13 @@
 //! The superseded PUTs of buckets that take several pages to download, so that they are read once and not with each
 //! page. Clients hold none between pages.
 //!
-//! A list stays right beside compaction, which forgets that a PUT is superseded only once that PUT is gone.
+//! A list stays right beside compaction, which forgets that a PUT is superseded only once that PUT is gone. So it
+//! suits pages that are read at its own commit or a later one.
 
 use std::{collections::VecDeque, sync::Arc};
 
 use foldhash::HashMap;
-use sakia_storage::{BucketKey, OpId};
+use sakia_storage::{BucketKey, CommitNumber, OpId};
 
 /// Four million ids.
 const CACHE_BYTES: usize = 32 << 20;
@@ -18,6 +19,7 @@ struct List {
     /// It is whole for the PUTs after this.
     after: OpId,
     puts: Arc<[OpId]>,
+    read_at: CommitNumber,
 }
 
 impl List {
@@ -35,16 +37,16 @@ pub struct SupersededLists {
 }
 
 impl SupersededLists {
-    /// Sorted, for a client at `position`.
-    pub fn get(&self, bucket: BucketAt, position: OpId) -> Option<Arc<[OpId]>> {
-        self.lists.get(&bucket).filter(|list| list.after <= position).map(|list| list.puts.clone())
+    /// Sorted, for a client at `position`, and the commit that it was read at.
+    pub fn get(&self, bucket: BucketAt, position: OpId) -> Option<(Arc<[OpId]>, CommitNumber)> {
+        self.lists.get(&bucket).filter(|list| list.after <= position).map(|list| (list.puts.clone(), list.read_at))
     }
 
-    pub fn insert(&mut self, bucket: BucketAt, after: OpId, puts: &[OpId]) {
+    pub fn insert(&mut self, bucket: BucketAt, after: OpId, puts: &[OpId], read_at: CommitNumber) {
         if self.get(bucket, after).is_some() {
             return;
         }
-        let list = List { after, puts: puts.into() };
+        let list = List { after, puts: puts.into(), read_at };
         self.bytes += list.bytes();
         match self.lists.insert(bucket, list) {
             Some(shorter) => self.bytes -= shorter.bytes(),
@@ -67,11 +69,11 @@ mod tests {
     fn a_list_serves_only_its_own_checkpoint_and_later_positions_until_it_is_pushed_out() {
         let bucket = BucketKey::new(ViewId(1), "[]");
         let mut lists = SupersededLists::default();
-        lists.insert((bucket, OpId(90)), OpId(10), &[OpId(20)]);
+        lists.insert((bucket, OpId(90)), OpId(10), &[OpId(20)], CommitNumber(1));
         for (end, position, is_served) in [(90, 10, true), (90, 50, true), (90, 9, false), (91, 10, false)] {
             assert_eq!(lists.get((bucket, OpId(end)), OpId(position)).is_some(), is_served, "{end} {position}");
         }
-        lists.insert((bucket, OpId(91)), OpId::ZERO, &vec![OpId(1); CACHE_BYTES / 8]);
+        lists.insert((bucket, OpId(91)), OpId::ZERO, &vec![OpId(1); CACHE_BYTES / 8], CommitNumber(2));
         assert!(lists.get((bucket, OpId(90)), OpId(10)).is_none());
         assert!(lists.get((bucket, OpId(91)), OpId(10)).is_some());
     }
