@@ -1,9 +1,11 @@
 //! A black-box benchmark: it knows a server only by its command line, its config file and the sync protocol.
 
 mod cases;
+mod crowd;
 mod figures;
 mod rig;
 mod server;
+mod usage;
 mod workload;
 
 use std::num::NonZeroUsize;
@@ -36,6 +38,12 @@ struct Options {
     /// Goes through `mongos`, with the tasks sharded by the hash of `_id`. A private cluster has two shards
     #[arg(long)]
     sharded: bool,
+    /// Gives the private Postgres a streaming replica, and names it in `storage.read_replica`
+    #[arg(long, conflicts_with = "postgres_url")]
+    read_replica: bool,
+    /// Makes this process a part of the clients of the `devices` case
+    #[arg(long, hide = true, num_args = 4.., value_name = "NUMBER")]
+    crowd: Option<Vec<usize>>,
     /// A MongoDB to use instead of a private one
     #[arg(long, env = "MONGO_URL", hide_env_values = true, requires = "postgres_url", value_name = "URL")]
     mongo_url: Option<String>,
@@ -47,6 +55,9 @@ struct Options {
 #[tokio::main]
 async fn main() -> Result<ExitCode> {
     let options = Options::parse();
+    if let Some(numbers) = options.crowd {
+        return crowd::run(&numbers).await.map(|()| ExitCode::SUCCESS);
+    }
     let server = options.server.map_or_else(sakia_beside_us, Ok)?;
     let cases = if options.cases.is_empty() { Case::value_variants() } else { &options.cases };
 
@@ -56,15 +67,17 @@ async fn main() -> Result<ExitCode> {
     setrlimit(Resource::Nofile, open_files)?;
 
     let topology = if options.sharded { Topology::Sharded } else { Topology::ReplicaSet };
-    let (mongo, postgres);
+    let (mongo, postgres, replica);
     let databases = if let (Some(mongo_url), Some(postgres_url)) = (options.mongo_url, options.postgres_url) {
-        Databases { mongo_url, postgres_url, topology }
+        Databases { mongo_url, postgres_url, replica_url: None, topology }
     } else {
         (mongo, postgres) = tokio::try_join!(
             AnyMongo::launch(topology, MongoOptions { durable: true, ..Default::default() }),
             Postgres::launch(PostgresOptions { durable: true, ..Default::default() }),
         )?;
-        Databases { mongo_url: mongo.url("admin"), postgres_url: postgres.url("postgres"), topology }
+        replica = if options.read_replica { Some(postgres.launch_replica().await?) } else { None };
+        let replica_url = replica.as_ref().map(|replica| replica.url("postgres"));
+        Databases { mongo_url: mongo.url("admin"), postgres_url: postgres.url("postgres"), replica_url, topology }
     };
 
     let mut exit = ExitCode::SUCCESS;

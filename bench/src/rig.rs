@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use bson::doc;
+use futures_util::future::try_join_all;
 use mongodb::Database;
 use sakia_testkit::{
     ADMIN_TOKEN, AUDIENCE, Endpoint, Meter, Port, Reply, Service, Topology, Transport, http, shared_key,
@@ -14,12 +15,15 @@ use tokio::sync::mpsc;
 
 use crate::figures::{Figures, MB, ms};
 use crate::server::Server;
+use crate::usage::Usage;
 use crate::workload::{Documents, OWN_TASKS, Task};
 
 /// Servers on which the benchmark may create and drop databases.
 pub struct Databases {
     pub mongo_url: String,
     pub postgres_url: String,
+    /// A streaming replica of that Postgres, for the server to read from.
+    pub replica_url: Option<String>,
     pub topology: Topology,
 }
 
@@ -112,8 +116,16 @@ impl<'a> Rig<'a> {
 
     async fn start_with(&mut self, config: &serde_json::Value) -> Result<Instant> {
         self.stop().await;
-        self.server = Some(Server::start(self.command, config, self.crashes.clone()).await?);
+        self.server = Some(Server::start(self.command, "unified", config, self.crashes.clone()).await?);
         Ok(Instant::now())
+    }
+
+    /// Starts one more process, which the case owns.
+    pub async fn start_role(&self, role: &str, port: &Port) -> Result<Server> {
+        let mut config = self.config()?;
+        config["port"] = port.number().into();
+        config["healthcheck"] = json!({ "probes": { "use_http": true } });
+        Server::start(self.command, role, &config, self.crashes.clone()).await
     }
 
     /// Hands `streams` to the running server.
@@ -200,8 +212,18 @@ impl<'a> Rig<'a> {
         Ok(load.bind(&self.name).fetch_one(&mut self.postgres).await?)
     }
 
+    /// Of Postgres, and then of its replica if there is one.
+    pub async fn usage(&self) -> Result<Vec<Usage>> {
+        let urls = [&self.databases.postgres_url].into_iter().chain(&self.databases.replica_url);
+        try_join_all(urls.map(|url| Usage::now(url, &self.name))).await
+    }
+
     fn storage_url(&self) -> Result<String> {
-        let mut url = url::Url::parse(&self.databases.postgres_url)?;
+        self.storage_url_on(&self.databases.postgres_url)
+    }
+
+    fn storage_url_on(&self, server_url: &str) -> Result<String> {
+        let mut url = url::Url::parse(server_url)?;
         url.set_path(&self.name);
         Ok(url.into())
     }
@@ -216,10 +238,14 @@ impl<'a> Rig<'a> {
             "uri": self.databases.mongo_url,
             "database": self.source.name(),
         });
+        let mut storage = json!({ "type": "postgresql", "uri": self.storage_url()?, "sslmode": "disable" });
+        if let Some(url) = &self.databases.replica_url {
+            storage["read_replica"] = json!({ "uri": self.storage_url_on(url)?, "sslmode": "disable" });
+        }
         Ok(json!({
             "telemetry": { "disable_telemetry_sharing": true },
             "replication": { "connections": [source] },
-            "storage": { "type": "postgresql", "uri": self.storage_url()?, "sslmode": "disable" },
+            "storage": storage,
             "host": "127.0.0.1",
             "port": self.port.number(),
             "sync_config": { "content": self.rules() },

@@ -19,12 +19,12 @@ pub struct Server {
 
 impl Server {
     /// Waits for the first answer. If the process ends before `stop`, the end of its log goes to `crashes`.
-    pub async fn start(command: &str, config: &Value, crashes: mpsc::Sender<String>) -> Result<Self> {
+    pub async fn start(command: &str, role: &str, config: &Value, crashes: mpsc::Sender<String>) -> Result<Self> {
         let folder = Folder::new()?;
         let config_path = folder.path().join("config.json");
         std::fs::write(&config_path, config.to_string())?;
         let mut shell = Command::new("sh");
-        shell.args(["-c", &format!(r#"exec {command} start -r unified -c "$0""#)]).arg(config_path);
+        shell.args(["-c", &format!(r#"exec {command} start -r {role} -c "$0""#)]).arg(config_path);
         let launched_at = Instant::now();
         let service = Service::new(command.into(), config, folder.spawn(&mut shell, "server")?);
 
@@ -43,6 +43,11 @@ impl Server {
         };
         timeout(Duration::from_secs(60), answer).await.context("the server does not answer on its port")?;
         Ok(Self { service, startup: launched_at.elapsed(), crash_watch })
+    }
+
+    pub fn kill(self) {
+        drop(self.crash_watch);
+        self.service.signal(Signal::KILL);
     }
 
     pub async fn stop(self) {

@@ -36,7 +36,7 @@ pub use sakia_sandbox::{AnyMongo, Cluster, ClusterOptions, Topology};
 pub use sakia_sandbox::{Certificates, Folder, Mongo, MongoOptions, Port, Postgres, PostgresOptions, Signal};
 pub use servers::{cluster_options, mongo_keeping_no_snapshots, private_cluster};
 pub use servers::{mongo_options, postgres_options, private_mongo, private_postgres, shared_mongo, shared_postgres};
-pub use service::{Launch, Outcome, Service, binary};
+pub use service::{Launch, Outcome, Service, binary, cpu_time};
 pub use socket::{Received, Socket};
 pub use token::{ADMIN_TOKEN, AUDIENCE, claims, shared_key, sign, token, token_with};
 pub use wait::Condition;

@@ -17,6 +17,15 @@ pub fn binary() -> PathBuf {
     }
 }
 
+/// The user and system time of a process so far, unless it is gone.
+pub fn cpu_time(id: u32) -> Option<Duration> {
+    /// The unit of the times in `/proc`, on every Linux.
+    const TICK: Duration = Duration::from_millis(10);
+    let stat = std::fs::read_to_string(format!("/proc/{id}/stat")).ok()?;
+    let fields = stat.rsplit_once(')')?.1.split_whitespace();
+    Some(TICK * fields.skip(11).take(2).map(|ticks| ticks.parse::<u32>().ok()).sum::<Option<u32>>()?)
+}
+
 /// How one process differs from the app's defaults.
 #[derive(Clone, Default)]
 pub struct Launch {
@@ -154,13 +163,8 @@ impl Service {
         kibibytes.parse::<u64>().unwrap() * 1024
     }
 
-    /// User and system time so far.
     pub fn cpu_time(&self) -> Duration {
-        /// The unit of the times in `/proc`, on every Linux.
-        const TICK: Duration = Duration::from_millis(10);
-        let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.id())).unwrap();
-        let fields = stat.rsplit_once(')').unwrap().1.split_whitespace();
-        TICK * fields.skip(11).take(2).map(|ticks| ticks.parse::<u32>().unwrap()).sum::<u32>()
+        cpu_time(self.id()).unwrap()
     }
 
     pub fn descriptors(&self) -> usize {

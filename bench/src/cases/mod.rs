@@ -1,5 +1,6 @@
 //! The list of cases. Numbers in their descriptions are those of size 1.
 
+mod devices;
 mod editing;
 mod replicating;
 mod serving;
@@ -43,6 +44,8 @@ pub enum Case {
     SharedWebsocket,
     /// 1,000 clients reconnect at once after a restart
     Reconnect,
+    /// 100 writes a second go to random ones of 10,000 devices on several API processes, of which one is then killed
+    Devices,
     /// A fresh snapshot of 200,000 unchanged documents
     Resnapshot,
     /// A new stream on 1,000 documents, beside 20,000 and then 200,000
@@ -79,6 +82,7 @@ impl Case {
             Self::Shared => serving::shared(rig, size, Transport::BsonGzip).await,
             Self::SharedWebsocket => serving::shared(rig, size, Transport::WebSocket).await,
             Self::Reconnect => serving::reconnect(rig, size).await,
+            Self::Devices => devices::devices(rig, size).await,
             Self::Resnapshot => replicating::resnapshot(rig, size).await,
             Self::AddStream => upkeep::add_stream(rig, size).await,
             Self::Edit => editing::edit(rig, size).await,
