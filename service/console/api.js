@@ -45,6 +45,8 @@ async function call(route, { question, timeoutMs = 60_000 } = {}) {
  * @property {string} version
  * @property {string | null} source
  * @property {string} storage
+ * @property {string | null} read_replica That of this process.
+ * @property {{ cause: string, description: string, age_seconds: number } | null} replica_bypass
  * @property {number} now_ms
  * @property {string | null} stall Why writes do not reach clients, if they do not.
  * @property {{ cause: string, description: string, age_seconds: number } | null} hold

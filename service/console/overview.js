@@ -32,6 +32,14 @@ export function verdict({ stall, hold, lag_seconds, deployment, next_deployment 
  */
 const fact = (name, value, detail) => h('div', '', h('dt', '', name), h('dd', '', value), h('dd', 'note', detail));
 
+function replicaFacts(/** @type {api.Health} */ { read_replica, replica_bypass: bypass }) {
+  if (!read_replica) return [];
+  const detail = bypass
+    ? `bypassed for ${duration(bypass.age_seconds * 1000)}, because ${bypass.description}`
+    : 'this process reads from it';
+  return [fact('Read replica', code(read_replica), detail)];
+}
+
 function facts(/** @type {api.Health} */ health) {
   const { now_ms, lsn, lag_seconds, checkpoint_at_ms, deployment, next_deployment } = health;
   return h(
@@ -49,6 +57,7 @@ function facts(/** @type {api.Health} */ health) {
     ),
     fact('LSN', code(lsn?.split('|')[0] ?? 'none'), lsn ? date(parseInt(lsn.slice(0, 8), 16) * 1000) : ''),
     fact('Storage', code(health.storage), `served by sakia ${health.version}`),
+    ...replicaFacts(health),
     fact(
       'Rules',
       deployment ? `version ${deployment}` : 'none',

@@ -15,11 +15,11 @@ const EXAMINE_INTERVAL: Duration = Duration::from_secs(1);
 #[derive(Serialize)]
 pub struct ReplicaHealth {
     in_use: bool,
-    bypass: Option<Bypassed>,
+    pub bypass: Option<Bypassed>,
 }
 
 #[derive(Serialize)]
-struct Bypassed {
+pub struct Bypassed {
     cause: &'static str,
     description: &'static str,
     age_seconds: u64,

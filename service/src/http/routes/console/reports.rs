@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use crate::base::refusal::{Kind, Refusal};
 use crate::http::{State, body, data};
 use crate::observe::health::Health;
+use crate::observe::replica::ReplicaHealth;
 use crate::sync::request::parse_object;
 use crate::trace::bare;
 use crate::uploads::Refusals;
@@ -30,10 +31,13 @@ pub async fn health(extract::State(state): extract::State<State>) -> Result<Resp
     let (_, next) = state.storage.inspect().current_deployments().await.map_err(unavailable)?;
     let health = Health::of(&status);
     let metrics = state.hub()?.metrics();
+    let replica = state.storage.serve().replica();
     Ok(data(json!({
         "version": env!("CARGO_PKG_VERSION"),
         "source": state.config.source.as_ref().map(|source| source.address()),
         "storage": state.config.storage.address(),
+        "read_replica": replica.map(|replica| replica.settings().server.address()),
+        "replica_bypass": replica.and_then(|replica| ReplicaHealth::of(replica).bypass),
         "now_ms": status.now_ms,
         "stall": health.stall,
         "hold": health.hold,
