@@ -164,6 +164,8 @@ async fn a_replica_that_lags_takes_no_device_back_and_is_bypassed_by_name() {
     app.until_logged(&api, "replay is not paused").await;
     let bypassed = r#"sakia_replica_bypassed_seconds{cause="behind"}"#;
     app.until("the bypass has an age", async || api.metric(bypassed).await > 0.0).await;
+    let console = Reply::to(http().get(format!("{}/console/api/health", api.url)).bearer_auth(ADMIN_TOKEN)).await;
+    assert_eq!(console.unwrap().json["data"]["replica_bypass"]["cause"], "behind");
     let bob = app.client_with("bob", ClientOptions { url: Some(api.url.clone()), ..Default::default() });
     let old = token("bob");
     bob.synced().await;

@@ -1,9 +1,11 @@
 //! Two replicators and two API processes, each behind a network that can fail.
 
-use sakia_testkit::{App, Endpoint, Launch, Proxy, Service, Signal};
+use sakia_testkit::{App, Endpoint, Launch, Postgres, Proxy, Service, Signal};
 use serde_json::json;
+use tokio::sync::OnceCell;
 
 use super::plan::APIS;
+use super::seeds::has_read_replica;
 use super::step::{Obstacle, Outage};
 
 const REPLICATORS: usize = 2;
@@ -47,10 +49,10 @@ impl Fleet {
         app.command(&["migrate", "up"]).await.success();
         app.execute(SLOWNESS).await;
         let postgres = app.postgres.server().address();
-        let start = async |_| {
+        let start = async |index| {
             let port = app.new_port();
             let storage = Proxy::to(&postgres).await;
-            let service = start_api(app, port, &storage).await;
+            let service = start_api(app, index, port, &storage).await;
             Api { front: Proxy::to(&service.url).await, service, port, storage }
         };
         Self {
@@ -80,7 +82,7 @@ impl Fleet {
         self.reconnect_api();
         let api = &mut self.apis[index];
         api.service.kill().await;
-        api.service = start_api(app, api.port, &api.storage).await;
+        api.service = start_api(app, index, api.port, &api.storage).await;
     }
 
     pub fn cut_off_api(&mut self, index: usize, outage: Outage) {
@@ -204,9 +206,30 @@ pub fn other(api: usize) -> usize {
     (api + 1) % APIS
 }
 
-async fn start_api(app: &App, port: u16, storage: &Proxy) -> Service {
-    let uri = app.postgres.url_at(&storage.address, &app.name);
-    app.start_as("api", Launch::config(json!({ "port": port, "storage": { "uri": uri } }))).await
+async fn start_api(app: &App, index: usize, port: u16, storage: &Proxy) -> Service {
+    let mut storage = json!({ "uri": app.postgres.url_at(&storage.address, &app.name) });
+    if index == 0 && has_read_replica() {
+        storage["read_replica"] = json!({ "uri": lagging_replica(app).await.url(&app.name), "sslmode": "disable" });
+    }
+    app.start_as("api", Launch::config(json!({ "port": port, "storage": storage }))).await
+}
+
+/// Of the shared Postgres. It is late enough for devices and compaction to pass it, and too early to be bypassed.
+async fn lagging_replica(app: &App) -> &'static Postgres {
+    static REPLICA: OnceCell<Postgres> = OnceCell::const_new();
+    let launch = async || {
+        let replica = app.postgres.launch_replica().await.unwrap();
+        let mut connection = replica.connect("postgres").await.unwrap();
+        for statement in [
+            "ALTER SYSTEM SET recovery_min_apply_delay = '150ms'",
+            "ALTER SYSTEM SET max_standby_streaming_delay = 0",
+            "SELECT pg_reload_conf()",
+        ] {
+            sqlx::raw_sql(statement).execute(&mut connection).await.unwrap();
+        }
+        replica
+    };
+    REPLICA.get_or_init(launch).await
 }
 
 fn interrupt(proxy: &Proxy, outage: Outage) {

@@ -1,6 +1,7 @@
 //! Runs a scenario for many seeds at once. `SAKIA_SEEDS` names one seed, as `17`, or a range, as `0..200`.
 //!
-//! `SAKIA_SEEDS_ON=cluster` makes the source a sharded cluster.
+//! `SAKIA_SEEDS_ON=cluster` makes the source a sharded cluster, and `read-replica` gives one API process a replica of
+//! Postgres.
 
 use std::ops::Range;
 
@@ -32,10 +33,14 @@ pub fn run_each(filter: &str, usual: Range<u64>, scenario: impl AsyncFn(u64) + S
 
 pub fn topology() -> Topology {
     match std::env::var("SAKIA_SEEDS_ON").as_deref() {
-        Err(_) => Topology::ReplicaSet,
+        Err(_) | Ok("read-replica") => Topology::ReplicaSet,
         Ok("cluster") => Topology::Sharded,
-        Ok(other) => panic!("SAKIA_SEEDS_ON is `cluster` or not set, but not {other:?}"),
+        Ok(other) => panic!("SAKIA_SEEDS_ON is `cluster`, `read-replica` or not set, but not {other:?}"),
     }
+}
+
+pub fn has_read_replica() -> bool {
+    std::env::var("SAKIA_SEEDS_ON").is_ok_and(|on| on == "read-replica")
 }
 
 fn parse(text: &str) -> Range<u64> {
