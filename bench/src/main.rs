@@ -1,5 +1,6 @@
 //! A black-box benchmark: it knows a server only by its command line, its config file and the sync protocol.
 
+mod bare;
 mod cases;
 mod crowd;
 mod figures;
@@ -50,6 +51,9 @@ struct Options {
     /// A Postgres superuser to use instead of a private server
     #[arg(long, env = "POSTGRES_URL", hide_env_values = true, requires = "mongo_url", value_name = "URL")]
     postgres_url: Option<String>,
+    /// Makes this process the floor of the `shared` cases
+    #[arg(long, hide = true, value_name = "CLIENTS")]
+    bare_server: Option<NonZeroUsize>,
 }
 
 #[tokio::main]
@@ -57,6 +61,9 @@ async fn main() -> Result<ExitCode> {
     let options = Options::parse();
     if let Some(numbers) = options.crowd {
         return crowd::run(&numbers).await.map(|()| ExitCode::SUCCESS);
+    }
+    if let Some(clients) = options.bare_server {
+        return bare::serve(clients.get()).map(|()| ExitCode::SUCCESS);
     }
     let server = options.server.map_or_else(sakia_beside_us, Ok)?;
     let cases = if options.cases.is_empty() { Case::value_variants() } else { &options.cases };

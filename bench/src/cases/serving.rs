@@ -3,13 +3,15 @@
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use bson::rawdoc;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use sakia_testkit::{Meter, Transport};
+use sakia_testkit::{Endpoint, Lines, Meter, Transport, token};
+use serde_json::json;
 use tokio::time::{sleep, sleep_until};
 
 use super::Size;
+use crate::bare::{BareServer, Burst};
 use crate::figures::{Figures, ms, per_second, quantile};
 use crate::rig::{Rig, create_collection};
 use crate::workload::{Task, fill, random, scan_floor, user};
@@ -78,12 +80,12 @@ pub async fn fanout(rig: &mut Rig<'_>, size: Size) -> Result<Figures> {
     let count = size.of(1000);
     fill(&rig.tasks, count * 10, |row| Task::of(user(row % count)).document()).await?;
     rig.start_serving().await?;
-    let few = connect_all(rig, Transport::Json, count.min(100)).await?;
+    let few = connect_all(&rig.endpoint, Transport::Json, count.min(100)).await?;
     let floor = quantile(&scatter_writes(rig, &few, 0..size.samples(500)).await?, 0.5);
     drop(few);
 
     let from = Instant::now();
-    let clients = connect_all(rig, Transport::Json, count).await?;
+    let clients = connect_all(&rig.endpoint, Transport::Json, count).await?;
     let connects = per_second(count, from, Instant::now());
     let delays = scatter_writes(rig, &clients, 500..500 + size.samples(1500)).await?;
     let (p50, p99) = (quantile(&delays, 0.5), quantile(&delays, 0.99));
@@ -118,15 +120,16 @@ async fn scatter_writes(rig: &Rig<'_>, clients: &[Meter], marks: Range<usize>) -
 }
 
 /// Clients of `user0` and up, 200 connecting at a time, each with its first checkpoint.
-pub(super) async fn connect_all(rig: &Rig<'_>, transport: Transport, count: usize) -> Result<Vec<Meter>> {
+pub(super) async fn connect_all(endpoint: &Endpoint, transport: Transport, count: usize) -> Result<Vec<Meter>> {
     let connect = |number| async move {
-        let client = Meter::connect(&rig.endpoint, transport, &user(number), Vec::new());
+        let client = Meter::connect(endpoint, transport, &user(number), Vec::new());
         client.synced().await.map(|_| client)
     };
     stream::iter(0..count).map(connect).buffer_unordered(200).try_collect().await
 }
 
-/// One bucket of 100 rows. Each write is made once the one before it has reached everyone.
+/// One bucket of 100 rows. Each write is made once the one before it has reached everyone. The floor is a bare
+/// server that replays what one more client was sent.
 pub async fn shared(rig: &mut Rig<'_>, size: Size, transport: Transport) -> Result<Figures> {
     rig.streams = "
   all_tasks:
@@ -137,28 +140,63 @@ pub async fn shared(rig: &mut Rig<'_>, size: Size, transport: Transport) -> Resu
     fill(&rig.tasks, 100, |_| Task::of_anyone().document()).await?;
     rig.start_serving().await?;
     let from = Instant::now();
-    let clients = connect_all(rig, transport, count).await?;
+    let clients = connect_all(&rig.endpoint, transport, count).await?;
     let connects = per_second(count, from, Instant::now());
     ensure!(clients.iter().all(|client| client.puts() == 100), "a client did not get exactly the 100 rows");
 
-    let (mut delays, mut slowest) = (Vec::new(), Vec::new());
+    let mut recorder = rig.endpoint.sync(transport, &token("recorder"), &json!({ "raw_data": true })).await?;
+    let first = record(&mut recorder, transport).await?;
+
+    let (mut delays, mut slowest, mut bursts) = (Vec::new(), Vec::new(), Vec::new());
+    let cpu_before = rig.server()?.cpu_time();
     for mark in 0..size.samples(20) {
         sleep(PAUSE).await;
         let from = Instant::now();
         rig.tasks.insert_one(Task::marked("anyone", mark).document()).await?;
-        for client in &clients {
-            delays.push(ms(client.sees(mark).await? - from));
-        }
+        delays.extend(delays_of(&clients, mark, from).await?);
         slowest.push(quantile(&delays[mark * count..], 1.0));
+        bursts.push(record(&mut recorder, transport).await?);
     }
+    let (cpu, footprint) = (rig.server()?.cpu_time() - cpu_before, rig.footprint()?);
+    drop(clients);
+    rig.stop().await;
+
+    let mut bare = BareServer::start(transport, count, &first).await?;
+    let clients = connect_all(&bare.endpoint, transport, count).await?;
+    let mut floors = Vec::new();
+    for (mark, burst) in bursts.iter().enumerate() {
+        sleep(PAUSE).await;
+        let from = Instant::now();
+        bare.send(burst).await?;
+        floors.extend(delays_of(&clients, mark, from).await?);
+    }
+    let (p50, floor) = (quantile(&delays, 0.5), quantile(&floors, 0.5));
     let figures = Figures::from([
         ("clients", count as f64),
         ("connects_per_s", connects),
-        ("p50_ms", quantile(&delays, 0.5)),
+        ("p50_ms", p50),
         ("p99_ms", quantile(&delays, 0.99)),
+        ("floor_p50_ms", floor),
+        ("p50_ratio", p50 / floor),
         ("deliveries_per_s", count as f64 * 1000.0 / quantile(&slowest, 0.5)),
+        ("cpu_us_per_delivery", ms(cpu) * 1000.0 / delays.len() as f64),
     ]);
-    Ok(figures.and(rig.footprint()?))
+    Ok(figures.and(footprint))
+}
+
+async fn delays_of(clients: &[Meter], mark: usize, from: Instant) -> Result<Vec<f64>> {
+    stream::iter(clients).then(|client| client.sees(mark)).map_ok(|at| ms(at - from)).try_collect().await
+}
+
+async fn record(lines: &mut Lines, transport: Transport) -> Result<Burst> {
+    let mut burst = Burst::new();
+    loop {
+        let line = lines.next().await?.context("the stream has ended")?;
+        burst.push(line.to_vec());
+        if transport.decode(line)?.get("checkpoint_complete").is_some() {
+            return Ok(burst);
+        }
+    }
 }
 
 /// `user0` is a member of every list, and each list has two tasks and 99 other members. The floor is a member of 100.
@@ -220,7 +258,7 @@ pub async fn reconnect(rig: &mut Rig<'_>, size: Size) -> Result<Figures> {
     let count = size.of(1000);
     fill(&rig.tasks, count * 10, |row| Task::of(user(row % count)).document()).await?;
     rig.start_serving().await?;
-    let clients = connect_all(rig, Transport::Json, count).await?;
+    let clients = connect_all(&rig.endpoint, Transport::Json, count).await?;
     let devices: Vec<_> = clients.into_iter().map(|client| (client.positions(), client.user)).collect();
     rig.start_serving().await?;
 

@@ -94,10 +94,14 @@ pub async fn idle(rig: &mut Rig<'_>, size: Size) -> Result<Figures> {
     let count = size.of(100);
     fill(&rig.tasks, count * 10, |row| Task::of(user(row % count)).document()).await?;
     rig.start_serving().await?;
-    let _clients = connect_all(rig, Transport::Json, count).await?;
+    let empty = rig.server()?.resident_bytes();
+    let _clients = connect_all(&rig.endpoint, Transport::Json, count).await?;
     sleep(Duration::from_secs(1)).await;
     let (from, before) = (Instant::now(), rig.server()?.cpu_time());
     sleep(Duration::from_secs(size.samples(10) as u64)).await;
     let share = (rig.server()?.cpu_time() - before).div_duration_f64(from.elapsed());
-    Ok(Figures::from([("clients", count as f64), ("cpu_percent_of_one_core", share * 100.0)]).and(rig.footprint()?))
+    let each = rig.server()?.resident_bytes().saturating_sub(empty) as f64 / count as f64;
+    let figures =
+        [("clients", count as f64), ("cpu_percent_of_one_core", share * 100.0), ("kb_per_client", each / 1024.0)];
+    Ok(Figures::from(figures).and(rig.footprint()?))
 }
