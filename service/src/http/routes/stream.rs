@@ -5,18 +5,20 @@ use std::sync::Arc;
 
 use axum::extract::{self, Request};
 use axum::http::{HeaderMap, HeaderValue, Version, header};
-use axum::response::Response;
+use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
+use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::task::yield_now;
+use tokio::time::timeout;
 
 use crate::base::refusal::Refusal;
 use crate::devices;
 use crate::http::State;
-use crate::http::transport::compress::{self, COMPRESS_BYTES_MIN, Encoder};
+use crate::http::transport::compress::{self, COMPRESS_BYTES_MIN, Encoder, Encoding};
 use crate::http::transport::lines::{self, Keepalives, Lines};
-use crate::http::transport::outbox::Outbox;
-use crate::http::transport::server::{self, Socket};
+use crate::http::transport::outbox::{Outbox, WRITE_DEADLINE};
+use crate::http::transport::server::{self, HeaderLines, Socket};
 use crate::http::transport::{body, negotiate};
 use crate::sync::request::SyncRequest;
 use crate::sync::{Format, Hub};
@@ -38,20 +40,22 @@ pub async fn open(extract::State(state): extract::State<State>, request: Request
     let presence = state.devices.enter(&token, &request, sdk.as_deref());
     let failures = state.failed_requests.clone();
     let mut feed = Lines::new(hub.clone(), failures, presence, token, request, format, Keepalives::Notices);
-    // Until the first line, a failure can still be an ordinary error.
-    let first = feed.next().await.transpose()?.unwrap_or_default();
-
-    let head = [
-        (header::CONTENT_TYPE, Some(content_type)),
-        (header::CONTENT_ENCODING, encoding.map(compress::Encoding::name)),
-        (header::TRANSFER_ENCODING, is_chunked.then_some("chunked")),
-        (header::CONNECTION, Some("close")),
-        (header::CACHE_CONTROL, Some("no-store")),
-        (header::HeaderName::from_static("x-accel-buffering"), Some("no")),
-    ];
-    let head: HeaderMap =
-        head.into_iter().filter_map(|(name, value)| Some((name, HeaderValue::from_static(value?)))).collect();
-    Ok(server::take_over(head, move |Socket { stream, head, shutdown, .. }| async move {
+    Ok(server::take_over(move |Socket { stream, headers, shutdown, .. }| async move {
+        // Until the first line, a failure can still be an ordinary error.
+        let first = tokio::select! {
+            biased;
+            first = feed.next() => first.transpose(),
+            _ = hangup(&stream) => return,
+            () = shutdown.cancelled() => return,
+        };
+        let first = match first {
+            Ok(first) => first.unwrap_or_default(),
+            Err(refusal) => {
+                drop((feed, slot));
+                return Box::pin(refuse(stream, headers, refusal)).await;
+            }
+        };
+        let head = headers.head(&head(content_type, encoding, is_chunked));
         let outbox = Outbox::new(head, hub.metrics().data_sent_bytes.clone());
         let mut writer = Writer { hub, outbox, encoder: encoding.map(Encoder::new), is_chunked };
         let outcome = tokio::select! {
@@ -66,6 +70,26 @@ pub async fn open(extract::State(state): extract::State<State>, request: Request
             Box::pin(server::close(stream)).await;
         }
     }))
+}
+
+fn head(content_type: &'static str, encoding: Option<Encoding>, is_chunked: bool) -> Response {
+    let headers = [
+        (header::CONTENT_TYPE, Some(content_type)),
+        (header::CONTENT_ENCODING, encoding.map(Encoding::name)),
+        (header::TRANSFER_ENCODING, is_chunked.then_some("chunked")),
+        (header::CONNECTION, Some("close")),
+        (header::CACHE_CONTROL, Some("no-store")),
+        (header::HeaderName::from_static("x-accel-buffering"), Some("no")),
+    ];
+    let headers = headers.into_iter().filter_map(|(name, value)| Some((name, HeaderValue::from_static(value?))));
+    headers.collect::<HeaderMap>().into_response()
+}
+
+async fn refuse(mut stream: TcpStream, headers: HeaderLines, refusal: Refusal) {
+    let response = headers.last_response(refusal.into_response()).await;
+    if let Ok(Ok(())) = timeout(WRITE_DEADLINE, stream.write_all(&response)).await {
+        server::close(stream).await;
+    }
 }
 
 async fn pump(feed: &mut Lines, mut lines: Vec<Bytes>, writer: &mut Writer, stream: &TcpStream) -> io::Result<()> {

@@ -1,7 +1,7 @@
 //! The accept loop, and the life of one socket.
 //!
-//! hyper serves ordinary requests. A sync stream takes the socket over from it, which frees hyper's buffers: they
-//! would be most of what an idle client costs.
+//! hyper serves ordinary requests. A sync stream takes the socket over from it as soon as its request is read, which
+//! frees hyper's buffers: they would be most of what a client costs while it is idle, or waits for its turn.
 
 use std::convert::Infallible;
 use std::future::{pending, poll_fn};
@@ -13,7 +13,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use axum::Router;
-use axum::http::response::Parts;
+use axum::body::to_bytes;
+use axum::http::HeaderMap;
 use axum::response::{IntoResponse, Response};
 use bytes::BytesMut;
 use futures_util::FutureExt;
@@ -26,7 +27,7 @@ use parking_lot::Mutex;
 use tokio::io::{AsyncWriteExt, copy, sink};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::mpsc;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -41,11 +42,38 @@ const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
 /// A socket that hyper has let go of.
 pub struct Socket {
     pub stream: TcpStream,
-    /// Of the response. It has yet to be sent.
-    pub head: Vec<u8>,
+    /// What the router's layers add to every response.
+    pub headers: HeaderLines,
     /// What the client has sent beyond its request.
     pub unread: BytesMut,
     pub shutdown: CancellationToken,
+}
+
+pub struct HeaderLines(Vec<u8>);
+
+impl HeaderLines {
+    fn of(headers: &HeaderMap) -> Self {
+        let mut lines = Vec::new();
+        // The router adds these for the empty response that stands in for the session's.
+        for (name, value) in headers.iter().filter(|(name, _)| *name != "content-length" && *name != "allow") {
+            lines.extend([name.as_ref(), b": ".as_slice(), value.as_bytes(), b"\r\n"].concat());
+        }
+        Self(lines)
+    }
+
+    /// The head of `response`, with these lines among its own.
+    pub fn head(self, response: &Response) -> Vec<u8> {
+        let status = format!("HTTP/1.1 {}\r\n", response.status());
+        [status.as_bytes(), &Self::of(response.headers()).0, &self.0, b"\r\n"].concat()
+    }
+
+    /// All of a short response, as the last on its socket.
+    pub async fn last_response(mut self, response: Response) -> Vec<u8> {
+        let (parts, body) = response.into_parts();
+        let body = to_bytes(body, usize::MAX).await.unwrap_or_default();
+        self.0.extend(format!("content-length: {}\r\nconnection: close\r\n", body.len()).bytes());
+        [&self.head(&parts.into_response())[..], &body].concat()
+    }
 }
 
 type Session = Box<dyn FnOnce(Socket) -> BoxFuture<'static, ()> + Send>;
@@ -54,12 +82,12 @@ type Session = Box<dyn FnOnce(Socket) -> BoxFuture<'static, ()> + Send>;
 #[derive(Clone)]
 struct Takeover(Arc<Mutex<Option<Session>>>);
 
-/// A response whose head passes through the router's layers, and whose body `session` writes.
-pub fn take_over<F>(head: impl IntoResponse, session: impl FnOnce(Socket) -> F + Send + 'static) -> Response
+/// Stands in for the response that `session` writes.
+pub fn take_over<F>(session: impl FnOnce(Socket) -> F + Send + 'static) -> Response
 where
     F: Future<Output = ()> + Send + 'static,
 {
-    let mut response = head.into_response();
+    let mut response = Response::default();
     response.extensions_mut().insert(Takeover(Arc::new(Mutex::new(Some(Box::new(|socket| session(socket).boxed()))))));
     response
 }
@@ -99,8 +127,13 @@ pub async fn serve_router(listener: TcpListener, router: Router, shutdown: Cance
 }
 
 async fn serve_socket(stream: TcpStream, router: Router, shutdown: CancellationToken) {
+    // A crowd that has connected but not yet spoken needs no buffers.
+    let deadline = Instant::now() + READ_DEADLINE;
+    let spoken = Box::pin(shutdown.run_until_cancelled(timeout_at(deadline, stream.readable())));
+    let Some(Ok(Ok(()))) = spoken.await else { return };
     // Boxed, or the task would keep the room that hyper needed.
-    if let Some(session) = Box::pin(serve_requests(stream, router, shutdown)).await {
+    let session = Box::pin(serve_requests(stream, router, deadline, shutdown)).await;
+    if let Some(session) = session {
         session.await;
     }
 }
@@ -109,6 +142,7 @@ async fn serve_socket(stream: TcpStream, router: Router, shutdown: CancellationT
 async fn serve_requests(
     stream: TcpStream,
     router: Router,
+    first_request_by: Instant,
     shutdown: CancellationToken,
 ) -> Option<BoxFuture<'static, ()>> {
     tune(&stream).ok()?;
@@ -125,7 +159,7 @@ async fn serve_requests(
             else {
                 return Ok::<_, Infallible>(response);
             };
-            let _ = takeover.try_send((encode_head(&response.into_parts().0), session));
+            let _ = takeover.try_send((HeaderLines::of(response.headers()), session));
             pending().await
         })
     });
@@ -135,7 +169,7 @@ async fn serve_requests(
         .max_header_size(HEADER_BYTES_MAX)
         .serve_connection(TokioIo::new(stream), service);
 
-    let mut first_request = pin!(sleep(READ_DEADLINE).fuse());
+    let mut first_request = pin!(sleep_until(first_request_by).fuse());
     let mut is_closing = false;
     let taken = loop {
         tokio::select! {
@@ -152,10 +186,10 @@ async fn serve_requests(
     let http1::Parts { io, read_buf, .. } = connection.into_parts();
     let stream = io.into_inner();
     let unread = BytesMut::from(&read_buf[..]);
-    let Some((head, session)) = taken else {
+    let Some((headers, session)) = taken else {
         return (!is_closing).then(|| close(stream).boxed());
     };
-    Some(session(Socket { stream, head, unread, shutdown }))
+    Some(session(Socket { stream, headers, unread, shutdown }))
 }
 
 /// Closing with input unread would reset the socket, and a client that is still sending would never see our answer.
@@ -176,14 +210,4 @@ fn tune(stream: &TcpStream) -> io::Result<()> {
         let _ = socket.set_tcp_user_timeout(Some(Duration::from_secs(120)));
     }
     stream.set_nodelay(true)
-}
-
-fn encode_head(parts: &Parts) -> Vec<u8> {
-    let mut head = format!("HTTP/1.1 {}\r\n", parts.status).into_bytes();
-    // The router measures the empty body that stands in for the session's.
-    for (name, value) in parts.headers.iter().filter(|(name, _)| *name != "content-length" && *name != "allow") {
-        head.extend([name.as_ref(), b": ".as_slice(), value.as_bytes(), b"\r\n"].concat());
-    }
-    head.extend(b"\r\n");
-    head
 }

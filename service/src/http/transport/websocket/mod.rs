@@ -5,13 +5,15 @@ mod rsocket;
 mod session;
 
 use axum::http::{HeaderMap, StatusCode, header};
-use axum::response::{AppendHeaders, Response};
+use axum::response::{AppendHeaders, IntoResponse, Response};
 use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
 
 use crate::base::refusal::Refusal;
 use crate::devices;
 use crate::http::State;
-use crate::http::transport::{negotiate, server};
+use crate::http::transport::negotiate;
+use crate::http::transport::outbox::Outbox;
+use crate::http::transport::server::{self, Socket};
 
 /// Each message is compressed on its own, so neither side keeps a window for an idle socket.
 const DEFLATE: &str = "permessage-deflate; server_no_context_takeover; client_no_context_takeover";
@@ -37,5 +39,9 @@ pub fn open(state: State, headers: &HeaderMap) -> Result<Response, Refusal> {
         (),
     );
     let sdk = devices::sdk(headers);
-    Ok(server::take_over(head, move |socket| session::run(state, socket, sent_bytes, may_compress, sdk)))
+    let head = head.into_response();
+    Ok(server::take_over(move |Socket { stream, headers, unread, shutdown }| {
+        let outbox = Outbox::new(headers.head(&head), sent_bytes);
+        session::run(state, stream, unread, outbox, shutdown, may_compress, sdk)
+    }))
 }

@@ -5,9 +5,8 @@ use std::future::pending;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 use futures_util::future::OptionFuture;
-use prometheus_client::metrics::counter::Counter;
 use serde::Deserialize;
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep_until, timeout};
@@ -22,7 +21,7 @@ use crate::devices::Devices;
 use crate::http::limits::Slot;
 use crate::http::transport::lines::{Keepalives, Lines, Next};
 use crate::http::transport::outbox::{Outbox, WRITE_DEADLINE, patience};
-use crate::http::transport::server::{self, HEADER_BYTES_MAX, READ_DEADLINE, Socket};
+use crate::http::transport::server::{self, HEADER_BYTES_MAX, READ_DEADLINE};
 use crate::http::{State, body, no_route};
 use crate::sync::request::{BODY_BYTES_MAX, SyncRequest, bson_to_json, parse_object};
 use crate::sync::{Format, Hub, SMALL_BYTES};
@@ -32,9 +31,15 @@ const REPLY_BYTES_MAX: usize = 4 << 10;
 /// For a socket that has no stream open.
 const IDLE_DEADLINE: Duration = Duration::from_secs(60);
 
-pub async fn run(state: State, socket: Socket, sent_bytes: Counter, may_compress: bool, sdk: Option<String>) {
-    let Socket { stream, head, unread, shutdown } = socket;
-    let mut outbox = Outbox::new(head, sent_bytes);
+pub async fn run(
+    state: State,
+    stream: TcpStream,
+    unread: BytesMut,
+    mut outbox: Outbox,
+    shutdown: CancellationToken,
+    may_compress: bool,
+    sdk: Option<String>,
+) {
     let mut reader = MessageReader::new(unread, HEADER_BYTES_MAX);
     let setup =
         Box::pin(timeout(READ_DEADLINE, set_up(state, &mut reader, &mut outbox, &stream, may_compress, sdk))).await;
