@@ -27,13 +27,16 @@ const RUN: &str = "(SELECT first, body FROM sakia.packs
     UNION ALL (SELECT NULL, NULL FROM sakia.ledger WHERE document BETWEEN $1 AND $2 LIMIT 1)";
 
 /// The first `$2` packs of the documents `$1`. And the loose rows of `$3`, with their entries unless those exceed `$4`.
+///
+/// A pack that starts at or before the previous document has been found already. Without that bound, Postgres would
+/// compare half an index page for each document.
 const ONE_BY_ONE: &str = "SELECT document, view, generation, problem, due, id, length(entries) AS size,
         CASE WHEN length(entries) <= $4 THEN entries END AS entries, NULL::bytea AS first, NULL::bytea AS body
     FROM sakia.ledger WHERE document = ANY($3)
-    UNION ALL (SELECT NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, first, body FROM sakia.packs
-        WHERE first = ANY(ARRAY(SELECT (SELECT first FROM sakia.packs WHERE first <= document ORDER BY first DESC LIMIT 1)
-            FROM unnest($1::bytea[]) document))
-        ORDER BY first LIMIT $2)";
+    UNION ALL (SELECT NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, first, body
+        FROM unnest($1::bytea[], array_prepend(''::bytea, $1)) WITH ORDINALITY wanted(document, previous, number),
+            LATERAL (SELECT * FROM sakia.packs WHERE first > previous AND first <= document ORDER BY first DESC LIMIT 1) pack
+        ORDER BY number LIMIT $2)";
 
 /// The excerpt speaks for the documents that are neither too large nor unread.
 pub struct LedgerRead {
