@@ -66,7 +66,7 @@ pub fn scan(context: Context, target: Target, after: Vec<u8>) -> Feed<Page> {
                 let started = Instant::now();
                 evaluated.extend(rows::next_round(&mut rest, as_of)?);
                 metrics.evaluate_seconds.observe(started.elapsed().as_secs_f64());
-                if rows::bytes(&evaluated) >= page_bytes || sent_at.elapsed() >= PAGE_PERIOD {
+                if is_full(&evaluated, page_bytes) || sent_at.elapsed() >= PAGE_PERIOD {
                     let last = Id::of(&inputs[inputs.len() - rest.len() - 1].bson)?.wrapped("_id").into_bytes();
                     outlet.send(Page { evaluated: std::mem::take(&mut evaluated), as_of, after: Some(last) }).await;
                     outlet.until_taken().await;
@@ -75,6 +75,12 @@ pub fn scan(context: Context, target: Target, after: Vec<u8>) -> Feed<Page> {
             }
         }
     })
+}
+
+/// A large page gives each bucket a longer segment. Where it would not, it only costs memory.
+fn is_full(page: &[Evaluated], bytes_max: usize) -> bool {
+    let bytes = rows::bytes(page);
+    bytes >= bytes_max || bytes >= bytes_max / 4 && rows::are_scattered(page)
 }
 
 /// Keeps a request to MongoDB under way while the last reply is evaluated.
