@@ -9,7 +9,7 @@ use crate::{
     error::Error,
     format::ledger::LedgerRow,
     ids::{DocumentKey, ViewId},
-    postgres::copy::CopyBuffer,
+    postgres::copy::CopyIn,
 };
 
 /// The packs to write, and at most one change for each loose row.
@@ -49,7 +49,9 @@ impl LedgerWrites {
         if self.inserted.is_empty() {
             return Ok(());
         }
-        let mut rows = CopyBuffer::with_capacity(self.inserted.iter().map(|row| row.entries.len() + 64).sum());
+        let copy =
+            "COPY sakia.ledger (view, generation, document, entries, problem, due, id) FROM STDIN (FORMAT binary)";
+        let mut rows = CopyIn::start(connection, copy).await?;
         for row in &self.inserted {
             let second = row.due.as_ref().map(|due| due.second.to_be_bytes());
             rows.push(&[
@@ -60,10 +62,9 @@ impl LedgerWrites {
                 row.problem.as_deref(),
                 second.as_ref().map(|second| &second[..]),
                 row.due.as_ref().map(|due| &due.id[..]),
-            ]);
+            ])
+            .await?;
         }
-        let copy =
-            "COPY sakia.ledger (view, generation, document, entries, problem, due, id) FROM STDIN (FORMAT binary)";
-        rows.send(connection, copy).await
+        rows.finish().await
     }
 }
