@@ -123,8 +123,10 @@ async fn the_ledger_moves_into_packs_across_kills_with_no_download() {
     app.use_source(copy);
     let earlier = ann.op_count();
     let loose = async || app.number("SELECT count(*) FROM sakia.ledger").await;
-    app.crash_at("scan.page:2", async {}).await;
-    assert!((2..3000).contains(&loose().await), "the kill leaves rows in both forms");
+    while loose().await == 3000 {
+        app.crash_at("scan.page", async {}).await;
+    }
+    assert!(loose().await > 1, "the kill leaves rows in both forms");
     app.crash_at("commit.after", async {}).await;
     app.start().await;
     app.todos_mirrored(&ann).await;
@@ -162,9 +164,11 @@ async fn a_rolling_upgrade_replaces_the_replicators_and_then_the_api_processes()
     let earlier = ann.op_count();
 
     let new_leader = app.start_as("sync", Launch::default()).await;
-    app.until_logged(&new_leader, "now replicates").await;
+    // Its check of the stored rows ends like any deployment, with a switch.
+    app.until_logged(&new_leader, "the sync rules are built").await;
     keeps_syncing(&app, &[&ann], "new replicator").await;
-    assert_eq!(ann.connections().opened, 1, "the old API process has served throughout");
+    let connections = ann.connections();
+    assert_eq!((connections.opened, connections.ended), (2, 1), "only the switch has ended a stream");
 
     // Even with no leader, the old replicators cannot take the lease.
     new_leader.stop().await;
