@@ -203,8 +203,12 @@ impl Connection {
             }
             self.checkpoint = current.checkpoint;
             self.absorb(mail)?;
-            match self.read().await {
-                Err(Halt::Moved) => self.hub.refresh().await.map_err(Halt::Failed)?,
+            if self.access.is_resolved() && self.unread.is_empty() {
+                break;
+            }
+            // Boxed, since most changes come whole in the mail, and would pay for the room that a read needs.
+            match Box::pin(self.read()).await {
+                Err(Halt::Moved) => Box::pin(self.hub.refresh()).await.map_err(Halt::Failed)?,
                 outcome => break outcome?,
             }
         }

@@ -104,11 +104,14 @@ impl<'a> From<&'a sakia_rules::Subscribed> for StreamInfo<'a> {
 
 impl Line<'_> {
     pub fn encode(&self, format: Format) -> Bytes {
+        // Room for a change to one bucket.
+        let mut line = Vec::with_capacity(320);
         if format == Format::Bson {
-            return bson::serialize_to_vec(self).expect("a line is a document with plain keys").into();
+            bson::serialize_to_buffer(self, &mut line).expect("a line is a document with plain keys");
+        } else {
+            serde_json::to_writer(&mut line, self).expect("a line has plain keys");
+            line.push(b'\n');
         }
-        let mut line = serde_json::to_vec(self).expect("a line has plain keys");
-        line.push(b'\n');
         line.into()
     }
 }
