@@ -7,6 +7,7 @@ use std::time::Duration;
 use sakia_sandbox::{Process, Signal};
 use serde_json::Value;
 
+use crate::wait::Health;
 use crate::{PATIENCE, Reply, http};
 
 /// The binary under test: `SAKIA_BINARY`, or the one that cargo built with the tests.
@@ -139,7 +140,8 @@ impl Service {
 
     /// The value of a metric. Its labels, if it has any, are part of `name`.
     pub async fn metric(&self, name: &str) -> f64 {
-        let text = self.metrics().await.unwrap();
+        // Nothing has waited for a process that only replicates to open its ports.
+        let text = Health::default().until("the metrics answer", async || self.metrics().await).await;
         let value = text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok());
         value.unwrap_or_else(|| panic!("no metric {name} in\n{text}"))
     }
