@@ -51,6 +51,37 @@ async fn a_download_of_many_pages_holds_no_replaced_or_deleted_row() {
 }
 
 #[tokio::test]
+async fn a_failover_that_undoes_a_compaction_brings_no_replaced_row_back() {
+    let mut app = App::on(shared_mongo(), private_postgres(postgres_options())).await;
+    app.configure(json!({ "storage": { "compaction": { "delay_seconds": 3600 } } }));
+    let proxy = app.proxy_storage().await;
+    app.insert("todos", todos("ann", 0..600)).await;
+    app.set("todos", doc! {}, doc! { "title": "x".repeat(10_000) }).await;
+    app.set("todos", doc! { "n": 0 }, doc! { "title": "confidential" }).await;
+    let leader = app.start_as("sync", Launch::default()).await;
+    app.start_as("api", Launch::default()).await;
+    let mut first = app.client("ann");
+    first.synced().await;
+    app.set("todos", doc! { "n": 0 }, doc! { "title": "redacted" }).await;
+    app.todos_mirrored(&first).await;
+    first.disconnect().await;
+    let replica = app.postgres.launch_replica().await.unwrap();
+    replica.stop().await;
+
+    app.command(&["compact"]).await.success();
+    app.client("ann").synced().await;
+    leader.kill().await;
+    app.postgres.kill().await;
+    replica.start().await.unwrap();
+    sqlx::raw_sql("SELECT pg_promote()").execute(&mut replica.connect("postgres").await.unwrap()).await.unwrap();
+    proxy.redirect(&replica.server().address());
+
+    let newcomer = app.client("ann");
+    app.todos_mirrored(&newcomer).await;
+    assert!(!has_received(&newcomer, "confidential"));
+}
+
+#[tokio::test]
 async fn a_client_that_skips_checkpoints_gets_no_version_from_between_them() {
     let app = app_that_keeps_history().await;
     app.insert("todos", todos("ann", 0..1)).await;

@@ -125,11 +125,18 @@ impl Pages {
         bytes_max: usize,
     ) -> Result<(Download, Vec<(BucketKey, Cursor)>), Error> {
         let positions: Vec<_> = keys.iter().map(|key| (*key, progress.held(key).position())).collect();
-        let lists = known_lists(hub, progress, &positions);
-        let read_at = lists.values().map(|(_, read_at)| *read_at).max().unwrap_or_default();
-        let known = Known { buckets: lists.keys().copied().collect(), read_at };
         let size = PageSize { bytes: bytes_max / 2, segments: self.segments.max(keys.len()) };
-        let Page { segments, superseded, read_at } = hub.storage().serve().page(at, &positions, size, &known).await?;
+        let (Page { segments, superseded, read_at }, lists) = loop {
+            let lists = known_lists(hub, at, progress, &positions);
+            let read_at = lists.values().map(|(_, read_at)| *read_at).max().unwrap_or_default();
+            let known = Known { buckets: lists.keys().copied().collect(), read_at };
+            let page = hub.storage().serve().page(at, &positions, size, &known).await?;
+            if page.read_at >= known.read_at {
+                break (page, lists);
+            }
+            // Postgres has gone back, and may again hold PUTs that compaction had taken off the lists.
+            hub.superseded().clear();
+        };
         hub.metrics().pages_read.inc();
         self.segments = (2 * segments.len()).clamp(8, 1024);
 
@@ -140,7 +147,7 @@ impl Pages {
             let held = progress.held(&key);
             let end = held.end().position;
             if segments[segments.len() - 1].last_op < end && !lists.contains_key(&key) {
-                hub.superseded().insert((key, end), held.position(), &superseded, read_at);
+                hub.superseded().insert((key, end, at.lease), held.position(), &superseded, read_at);
             }
             if !download.is_full() {
                 let superseded = lists.get(&key).map_or(&superseded[..], |(list, _)| list);
@@ -158,10 +165,11 @@ impl Pages {
 /// The superseded PUTs that earlier pages have brought.
 fn known_lists(
     hub: &Hub,
+    at: &Checkpoint,
     progress: &Progress,
     positions: &[(BucketKey, OpId)],
 ) -> HashMap<BucketKey, (Arc<[OpId]>, CommitNumber)> {
     let lists = hub.superseded();
-    let find = |key: BucketKey, position| lists.get((key, progress.held(&key).end().position), position);
+    let find = |key: BucketKey, position| lists.get((key, progress.held(&key).end().position, at.lease), position);
     positions.iter().filter_map(|(key, position)| Some((*key, find(*key, *position)?))).collect()
 }

@@ -2,18 +2,18 @@
 //! page. Clients hold none between pages.
 //!
 //! A list stays right beside compaction, which forgets that a PUT is superseded only once that PUT is gone. So it
-//! suits pages that are read at its own commit or a later one.
+//! suits pages that are read at its own commit or a later one. Under another lease, Postgres may have gone back.
 
 use std::{collections::VecDeque, sync::Arc};
 
 use foldhash::HashMap;
-use sakia_storage::{BucketKey, CommitNumber, OpId};
+use sakia_storage::{BucketKey, CommitNumber, LeaseToken, OpId};
 
 /// Four million ids.
 const CACHE_BYTES: usize = 32 << 20;
 
-/// A bucket, and its last op at some checkpoint.
-type BucketAt = (BucketKey, OpId);
+/// A bucket, its last op at some checkpoint, and that checkpoint's lease.
+type BucketAt = (BucketKey, OpId, LeaseToken);
 
 struct List {
     /// It is whole for the PUTs after this.
@@ -57,6 +57,10 @@ impl SupersededLists {
             self.bytes -= oldest.map_or(0, |list| list.bytes());
         }
     }
+
+    pub fn clear(&mut self) {
+        *self = Self::default();
+    }
 }
 
 #[cfg(test)]
@@ -68,13 +72,15 @@ mod tests {
     #[test]
     fn a_list_serves_only_its_own_checkpoint_and_later_positions_until_it_is_pushed_out() {
         let bucket = BucketKey::new(ViewId(1), "[]");
+        let lease = LeaseToken(1);
         let mut lists = SupersededLists::default();
-        lists.insert((bucket, OpId(90)), OpId(10), &[OpId(20)], CommitNumber(1));
+        lists.insert((bucket, OpId(90), lease), OpId(10), &[OpId(20)], CommitNumber(1));
         for (end, position, is_served) in [(90, 10, true), (90, 50, true), (90, 9, false), (91, 10, false)] {
-            assert_eq!(lists.get((bucket, OpId(end)), OpId(position)).is_some(), is_served, "{end} {position}");
+            assert_eq!(lists.get((bucket, OpId(end), lease), OpId(position)).is_some(), is_served, "{end} {position}");
         }
-        lists.insert((bucket, OpId(91)), OpId::ZERO, &vec![OpId(1); CACHE_BYTES / 8], CommitNumber(2));
-        assert!(lists.get((bucket, OpId(90)), OpId(10)).is_none());
-        assert!(lists.get((bucket, OpId(91)), OpId(10)).is_some());
+        assert!(lists.get((bucket, OpId(90), LeaseToken(2)), OpId(10)).is_none());
+        lists.insert((bucket, OpId(91), lease), OpId::ZERO, &vec![OpId(1); CACHE_BYTES / 8], CommitNumber(2));
+        assert!(lists.get((bucket, OpId(90), lease), OpId(10)).is_none());
+        assert!(lists.get((bucket, OpId(91), lease), OpId(10)).is_some());
     }
 }
