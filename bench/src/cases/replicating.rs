@@ -93,8 +93,9 @@ pub async fn backlog(rig: &mut Rig<'_>, size: Size) -> Result<Figures> {
         let updates: Vec<_> = (0..tens * 6).map(update).collect();
         let deletes: Vec<_> = deleted.iter().map(|id| doc! { "q": { "_id": id }, "limit": 1 }).collect();
         fill(&rig.tasks, tens * 3, |_| Task::of_anyone().document()).await?;
-        rig.source.run_command(doc! { "update": "tasks", "updates": updates }).await?;
-        rig.source.run_command(doc! { "delete": "tasks", "deletes": deletes }).await?;
+        // Ordered writes would go through `mongos` one at a time.
+        rig.source.run_command(doc! { "update": "tasks", "updates": updates, "ordered": false }).await?;
+        rig.source.run_command(doc! { "delete": "tasks", "deletes": deletes, "ordered": false }).await?;
     }
     rig.tasks.insert_one(Task::marked("last", "end").document()).await?;
 
