@@ -15,7 +15,9 @@ use super::{
 };
 use crate::{Error, Lsn, Time};
 
-/// Past this, events are stored without a checkpoint. Behind a backlog, H is the end of the backlog.
+/// Past this, events before T are stored without a checkpoint, so that they are worked on while the shards read the next.
+const BACKLOG_BYTES_MAX: usize = 1 << 20;
+/// Past this, so are those after T, and T is given up.
 const HELD_BYTES_MAX: usize = 8 << 20;
 
 /// Waits out the transactions that were committing when the shards had reached T.
@@ -83,8 +85,9 @@ impl Fence {
         !self.held.is_empty()
     }
 
-    pub fn is_full(&self) -> bool {
-        self.held_bytes >= HELD_BYTES_MAX
+    /// Whether it holds too much to wait for a cut at `time`.
+    pub fn is_full(&self, time: Time) -> bool {
+        self.held_bytes >= if self.has_passed(time) { HELD_BYTES_MAX } else { BACKLOG_BYTES_MAX }
     }
 
     pub fn has_passed(&self, time: Time) -> bool {
@@ -164,6 +167,16 @@ mod tests {
         assert_eq!(first.passed.position, Lsn::before(Time(6)));
         fence.push(Vec::new(), Time(11));
         assert_eq!(keys(&fence.cut(Time(9), Time(10)).unwrap()[0]), "cde");
+    }
+
+    #[test]
+    fn a_backlog_is_handed_on_sooner_than_events_that_a_cut_needs() {
+        let mut fence = Fence::new(Lsn::before(Time(1)));
+        let count = BACKLOG_BYTES_MAX / write(2, "a").size() + 1;
+        fence.push(vec![write(2, "a"); count], Time(2));
+        assert!(fence.is_full(Time(2)) && !fence.is_full(Time(1)));
+        fence.push(vec![write(3, "a"); count * 7], Time(3));
+        assert!(fence.is_full(Time(1)));
     }
 
     #[test]

@@ -36,6 +36,8 @@ pub(super) struct ShardedFollower {
     explained: Time,
     /// The cluster time when the shards were last asked whether they had logged anything since.
     examined: Time,
+    /// How many of the runs that it has sent had events.
+    busy_runs: u64,
     worked_at: Instant,
     sent_at: Instant,
 }
@@ -59,6 +61,7 @@ impl ShardedFollower {
             now: Time::default(),
             explained: Time::default(),
             examined: Time::default(),
+            busy_runs: 0,
             worked_at: Instant::now(),
             sent_at: Instant::now(),
         }
@@ -69,14 +72,14 @@ impl ShardedFollower {
         loop {
             let is_wanted = Some(self.demand.wanted()) > self.fence.closed();
             if self.fence.has_events() || is_wanted || self.may_hold_a_write().await? {
-                let runs = self.fence_once(outlet).await?;
+                let sent_before = self.busy_runs;
+                self.fence_once(outlet).await?;
                 // Writes come in runs, and the next may hide among the fence's own no-ops.
-                let was_quiet = runs.iter().all(|run| run.passed.witness.is_none());
+                let was_quiet = self.busy_runs == sent_before;
                 self.explained = if was_quiet { self.now } else { Time::default() };
                 if is_wanted || !was_quiet {
                     self.worked_at = Instant::now();
                 }
-                self.send(runs, outlet).await;
                 if !was_quiet || self.fence.has_events() {
                     continue;
                 }
@@ -102,8 +105,8 @@ impl ShardedFollower {
         Ok(look.logged > self.explained)
     }
 
-    /// Closes the present time, unless too many events come first.
-    async fn fence_once(&mut self, outlet: &Outlet<Run>) -> Result<Vec<Run>, Error> {
+    /// Closes the present time, unless too many events come between it and its bound.
+    async fn fence_once(&mut self, outlet: &Outlet<Run>) -> Result<(), Error> {
         let time = self.now.max(self.demand.wanted());
         let bound = self.outwait_commits(time, outlet).await?;
         // Every shard must log something after the bound, which takes a cluster time after it.
@@ -116,12 +119,19 @@ impl ShardedFollower {
         }
         self.now = self.source.reach(self.now).await?.time;
         while !self.fence.has_passed(bound) {
-            if self.fence.is_full() {
-                return self.fence.flush();
+            if self.fence.is_full(time) {
+                let runs = self.fence.flush()?;
+                self.send(runs, outlet).await;
+                // One fence serves a whole backlog, but its time cannot close once a later event may have been handed on.
+                if self.fence.has_passed(time) {
+                    return Ok(());
+                }
             }
             self.poll(BUSY_POLL).await?;
         }
-        self.fence.cut(time, bound)
+        let runs = self.fence.cut(time, bound)?;
+        self.send(runs, outlet).await;
+        Ok(())
     }
 
     /// Returns a time after which no transaction that is visible at `time` has an event.
@@ -161,6 +171,7 @@ impl ShardedFollower {
 
     async fn send(&mut self, runs: Vec<Run>, outlet: &Outlet<Run>) {
         for run in runs {
+            self.busy_runs += u64::from(run.passed.witness.is_some());
             outlet.send(run).await;
         }
         self.sent_at = Instant::now();

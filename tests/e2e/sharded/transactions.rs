@@ -43,3 +43,30 @@ async fn no_checkpoint_holds_one_shard_s_part_of_a_commit_that_is_late_on_the_ot
         assert!(count("later, and alone") == 0 || count("todo -1") == 0, "{rows:?}");
     }
 }
+
+#[tokio::test]
+async fn no_checkpoint_holds_part_of_a_transaction_behind_a_large_backlog() {
+    let app = Sharded::new().await;
+    app.insert("todos", todos("ann", -1..2)).await;
+    app.start_as("api", Launch::default()).await;
+    let replicator = app.start_as("sync", Launch::default()).await;
+    let ann = app.client("ann");
+    app.todos_mirrored(&ann).await;
+    replicator.stop().await;
+
+    let padding = "x".repeat(20_000);
+    for round in 0..20 {
+        let mut others = todos("bob", round * 30..(round + 1) * 30);
+        others.iter_mut().for_each(|todo| drop(todo.insert("padding", &padding)));
+        app.insert("todos", others).await;
+        app.set("todos", doc! { "owner": "ann" }, doc! { "title": format!("round {round}") }).await;
+    }
+    app.start_as("sync", Launch::default()).await;
+    app.todos_mirrored(&ann).await;
+    assert_eq!(app.client("bob").caught_up().await.count("todos"), 600);
+
+    for rows in ann.checkpoints().iter().map(|checkpoint| checkpoint.rows("todos")) {
+        let is_first = rows.iter().all(|row| row["title"].as_str().unwrap().starts_with("todo"));
+        assert!(is_first || rows.iter().all(|row| row["title"] == rows[0]["title"]), "{rows:?}");
+    }
+}
