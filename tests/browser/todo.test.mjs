@@ -178,7 +178,10 @@ for (const screen of Object.keys(SCREENS)) {
       await page.mouse.down({ clickCount: 2 });
       await page.mouse.up({ clickCount: 2 });
       await tick(page, 'Second');
-      await shows(page, ['[x] Second', '[ ] Third', mark(long), '[ ] Draft']);
+      const rest = ['[x] Second', '[ ] Third', mark(long), '[ ] Draft'];
+      await shows(page, rest);
+      // The status alone may still be that from before these changes.
+      await eventually(async () => assert.deepEqual(await stored(list), rest));
       await status(page, 'Synced');
     });
 
