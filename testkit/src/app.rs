@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use sqlx::{AssertSqlSafe, Connection, PgConnection};
 
 use crate::fixtures::merge;
-use crate::wait::Health;
+use crate::health::Health;
 use crate::{ADMIN_TOKEN, AUDIENCE, Client, ClientOptions, Condition, Launch, Outcome, Proxy, RULES, Reply, Service};
 use crate::{binary, http, shared_key, shared_mongo, shared_postgres};
 

@@ -8,7 +8,7 @@ use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::fixtures::merge;
-use crate::wait::Health;
+use crate::health::Health;
 use crate::{Checkpoint, Endpoint, Replica, Transport, noise, same_rows, token_with};
 
 const RETRY_DELAY: Duration = Duration::from_millis(50);

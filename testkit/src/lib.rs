@@ -9,6 +9,7 @@ mod client;
 #[cfg(feature = "rust-sdk")]
 mod device;
 mod fixtures;
+mod health;
 mod http;
 mod meter;
 mod patience;

@@ -7,8 +7,7 @@ use std::time::Duration;
 use sakia_sandbox::{Process, Signal};
 use serde_json::Value;
 
-use crate::wait::Health;
-use crate::{PATIENCE, Reply, http};
+use crate::{PATIENCE, Reply, http, wait};
 
 /// The binary under test: `SAKIA_BINARY`, or the one that cargo built with the tests.
 pub fn binary() -> PathBuf {
@@ -141,7 +140,7 @@ impl Service {
     /// The value of a metric. Its labels, if it has any, are part of `name`.
     pub async fn metric(&self, name: &str) -> f64 {
         // Nothing has waited for a process that only replicates to open its ports.
-        let text = Health::default().until("the metrics answer", async || self.metrics().await).await;
+        let text = wait::until("the metrics answer", async || self.metrics().await, || self.assert_alive()).await;
         let value = text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok());
         value.unwrap_or_else(|| panic!("no metric {name} in\n{text}"))
     }

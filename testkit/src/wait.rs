@@ -1,9 +1,6 @@
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
-
 use crate::patience::PATIENCE;
-use crate::service::Service;
 
 /// What a polled function returns. `false`, `None` and `Err` mean "not yet".
 pub trait Condition {
@@ -32,33 +29,22 @@ impl<T> Condition for anyhow::Result<T> {
     }
 }
 
-/// What makes waiting pointless: a process that died, or a client that saw the protocol broken.
-#[derive(Default)]
-pub(crate) struct Health {
-    pub services: Mutex<Vec<Service>>,
-    pub violation: Mutex<Option<String>>,
-}
-
-impl Health {
-    pub fn assert(&self) {
-        if let Some(violation) = self.violation.lock().clone() {
-            panic!("{violation}");
+/// `assert_healthy` runs after each attempt, and panics if waiting has become pointless.
+pub(crate) async fn until<C: Condition>(
+    what: &str,
+    mut condition: impl AsyncFnMut() -> C,
+    assert_healthy: impl Fn(),
+) -> C::Value {
+    let deadline = Instant::now() + PATIENCE;
+    let mut delay = Duration::from_millis(5);
+    loop {
+        let attempt = tokio::time::timeout(PATIENCE, condition()).await;
+        assert_healthy();
+        match attempt.map_or(Err("the check itself hangs".into()), Condition::met) {
+            Ok(value) => return value,
+            Err(reason) => assert!(Instant::now() < deadline, "gave up waiting until {what}\n{reason}"),
         }
-        self.services.lock().clone().iter().for_each(Service::assert_alive);
-    }
-
-    pub async fn until<C: Condition>(&self, what: &str, mut condition: impl AsyncFnMut() -> C) -> C::Value {
-        let deadline = Instant::now() + PATIENCE;
-        let mut delay = Duration::from_millis(5);
-        loop {
-            let attempt = tokio::time::timeout(PATIENCE, condition()).await;
-            self.assert();
-            match attempt.map_or(Err("the check itself hangs".into()), Condition::met) {
-                Ok(value) => return value,
-                Err(reason) => assert!(Instant::now() < deadline, "gave up waiting until {what}\n{reason}"),
-            }
-            tokio::time::sleep(delay).await;
-            delay = delay.mul_f32(1.2).min(Duration::from_millis(200));
-        }
+        tokio::time::sleep(delay).await;
+        delay = delay.mul_f32(1.2).min(Duration::from_millis(200));
     }
 }
