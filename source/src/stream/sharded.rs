@@ -32,7 +32,7 @@ pub(super) struct ShardedFollower {
     exactness: Exactness,
     /// The latest cluster time that any reply has shown.
     now: Time,
-    /// The cluster time after the last fence, if that found nothing. A fence moves it itself.
+    /// The cluster time after the last fence's no-ops, if it found nothing. A fence moves it itself.
     explained: Time,
     /// The cluster time when the shards were last asked whether they had logged anything since.
     examined: Time,
@@ -74,9 +74,11 @@ impl ShardedFollower {
             if self.fence.has_events() || is_wanted || self.may_hold_a_write().await? {
                 let sent_before = self.busy_runs;
                 self.fence_once(outlet).await?;
-                // Writes come in runs, and the next may hide among the fence's own no-ops.
                 let was_quiet = self.busy_runs == sent_before;
-                self.explained = if was_quiet { self.now } else { Time::default() };
+                if !was_quiet {
+                    // Writes come in runs, and the next may hide among the fence's own no-ops.
+                    self.explained = Time::default();
+                }
                 if is_wanted || !was_quiet {
                     self.worked_at = Instant::now();
                 }
@@ -118,6 +120,8 @@ impl ShardedFollower {
             self.now = self.source.look().await?.time;
         }
         self.now = self.source.reach(self.now).await?.time;
+        // The no-ops take a while to come through the stream. Whatever moves the time meanwhile may be a write.
+        self.explained = self.now;
         while !self.fence.has_passed(bound) {
             if self.fence.is_full(time) {
                 let runs = self.fence.flush()?;
