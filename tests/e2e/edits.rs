@@ -162,6 +162,7 @@ async fn a_straggler_brings_old_rules_back_only_once_no_process_has_the_newer_on
     app.todos_mirrored(&ann).await;
 
     first.stop().await;
+    app.until_logged(&mended, "now replicates").await;
     app.rules = leaky;
     let straggler = app.start_as("sync", Launch::default()).await;
     app.until_logged(&straggler, "stands by").await;
