@@ -99,8 +99,9 @@ pub async fn fill(collection: &Documents, count: usize, make: impl FnMut(usize) 
         }
         (bytes > 0).then_some((batch, bytes))
     });
+    // Ordered writes would go through `mongos` one at a time.
     stream::iter(batches)
-        .map(|(batch, bytes)| async move { collection.insert_many(batch).await.map(|_| bytes) })
+        .map(|(batch, bytes)| async move { collection.insert_many(batch).ordered(false).await.map(|_| bytes) })
         .buffered(2)
         .try_fold(0, |total, bytes| async move { Ok(total + bytes) })
         .await

@@ -5,10 +5,13 @@ use bytes::Bytes;
 
 use crate::{
     Collection, Error, Existence, Id, Namespace, Source, Time,
-    cursor::{Cursor, FIRST_BATCH_SIZE},
+    cursor::Cursor,
     timestamp::timestamp,
     topology::Topology,
 };
+
+/// A router asks its shards for as many documents at a time as the `find` named, whatever a `getMore` names later.
+const SHARD_BATCH_SIZE: i32 = 4096;
 
 pub struct Scan {
     cursor: Cursor,
@@ -40,14 +43,17 @@ impl Source {
             "readConcern": { "level": "majority", "afterClusterTime": timestamp(self.head().await?.time) },
             "collectionUUID": Binary { subtype: BinarySubtype::Uuid, bytes: uuid },
             "sort": { "_id": 1 },
-            "batchSize": FIRST_BATCH_SIZE,
         };
+        let topology = self.topology().await?;
+        if topology == Topology::Sharded {
+            command.append(cstr!("batchSize"), SHARD_BATCH_SIZE);
+        }
         if let Some(after) = after {
             // A plain $gt would see only the ids of one type.
             command.append(cstr!("filter"), rawdoc! { "$expr": { "$gt": ["$_id", after.wrapped("$literal")] } });
         }
         let (cursor, first) = Cursor::open(self, &collection.namespace.database, command, 2).await?;
-        Ok(Scan { cursor, held: first.documents, is_fresh: true, topology: self.topology().await?, as_of: first.time })
+        Ok(Scan { cursor, held: first.documents, is_fresh: true, topology, as_of: first.time })
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use bson::{RawDocument, RawDocumentBuf, rawdoc};
+use bson::{RawArrayBuf, RawDocument, RawDocumentBuf, rawdoc};
 use bytes::Bytes;
 
 use super::search::{Next, Probe, Search};
@@ -17,6 +17,9 @@ use crate::{
 /// Each probe may read the whole oplog.
 const SEARCH_DEADLINE: Duration = Duration::from_secs(30);
 const ROUTER_WAIT: Duration = Duration::from_millis(50);
+/// A shard ignores the batch size of a stream, and works until it has 16 MB. Padding makes that a thousand events, not
+/// 34,000, which take it half a second.
+const PADDING_BYTES: usize = 16 << 10;
 /// Where a token's hex gives its format, which changes with an upgrade from MongoDB 6.0.
 const TOKEN_VERSION: std::ops::Range<usize> = 18..22;
 
@@ -57,8 +60,8 @@ pub async fn find_witness(source: &Source, filter: &[Pattern], position: Time) -
 }
 
 async fn first_from(source: &Source, scope: &Scope, time: Time, until: Time) -> Result<Option<Witness>, Error> {
-    let command = scope.first_event(&Lsn::before(time));
-    let Some(event) = first_event(source, scope.command_database(), command, until, 2).await? else {
+    let stages = [rawdoc! { "$changeStream": scope.options(&Lsn::before(time)) }];
+    let Some(event) = first_event(source, scope.command_database(), stages, until, 2).await? else {
         return Ok(None);
     };
     let event = RawDocument::from_bytes(&event)?;
@@ -70,16 +73,11 @@ async fn first_from(source: &Source, scope: &Scope, time: Time, until: Time) -> 
 pub(super) async fn testify(witness: &Witness, source: &Source, missed_deadlines: u32) -> Result<Testimony, Error> {
     let token = witness.token.as_str();
     let time = Time::of_token(token.as_bytes())?;
-    let command = rawdoc! {
-        "aggregate": 1,
-        "pipeline": [
-            { "$changeStream": { "startAtOperationTime": timestamp(time) } },
-            { "$match": { "_id._data": { "$gte": token } } },
-            { "$project": { "_id": 1 } },
-        ],
-        "cursor": { "batchSize": 1 },
-    };
-    let event = match first_event(source, &witness.database, command, time, missed_deadlines).await {
+    let stages = [
+        rawdoc! { "$changeStream": { "startAtOperationTime": timestamp(time) } },
+        rawdoc! { "$match": { "_id._data": { "$gte": token } } },
+    ];
+    let event = match first_event(source, &witness.database, stages, time, missed_deadlines).await {
         Ok(event) => event,
         // The second is a database that may no longer be read.
         Err(error) if error.is_history_lost() || error.is_unauthorized() => return Ok(Testimony::Unknown),
@@ -91,14 +89,17 @@ pub(super) async fn testify(witness: &Witness, source: &Source, missed_deadlines
     })
 }
 
-/// A stream's first event. `None` says that there is none up to `until`.
+/// The token and the namespace of a stream's first event. `None` says that there is none up to `until`.
 async fn first_event(
     source: &Source,
     database: &str,
-    command: RawDocumentBuf,
+    stages: impl IntoIterator<Item = RawDocumentBuf>,
     until: Time,
     missed_deadlines: u32,
 ) -> Result<Option<Bytes>, Error> {
+    let projection = rawdoc! { "$project": { "ns": 1, "padding": " ".repeat(PADDING_BYTES) } };
+    let pipeline: RawArrayBuf = stages.into_iter().chain([projection]).collect();
+    let command = rawdoc! { "aggregate": 1, "pipeline": pipeline, "cursor": { "batchSize": 1 } };
     let (mut cursor, mut batch) = Cursor::open(source, database, command, missed_deadlines).await?;
     // A replica set searches to the end of its oplog at once. A router answers before its shards have.
     let is_sharded = source.topology().await? == Topology::Sharded;

@@ -81,16 +81,8 @@ impl Scope {
         }
     }
 
-    /// Asks for the token and the namespace of the first event after `from`, in any collection.
-    pub fn first_event(&self, from: &Lsn) -> RawDocumentBuf {
-        rawdoc! {
-            "aggregate": 1,
-            "pipeline": [{ "$changeStream": self.options(from) }, { "$project": { "ns": 1 } }],
-            "cursor": { "batchSize": 1 },
-        }
-    }
-
-    fn options(&self, from: &Lsn) -> RawDocumentBuf {
+    /// For a `$changeStream` of the events after `from`, in any collection.
+    pub fn options(&self, from: &Lsn) -> RawDocumentBuf {
         let mut options = match from.token() {
             Some(token) => rawdoc! { "resumeAfter": { "_data": token } },
             None => rawdoc! { "startAtOperationTime": timestamp(from.time()) },
