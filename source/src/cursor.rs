@@ -24,7 +24,7 @@ pub(crate) const FIRST_BATCH_SIZE: i32 = 128;
 
 pub(crate) struct Cursor {
     source: Source,
-    session: Option<ClientSession>,
+    session: ClientSession,
     /// On a cluster: the router that has the cursor.
     router: Option<SelectionCriteria>,
     database: String,
@@ -69,7 +69,7 @@ impl Cursor {
     ) -> Result<(Self, Batch), Error> {
         let mut cursor = Self {
             source: source.clone(),
-            session: Some(source.session().await?),
+            session: source.session().await?,
             router: (source.topology().await? == Topology::Sharded).then(one_router),
             database: database.to_owned(),
             collection: String::new(),
@@ -77,8 +77,12 @@ impl Cursor {
             batch_size: FIRST_BATCH_SIZE,
             deadline: DEADLINE * (1 << missed_deadlines.min(10)),
         };
-        let batch = cursor.run(command, "firstBatch", Duration::ZERO).await?;
-        Ok((cursor, batch))
+        // A task of its own gets the cursor's id even if the caller is cancelled, and only that id can close it.
+        let opening = tokio::spawn(async move {
+            let batch = cursor.run(command, "firstBatch", Duration::ZERO).await?;
+            Ok((cursor, batch))
+        });
+        opening.await.map_err(|error| Error::Reply(format!("opening a cursor ended without a reply: {error}")))?
     }
 
     pub fn is_exhausted(&self) -> bool {
@@ -102,11 +106,10 @@ impl Cursor {
 
     async fn run(&mut self, command: RawDocumentBuf, field: &str, wait: Duration) -> Result<Batch, Error> {
         let started = Instant::now();
-        let session = self.session.as_mut().expect("held until the cursor is dropped");
-        let database = session.client().database(&self.database);
+        let database = self.session.client().database(&self.database);
         let action =
             database.run_raw_command(command).optional(self.router.clone(), |it, one| it.selection_criteria(one));
-        let reply = self.source.within(self.deadline, action.session(session).as_raw()).await?;
+        let reply = self.source.within(self.deadline, action.session(&mut self.session).as_raw()).await?;
         let reply = Bytes::from(reply.into_bytes());
 
         let fields = RawDocument::from_bytes(&reply)?;
@@ -139,18 +142,16 @@ impl Cursor {
 
 impl Drop for Cursor {
     fn drop(&mut self) {
-        let (Some(mut session), Ok(runtime)) = (self.session.take(), tokio::runtime::Handle::try_current()) else {
-            return;
-        };
-        if self.id != 0 {
-            let database = session.client().database(&self.database);
-            let kill = rawdoc! { "killCursors": self.collection.as_str(), "cursors": [self.id] };
-            // If this fails, the server ends the cursor by its own timeout.
-            let router = self.router.take();
-            runtime.spawn(async move {
-                let action = database.run_raw_command(kill).optional(router, |it, one| it.selection_criteria(one));
-                tokio::time::timeout(DEADLINE, action.session(&mut session).as_raw()).await
-            });
-        }
+        let (false, Ok(runtime)) = (self.is_exhausted(), tokio::runtime::Handle::try_current()) else { return };
+        let database = self.session.client().database(&self.database);
+        let kill = rawdoc! { "killCursors": self.collection.as_str(), "cursors": [self.id] };
+        let router = self.router.take();
+        runtime.spawn(async move {
+            // The driver refuses this command in a session.
+            let action = database.run_raw_command(kill).optional(router, |it, one| it.selection_criteria(one));
+            if let Ok(Err(error)) = tokio::time::timeout(DEADLINE, action.as_raw()).await {
+                tracing::debug!("a cursor stays open until its session expires: {error}");
+            }
+        });
     }
 }

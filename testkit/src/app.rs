@@ -174,6 +174,22 @@ impl App {
         self.until("the stream was polled a few times", async || polls().await > before + 4).await;
     }
 
+    /// Waits until the service has found the source's last event, and then has no cursor open but its change stream.
+    pub async fn until_only_the_stream_is_open(&self) {
+        let witnesses = "SELECT count(identity ->> 'witness') FROM sakia.state";
+        self.until("it has found the last event", async || self.number(witnesses).await == 1).await;
+        let pipeline = [
+            doc! { "$currentOp": { "allUsers": true, "idleCursors": true } },
+            doc! { "$match": { "cursor.tailable": true, "ns": { "$regex": format!("^{}[.]", self.db.name()) } } },
+            doc! { "$sortByCount": "$shard" },
+        ];
+        let most_on_a_shard = async || {
+            let mut counts = self.db.client().database("admin").aggregate(pipeline.clone()).await.unwrap();
+            counts.try_next().await.unwrap().map(|most| most.get_i32("count").unwrap())
+        };
+        self.until("one cursor is open", async || most_on_a_shard().await == Some(1)).await;
+    }
+
     /// Another empty database on the same deployment.
     pub fn new_source(&self) -> Database {
         self.db.client().database(&unique_name())

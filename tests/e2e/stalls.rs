@@ -117,6 +117,19 @@ async fn a_restart_of_mongodb_costs_no_snapshot_even_if_nothing_was_streamed() {
 }
 
 #[tokio::test]
+async fn write_checkpoints_and_the_search_for_the_last_event_leave_no_cursor_open() {
+    let app = App::new().await;
+    app.insert("todos", todos("ann", 0..10)).await;
+    app.start().await;
+    let ann = app.client("ann");
+    for _ in 0..3 {
+        app.insert("unsynced", [doc! {}]).await;
+        ann.caught_up().await;
+    }
+    app.until_only_the_stream_is_open().await;
+}
+
+#[tokio::test]
 async fn a_collection_that_becomes_a_view_is_reported_and_stops_nothing() {
     let app = App::new().await;
     app.insert("notices", [doc! { "_id": "old" }]).await;
