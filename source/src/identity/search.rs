@@ -2,9 +2,19 @@
 
 use crate::Time;
 
-const SECOND: u64 = 1 << 32;
+/// The search counts in ticks, this many to a second, because no increment is larger. Asked to start at a larger one,
+/// MongoDB reads its whole oplog.
+const SECOND: u64 = 1 << 31;
 /// How fast steps grow, back in time and then forward again.
 const GROWTH: u64 = 16;
+
+fn tick_of(time: Time) -> u64 {
+    u64::from(time.seconds()) * SECOND + u64::from(time.0 as u32).min(SECOND)
+}
+
+fn time_at(tick: u64) -> Time {
+    Time(((tick / SECOND) << 32) + tick % SECOND)
+}
 
 /// What a stream that starts at some time finds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,7 +39,7 @@ pub(super) enum Next {
 pub(super) struct Search {
     /// There is no event from here on.
     quiet_from: u64,
-    /// The latest time that is known to be lost or to have an event.
+    /// The latest tick that is known to be lost or to have an event.
     earlier: Option<(u64, Probe)>,
     step: u64,
 }
@@ -37,36 +47,37 @@ pub(super) struct Search {
 impl Search {
     /// Events from `end` on are of no interest.
     pub fn before(end: Time) -> Self {
-        Self { quiet_from: end.0, earlier: None, step: 1 }
+        Self { quiet_from: tick_of(end), earlier: None, step: 1 }
     }
 
     pub fn next(&self) -> Next {
         let Some((earlier, probe)) = self.earlier else {
-            let time = self.quiet_from.saturating_sub(self.step).max(SECOND);
-            return if self.quiet_from <= SECOND { Next::Never } else { Next::Try(Time(time)) };
+            let tick = self.quiet_from.saturating_sub(self.step).max(SECOND);
+            return if self.quiet_from <= SECOND { Next::Never } else { Next::Try(time_at(tick)) };
         };
         let gap = self.quiet_from.saturating_sub(earlier);
         match probe {
-            Probe::Lost if gap <= SECOND => Next::LostAt(Time(earlier)),
-            Probe::Lost => Next::Try(Time(earlier + gap / 2)),
+            Probe::Lost if gap <= SECOND => Next::LostAt(time_at(earlier)),
+            Probe::Lost => Next::Try(time_at(earlier + gap / 2)),
             _ if gap <= 1 => Next::Found,
-            _ => Next::Try(Time(earlier + self.step.min(gap / 2))),
+            _ => Next::Try(time_at(earlier + self.step.min(gap / 2))),
         }
     }
 
     pub fn note(&mut self, tried: Time, probe: Probe) {
+        let tried = tick_of(tried);
         let had_event = matches!(self.earlier, Some((_, Probe::Event(_))));
         match probe {
             Probe::Nothing if self.earlier.is_none() => {
-                self.quiet_from = tried.0;
+                self.quiet_from = tried;
                 self.step = self.step.saturating_mul(GROWTH).max(SECOND);
             }
-            Probe::Nothing => self.quiet_from = tried.0,
+            Probe::Nothing => self.quiet_from = tried,
             Probe::Event(time) => {
-                self.earlier = Some((time.0, probe));
+                self.earlier = Some((tick_of(time), probe));
                 self.step = if had_event { self.step.saturating_mul(GROWTH) } else { 1 };
             }
-            Probe::Lost => self.earlier = Some((tried.0, probe)),
+            Probe::Lost => self.earlier = Some((tried, probe)),
         }
     }
 }
@@ -77,6 +88,8 @@ mod tests {
 
     use super::*;
 
+    /// In a `Time`.
+    const SECOND: u64 = 1 << 32;
     const END: u64 = 2_000_000_000 * SECOND;
 
     /// The outcome, and the last event that was found.
@@ -85,6 +98,7 @@ mod tests {
         let mut found = None;
         for _ in 0..100 {
             let Next::Try(time) = search.next() else { return (search.next(), found) };
+            assert!(time.0 % SECOND <= i32::MAX as u64, "MongoDB cannot seek {time:?}");
             let first = events.iter().copied().filter(|event| *event >= time.0).min();
             let probe = if time.0 < oplog_start {
                 Probe::Lost
