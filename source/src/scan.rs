@@ -1,17 +1,17 @@
 //! Reading a collection's present documents, in `_id` order so that a scan can resume.
 
-use bson::{Binary, cstr, rawdoc, spec::BinarySubtype};
+use bson::{Binary, RawDocument, cstr, rawdoc, spec::BinarySubtype};
 use bytes::Bytes;
 
 use crate::{
     Collection, Error, Existence, Id, Namespace, Source, Time,
-    cursor::Cursor,
+    cursor::{Batch, Cursor},
     timestamp::timestamp,
     topology::Topology,
 };
 
 /// A router asks its shards for as many documents at a time as the `find` named, whatever a `getMore` names later.
-const SHARD_BATCH_SIZE: i32 = 4096;
+const SHARD_BATCH_SIZE: i32 = 16_384;
 
 pub struct Scan {
     cursor: Cursor,
@@ -47,13 +47,17 @@ impl Source {
         let topology = self.topology().await?;
         if topology == Topology::Sharded {
             command.append(cstr!("batchSize"), SHARD_BATCH_SIZE);
+            // A router that merges takes top-level fields such as `$sortKey` for its own: it drops them, or fails.
+            command.append(cstr!("projection"), rawdoc! { "_id": 0, "root": "$$ROOT" });
         }
         if let Some(after) = after {
             // A plain $gt would see only the ids of one type.
             command.append(cstr!("filter"), rawdoc! { "$expr": { "$gt": ["$_id", after.wrapped("$literal")] } });
         }
         let (cursor, first) = Cursor::open(self, &collection.namespace.database, command, 2).await?;
-        Ok(Scan { cursor, held: first.documents, is_fresh: true, topology, as_of: first.time })
+        let mut scan = Scan { cursor, held: Vec::new(), is_fresh: true, topology, as_of: first.time };
+        scan.hold(first)?;
+        Ok(scan)
     }
 }
 
@@ -65,8 +69,7 @@ impl Scan {
         }
         while !self.cursor.is_exhausted() {
             let batch = self.cursor.more().await?;
-            self.as_of = batch.time;
-            self.held.extend(batch.documents);
+            self.hold(batch)?;
             let page = self.take_page()?;
             if !page.is_empty() {
                 return Ok(Some(page));
@@ -88,6 +91,17 @@ impl Scan {
             }
         }
         Ok(Some(page))
+    }
+
+    fn hold(&mut self, batch: Batch) -> Result<(), Error> {
+        self.as_of = batch.time;
+        for found in batch.documents {
+            self.held.push(match self.topology {
+                Topology::ReplicaSet => found,
+                Topology::Sharded => found.slice_ref(RawDocument::from_bytes(&found)?.get_document("root")?.as_bytes()),
+            });
+        }
+        Ok(())
     }
 
     /// On a cluster, the last `_id` may come again from another shard.

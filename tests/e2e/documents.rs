@@ -60,14 +60,17 @@ async fn insert_raw(app: &App, documents: Vec<RawDocumentBuf>) {
 
 #[tokio::test]
 async fn awkward_documents_hold_up_neither_a_scan_nor_the_stream() {
-    let app = App::new().await;
+    syncs_or_reports_awkward_documents(&App::new().await).await;
+}
+
+pub async fn syncs_or_reports_awkward_documents(app: &App) {
     let long_owner = format!("\0{}", noise(4000));
     let (scanned, numbers) = awkward("scanned ", &long_owner);
-    insert_raw(&app, scanned).await;
+    insert_raw(app, scanned).await;
     app.start().await;
     let (ann, long) = (app.client("ann"), app.client(&long_owner));
     ann.synced().await;
-    insert_raw(&app, awkward("streamed ", &long_owner).0).await;
+    insert_raw(app, awkward("streamed ", &long_owner).0).await;
 
     let rows = ann.caught_up().await.rows("todos");
     for n in numbers {

@@ -75,3 +75,29 @@ async fn an_id_that_two_shards_hold_is_reported_until_one_document_goes() {
     ann.shows("todos", rows_of([todo("scanned", -1), todo("streamed", 2)])).await;
     skipped(0.0).await;
 }
+
+#[tokio::test]
+async fn awkward_documents_pass_through_a_router() {
+    let app = Sharded::new().await;
+    crate::documents::syncs_or_reports_awkward_documents(&app).await;
+}
+
+#[tokio::test]
+async fn fields_that_a_router_takes_for_its_own_are_synced_and_stop_no_scan() {
+    let mut app = Sharded::new().await;
+    app.rules += "  whole:\n    auto_subscribe: true\n    query: SELECT _id AS id, * FROM todos AS whole\n";
+    let names = ["$sortKey", "$searchScore", "$textScore", "$randVal"];
+    let documents = |prefix: &'static str| {
+        names.iter().zip(-2..).map(move |(name, n)| doc! { "_id": format!("{prefix}{name}"), "n": n, *name: "mine" })
+    };
+    app.insert("todos", documents("scanned")).await;
+    app.start().await;
+    let ann = app.client("ann");
+    ann.synced().await;
+    app.insert("todos", documents("streamed")).await;
+
+    let rows = ann.caught_up().await.rows("whole");
+    for name in names {
+        assert_eq!(rows.iter().filter(|row| row[name] == "mine").count(), 2, "{name}");
+    }
+}
