@@ -84,7 +84,11 @@ impl<'a> Rig<'a> {
     pub async fn nudge(&self) -> Result<()> {
         if self.databases.topology == Topology::Sharded {
             let note = doc! { "appendOplogNote": 1, "data": { "by": "benchmark" } };
-            self.source.client().database("admin").run_command(note).await?;
+            let client = self.source.client();
+            client.database("admin").run_command(note).await?;
+            // The note reaches only the shards.
+            let read = doc! { "find": "version", "readConcern": { "level": "linearizable" } };
+            client.database("config").run_command(read).await?;
         }
         Ok(())
     }

@@ -15,9 +15,10 @@ use super::{
 };
 use crate::{Error, Lsn, Time};
 
-/// Past this, events before T are stored without a checkpoint, so that they are worked on while the shards read the next.
+/// A backlog comes in bursts, between which each shard in turn gathers 16 MB. Past this, events before T are stored
+/// without a checkpoint once a burst ends, so that they are worked on meanwhile.
 const BACKLOG_BYTES_MAX: usize = 1 << 20;
-/// Past this, so are those after T, and T is given up.
+/// Past this, that happens within a burst. With as much after T, it happens too, and T is given up.
 const HELD_BYTES_MAX: usize = 8 << 20;
 
 /// Waits out the transactions that were committing when the shards had reached T.
@@ -53,6 +54,8 @@ pub(super) struct Fence {
     arrived_before: Time,
     held: Vec<Event>,
     held_bytes: usize,
+    /// Whether the last batch had events.
+    is_flowing: bool,
     /// The time of the last cut, unless events have been handed on since.
     closed: Option<Time>,
 }
@@ -65,11 +68,13 @@ impl Fence {
             arrived_before: Time::default(),
             held: Vec::new(),
             held_bytes: 0,
+            is_flowing: false,
             closed: None,
         }
     }
 
     pub fn push(&mut self, events: Vec<Event>, reached: Time) {
+        self.is_flowing = !events.is_empty();
         for event in events.into_iter().filter(|event| event.is_after(&self.start)) {
             self.held_bytes += event.size();
             self.held.push(event);
@@ -87,7 +92,11 @@ impl Fence {
 
     /// Whether it holds too much to wait for a cut at `time`.
     pub fn is_full(&self, time: Time) -> bool {
-        self.held_bytes >= if self.has_passed(time) { HELD_BYTES_MAX } else { BACKLOG_BYTES_MAX }
+        if self.has_passed(time) {
+            let later = self.held.iter().rev().take_while(|event| event.time > time);
+            return later.map(Event::size).sum::<usize>() >= HELD_BYTES_MAX;
+        }
+        self.held_bytes >= if self.is_flowing { HELD_BYTES_MAX } else { BACKLOG_BYTES_MAX }
     }
 
     pub fn has_passed(&self, time: Time) -> bool {
@@ -170,13 +179,24 @@ mod tests {
     }
 
     #[test]
-    fn a_backlog_is_handed_on_sooner_than_events_that_a_cut_needs() {
-        let mut fence = Fence::new(Lsn::before(Time(1)));
+    fn a_backlog_is_handed_on_when_a_burst_ends_or_grows_large() {
         let count = BACKLOG_BYTES_MAX / write(2, "a").size() + 1;
+        let mut fence = Fence::new(Lsn::before(Time(1)));
         fence.push(vec![write(2, "a"); count], Time(2));
-        assert!(fence.is_full(Time(2)) && !fence.is_full(Time(1)));
+        assert!(!fence.is_full(Time(5)));
+        fence.push(Vec::new(), Time(2));
+        assert!(fence.is_full(Time(5)));
         fence.push(vec![write(3, "a"); count * 7], Time(3));
-        assert!(fence.is_full(Time(1)));
+        assert!(fence.is_full(Time(5)));
+    }
+
+    #[test]
+    fn a_time_is_given_up_only_for_the_events_after_it() {
+        let count = HELD_BYTES_MAX / write(2, "a").size() + 1;
+        let mut fence = Fence::new(Lsn::before(Time(1)));
+        fence.push(vec![write(2, "a"); count], Time(2));
+        fence.push(vec![write(3, "a")], Time(3));
+        assert!(fence.is_full(Time(1)) && !fence.is_full(Time(2)));
     }
 
     #[test]
