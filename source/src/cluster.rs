@@ -1,6 +1,6 @@
 //! The commands that ask every shard of a cluster, and its config server. They need the role `clusterMonitor`.
 //!
-//! Each takes a time to `reach`. A replica set that has logged nothing so late answers it by logging a no-op, which
+//! Two take a time to `reach`. A replica set that has logged nothing so late answers it by logging a no-op, which
 //! lets a change stream through `mongos` move on without waiting up to 10 s for the periodic one.
 
 use std::collections::HashSet;
@@ -69,6 +69,27 @@ impl Config {
     pub fn parse(reply: &RawDocument) -> Result<Self, Error> {
         let version = reply.get_document("cursor")?.get_array("firstBatch")?.get_document(0)?;
         Ok(Self { time: cluster_time(reply)?, cluster: version.get_object_id("clusterId")?.bytes() })
+    }
+}
+
+/// When the config server's primary started. A router shows that only as the time since which an index's uses are counted.
+pub(crate) struct Started;
+
+impl Started {
+    pub fn command() -> RawDocumentBuf {
+        rawdoc! {
+            "aggregate": "version",
+            "pipeline": [{ "$indexStats": {} }, { "$match": { "name": "_id_" } }],
+            "cursor": {},
+        }
+    }
+
+    pub fn parse(reply: &RawDocument) -> Result<[u8; 12], Error> {
+        let index = reply.get_document("cursor")?.get_array("firstBatch")?.get_document(0)?;
+        let since_ms = index.get_document("accesses")?.get_datetime("since")?.timestamp_millis();
+        let mut process = [0; 12];
+        process[4..].copy_from_slice(&since_ms.to_be_bytes());
+        Ok(process)
     }
 }
 

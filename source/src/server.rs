@@ -11,7 +11,7 @@ use tokio::sync::Mutex;
 
 use crate::{
     Clock, Error, Settings, Time,
-    cluster::{Config, Look},
+    cluster::{Config, Look, Started},
     timestamp::time_of,
     topology::Topology,
 };
@@ -34,8 +34,6 @@ pub struct Head {
     pub time: Time,
     /// The last write that a majority holds. Change streams deliver up to here.
     pub committed: Time,
-    /// The primary's process, which changes with every restart and failover. A cluster has only its id.
-    pub process: [u8; 12],
     pub clock: Clock,
     /// The id of a sharded cluster.
     pub cluster: Option<[u8; 12]>,
@@ -62,17 +60,22 @@ impl Source {
         let clock = Clock::new(Instant::now(), hello.get_datetime("localTime")?.timestamp_millis());
         if topology == Topology::Sharded {
             let (Look { time, .. }, Config { cluster, .. }) = self.ask_cluster(None).await?;
-            return Ok(Head { time, committed: time, process: cluster, clock, cluster: Some(cluster) });
+            return Ok(Head { time, committed: time, clock, cluster: Some(cluster) });
         }
         let last_write = hello.get_document("lastWrite")?;
         let time = |name: &str| last_write.get_document(name)?.get_timestamp("ts").map(time_of);
-        Ok(Head {
-            time: time("opTime")?,
-            committed: time("majorityOpTime")?,
-            process: hello.get_document("topologyVersion")?.get_object_id("processId")?.bytes(),
-            clock,
-            cluster: None,
-        })
+        Ok(Head { time: time("opTime")?, committed: time("majorityOpTime")?, clock, cluster: None })
+    }
+
+    /// Names the primary's process, or on a cluster the config server's. It changes with every restart and failover, and
+    /// so with every restore.
+    pub async fn process(&self) -> Result<[u8; 12], Error> {
+        match self.hello().await? {
+            (hello, Topology::ReplicaSet) => {
+                Ok(hello.get_document("topologyVersion")?.get_object_id("processId")?.bytes())
+            }
+            (_, Topology::Sharded) => Started::parse(&self.monitor(Config::DATABASE, Started::command()).await?),
+        }
     }
 
     async fn hello(&self) -> Result<(RawDocumentBuf, Topology), Error> {

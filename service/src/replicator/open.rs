@@ -82,6 +82,7 @@ pub async fn open(context: &Context, writer: &Mutex<Writer>, attempt: &Attempt) 
 
     let mut collections = Collections::new(&plan, records);
     let filter = plan.filter();
+    let process = source.process().await?;
     let before = source.head().await?;
     let resumed = stored.lsn.as_deref().filter(|_| attempt.broken.is_none());
     let history = if resumed.is_some() { History::Resumed } else { History::NewEpoch };
@@ -115,7 +116,7 @@ pub async fn open(context: &Context, writer: &Mutex<Writer>, attempt: &Attempt) 
 
     collections.align(&plan, &catalog.collections, history);
     if collections.starts_scan() {
-        place.identity.note_scan(&before);
+        place.identity.note_scan(process);
     }
     // So that progress has a total from the start.
     for id in collections.unestimated() {

@@ -11,10 +11,10 @@ use tokio::sync::{Mutex, Notify, watch};
 use super::{
     context::Context,
     error::Error,
-    gate::{Gate, Hold},
+    gate::{Gate, Hold, Stage},
     open::{Opened, Place},
     plan::Plan,
-    read::{self, BATCH_BYTES, Catalog, Page, Piece, Stamped, Targets},
+    read::{self, BATCH_BYTES, Catalog, Need, Page, Piece, Stamped, Targets},
     reconcile::{Collections, Job, Scanning, Step, Work},
     rows::{self, Document, Evaluated, Input, Scope},
     writer::{Batch, Progress, Writer},
@@ -41,6 +41,7 @@ pub struct Session<'a> {
     clock: Clock,
     demand: Demand,
     due: watch::Sender<Option<i64>>,
+    witness_need: watch::Sender<Need>,
     catalog_hint: Arc<Notify>,
     feeds: Feeds,
     scanning: Option<Scanning>,
@@ -67,6 +68,7 @@ impl<'a> Session<'a> {
         let Opened { plan, filter, collections, place, gate, clock, demand, changes, warnings } = opened;
         let source = &context.source;
         let due = watch::Sender::new(None);
+        let witness_need = watch::Sender::new(Need::of(&place.identity, true));
         let catalog_hint = Arc::new(Notify::new());
         let targets = Targets::new(plan.clone(), collections.targets(&plan), collections.next_id());
         // What it holds now may be older than the plan.
@@ -75,7 +77,7 @@ impl<'a> Session<'a> {
             changes: read::follow(changes, targets, context.metrics.clone()),
             stamps: read::stamp(source.clone(), inbox.clone(), demand.clone()),
             catalogs: read::watch_catalog(source.clone(), filter.clone(), catalog_hint.clone()),
-            witness: read::search_witness(source.clone(), filter.clone(), &place.identity, place.lsn.time()),
+            witness: read::search_witness(source.clone(), filter.clone(), witness_need.subscribe(), place.lsn.time()),
             ticks: read::tick(source.clone(), clock, due.subscribe(), demand.clone()),
             inbox,
         };
@@ -90,6 +92,7 @@ impl<'a> Session<'a> {
             clock,
             demand,
             due,
+            witness_need,
             catalog_hint,
             feeds,
             scanning: None,
@@ -368,6 +371,8 @@ impl<'a> Session<'a> {
         self.demand.want(self.gate.wanted(scans));
 
         let verdict = self.gate.verdict(scans);
+        let need = Need::of(&self.place.identity, verdict.is_err() || self.plan.stage() != Stage::Active);
+        self.witness_need.send_if_modified(|known| std::mem::replace(known, need) != need);
         let step = verdict.ok().and_then(|publish| publish.step);
         let checkpoint = verdict.map_err(Hold::cause).map(|publish| {
             assert!(publish.at <= self.place.lsn.time(), "a checkpoint is stored with the position that closed it");

@@ -106,7 +106,7 @@ async fn first_event(
     while is_sharded && batch.documents.is_empty() && !cursor.is_exhausted() && batch.reached()?.time() <= until {
         batch = cursor.more_within(ROUTER_WAIT).await?;
         if batch.documents.is_empty() && batch.reached()?.time() <= until {
-            source.reach(batch.time).await?;
+            source.reach(batch.time.min(until.next())).await?;
         }
     }
     Ok(batch.documents.into_iter().next())

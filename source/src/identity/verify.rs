@@ -39,8 +39,12 @@ impl Identity {
     }
 
     /// A scan sees writes that may be later than the witness.
-    pub fn note_scan(&mut self, head: &Head) {
-        self.scanned_on = Some(head.process);
+    pub fn note_scan(&mut self, process: [u8; 12]) {
+        self.scanned_on = Some(process);
+    }
+
+    pub fn is_cluster(&self) -> bool {
+        self.cluster.is_some()
     }
 
     pub fn needs_witness(&self) -> bool {
@@ -77,7 +81,9 @@ impl Identity {
         if position.time() > head.committed.next() {
             return Err(Error::Behind);
         }
-        if self.scanned_on.is_some_and(|process| process != head.process) {
+        if let Some(process) = self.scanned_on
+            && process != source.process().await?
+        {
             return Err(Break::Unproven.into());
         }
         let testimony = match &self.witness {

@@ -116,3 +116,40 @@ async fn an_idle_cluster_is_left_alone() {
     app.insert("todos", todos("ann", 1..2)).await;
     app.todos_mirrored(&ann).await;
 }
+
+#[tokio::test]
+async fn the_search_for_the_last_event_leaves_no_cursor_on_a_shard() {
+    let app = Sharded::new().await;
+    app.insert("todos", todos("ann", -100..100)).await;
+    app.follow().await;
+    app.until_only_the_stream_is_open().await;
+}
+
+#[tokio::test]
+async fn a_scan_that_has_no_witness_yet_is_trusted_until_the_config_server_restarts() {
+    let app = Sharded::new().await;
+    app.insert("todos", todos("ann", -10..10)).await;
+    let (_, ann) = app.follow().await;
+    app.until_only_the_stream_is_open().await;
+
+    let config = app.cluster.config();
+    let statistics = doc! { "aggregate": "version", "pipeline": [{ "$indexStats": {} }], "cursor": {} };
+    let reply = app.db.client().database("config").run_command(statistics).await.unwrap();
+    let index = reply.get_document("cursor").unwrap().get_array("firstBatch").unwrap()[0].as_document().unwrap();
+    let since = index.get_document("accesses").unwrap().get_datetime("since").unwrap().timestamp_millis();
+    let process = [&[0; 4][..], &since.to_be_bytes()].concat();
+    let unproven = format!("UPDATE sakia.state SET identity = identity || '{}'", json!({ "scanned_on": process }));
+
+    for is_restarted in [false, true] {
+        app.stop().await;
+        app.execute(&unproven).await;
+        if is_restarted {
+            // As a restore would.
+            config.stop().await;
+            config.start().await.unwrap();
+        }
+        let service = app.start().await;
+        ann.caught_up().await;
+        assert_eq!(service.documents_read().await, if is_restarted { 20 } else { 0 }, "{}", service.log());
+    }
+}

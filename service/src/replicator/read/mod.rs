@@ -12,4 +12,4 @@ pub use changes::{BATCH_BYTES, Piece, Targets, evaluate_batch, follow};
 pub use scan::{Page, scan};
 pub use stamps::{Stamped, stamp};
 pub use ticks::tick;
-pub use witness::search_witness;
+pub use witness::{Need, search_witness};

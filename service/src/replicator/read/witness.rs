@@ -1,21 +1,51 @@
 //! A witness for a scan, until the stream brings one. Without it, a restart of MongoDB would cost a fresh snapshot.
 
-use sakia_source::{Feed, Identity, Pattern, Source, Time, Witness, find_witness};
+use std::time::Duration;
 
-/// Sends one result, or none if the identity needs no witness or the search fails.
+use sakia_source::{Feed, Identity, Pattern, Source, Time, Witness, find_witness};
+use tokio::{sync::watch, time::timeout};
+
+/// The longest that a search gives way to a scan and its checkpoint.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+/// When to search.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Need {
+    Now,
+    /// On a busy cluster a search costs each shard about a second, and the stream soon makes it needless.
+    AfterScan,
+    Never,
+}
+
+impl Need {
+    pub fn of(identity: &Identity, are_rows_awaited: bool) -> Self {
+        if !identity.needs_witness() {
+            Self::Never
+        } else if identity.is_cluster() && are_rows_awaited {
+            Self::AfterScan
+        } else {
+            Self::Now
+        }
+    }
+}
+
+/// Sends one result, or none if the need passes or the search fails.
 pub fn search_witness(
     source: Source,
     filter: Vec<Pattern>,
-    identity: &Identity,
+    mut need: watch::Receiver<Need>,
     position: Time,
 ) -> Feed<Option<Witness>> {
-    let is_needed = identity.needs_witness();
     Feed::spawn(async move |outlet| {
-        if is_needed {
-            match find_witness(&source, &filter, position).await {
-                Ok(witness) => outlet.send(witness).await,
-                Err(error) => tracing::debug!("the oplog's last event was not found: {error}"),
-            }
+        let _ = timeout(PATIENCE, need.wait_for(|need| *need != Need::AfterScan)).await;
+        let found = tokio::select! {
+            biased;
+            _ = need.wait_for(|need| *need == Need::Never) => return Ok(()),
+            found = find_witness(&source, &filter, position) => found,
+        };
+        match found {
+            Ok(witness) => outlet.send(witness).await,
+            Err(error) => tracing::debug!("the oplog's last event was not found: {error}"),
         }
         Ok(())
     })
