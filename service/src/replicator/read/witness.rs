@@ -50,3 +50,24 @@ pub fn search_witness(
         Ok(())
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Instant;
+
+    use sakia_source::{Clock, Head};
+
+    use super::*;
+
+    #[test]
+    fn only_a_cluster_s_search_waits_and_a_witness_ends_the_need() {
+        for (cluster, while_awaited) in [(None, Need::Now), (Some([1; 12]), Need::AfterScan)] {
+            let head = Head { time: Time(1), committed: Time(1), clock: Clock::new(Instant::now(), 0), cluster };
+            let mut identity = Identity::new("app", &[], &head);
+            identity.note_scan([2; 12]);
+            assert_eq!((Need::of(&identity, true), Need::of(&identity, false)), (while_awaited, Need::Now));
+            identity.note_witness(None);
+            assert_eq!((Need::of(&identity, true), Need::of(&identity, false)), (Need::Never, Need::Never));
+        }
+    }
+}
