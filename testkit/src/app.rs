@@ -174,10 +174,15 @@ impl App {
         self.until("the stream was polled a few times", async || polls().await > before + 4).await;
     }
 
-    /// Waits until the service has found the source's last event, and then has no cursor open but its change stream.
-    pub async fn until_only_the_stream_is_open(&self) {
+    /// Waits until the service has stored a witness: the source's last event.
+    pub async fn until_witnessed(&self) {
         let witnesses = "SELECT count(identity ->> 'witness') FROM sakia.state";
         self.until("it has found the last event", async || self.number(witnesses).await == 1).await;
+    }
+
+    /// Waits until the service has a witness, and then no cursor open but its change stream.
+    pub async fn until_only_the_stream_is_open(&self) {
+        self.until_witnessed().await;
         let pipeline = [
             doc! { "$currentOp": { "allUsers": true, "idleCursors": true } },
             doc! { "$match": { "cursor.tailable": true, "ns": { "$regex": format!("^{}[.]", self.db.name()) } } },

@@ -106,8 +106,7 @@ async fn a_restart_of_mongodb_costs_no_snapshot_even_if_nothing_was_streamed() {
     let service = app.start().await;
     let ann = app.client("ann");
     ann.synced().await;
-    let witnesses = "SELECT count(identity ->> 'witness') FROM sakia.state";
-    app.until("it has found the last event", async || app.number(witnesses).await == 1).await;
+    app.until_witnessed().await;
 
     app.mongo.stop().await;
     app.mongo.start().await.unwrap();
@@ -173,10 +172,7 @@ async fn mongodb_is_asked_seldom_when_idle_and_at_a_bounded_rate_under_write_che
     app.insert("todos", todos("ann", 0..1)).await;
     app.start().await;
     app.client("ann").caught_up().await;
-    app.until("it has found the last event", async || {
-        app.number("SELECT count(identity ->> 'witness') FROM sakia.state").await == 1
-    })
-    .await;
+    app.until_witnessed().await;
 
     let total = async || {
         let status = app.mongo_admin(doc! { "serverStatus": 1 }).await;
