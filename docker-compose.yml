@@ -65,7 +65,7 @@ services:
       - 127.0.0.1:${SAKIA_PORT:-8080}:8080
     volumes:
       - ./deploy/sakia.yaml:/config/sakia.yaml:ro
-      - ${SYNC_RULES:-./service/src/cli/demo/sync.yaml}:/config/sync.yaml:ro
+      - ${SYNC_RULES:-./cli/demo/sync.yaml}:/config/sync.yaml:ro
       - secrets:/config/secrets:ro
     read_only: true
     restart: unless-stopped

@@ -3,9 +3,9 @@
 use aws_lc_rs::constant_time::verify_slices_are_equal;
 use aws_lc_rs::digest::{SHA256, digest};
 use axum::http::HeaderMap;
+use sakia_sync::refusal::{Kind, Refusal};
 
 use super::header::{authorization, credentials};
-use crate::base::refusal::{Kind, Refusal};
 
 pub fn check_admin(tokens: &[String], headers: &HeaderMap) -> Result<(), Refusal> {
     let Some(given) = authorization(headers).and_then(credentials) else {

@@ -9,13 +9,13 @@ use ipnet::IpNet;
 use parking_lot::Mutex;
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use reqwest::redirect::Policy;
+use sakia_common::rate::Rate;
 use serde_json::Value;
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 use url::{Host, Url};
 
 use super::key::{Jwk, Key};
-use crate::base::rate::Rate;
 
 const REFRESH_AFTER: Duration = Duration::from_secs(5 * 60);
 /// How long keys outlive a provider that is down.

@@ -2,10 +2,10 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD_INDIFFERENT as BASE64_URL;
+use sakia_sync::refusal::{Kind, Refusal, excerpt};
 use serde_json::{Map, Value};
 
 use super::algorithm::Algorithm;
-use crate::base::refusal::{Kind, Refusal, excerpt};
 
 /// A token whose signature is not checked yet.
 pub struct Jwt<'a> {

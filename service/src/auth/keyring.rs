@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use axum::http::HeaderMap;
 use parking_lot::RwLock;
+use sakia_sync::Token;
+use sakia_sync::refusal::Refusal;
 
 use super::admin::check_admin;
-use super::token::Token;
 use super::verifier::Verifier;
-use crate::base::refusal::Refusal;
 use crate::config::Config;
 
 pub struct Keyring {

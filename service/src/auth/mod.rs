@@ -18,4 +18,4 @@ mod verifier;
 pub use self::header::authorization;
 pub use self::keyring::Keyring;
 pub use self::sign::sign;
-pub use self::token::{Token, user_of};
+pub use self::token::user_of;

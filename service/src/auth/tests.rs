@@ -11,13 +11,13 @@ use axum::routing::get;
 use axum::{Json, Router};
 use base64::prelude::*;
 use parking_lot::Mutex;
+use sakia_sync::refusal::Refusal;
 use serde_json::{Map, Value, json};
 
 use super::admin::check_admin;
 use super::token::{Terms, now};
 use super::verifier::Verifier;
 use super::*;
-use crate::base::refusal::Refusal;
 use crate::config::{ClientAuth, Config};
 
 type Sign = Box<dyn Fn(&[u8]) -> Vec<u8>>;
@@ -159,7 +159,7 @@ fn no_token_is_good_for_longer_than_the_limit_from_now() {
     const DAY: i64 = 86_400;
     let accept = |iat: i64, exp: i64| {
         let claims = json!({ "sub": "ann", "aud": "app", "iat": iat, "exp": exp });
-        Token::accept(claims.as_object().unwrap().clone(), &Terms::standard(&["app".to_owned()]), NOW)
+        Terms::standard(&["app".to_owned()]).accept(claims.as_object().unwrap().clone(), NOW)
     };
     for (iat, exp, cause) in [
         (NOW - 1, NOW + DAY, "86401 seconds (limit of 86400)"),

@@ -1,10 +1,10 @@
-//! A verified token, and the checks that its claims have passed.
+//! The checks that a token's claims have to pass.
 
 use std::time::SystemTime;
 
+use sakia_sync::Token;
+use sakia_sync::refusal::{Kind, Refusal, excerpt};
 use serde_json::{Map, Value};
-
-use crate::base::refusal::{Kind, Refusal, excerpt};
 
 /// How far the issuer's clock may differ from ours.
 const TOLERANCE_SECONDS: f64 = 60.0;
@@ -26,23 +26,9 @@ impl Terms {
     pub fn supabase() -> Self {
         Self { audience: vec!["authenticated".to_owned()], lifetime_seconds_max: 606_000 }
     }
-}
 
-/// A verified client token.
-#[derive(Clone, Debug)]
-pub struct Token {
-    pub claims: Map<String, Value>,
-    /// `sub` as text.
-    pub user: String,
-    /// Seconds since the epoch. For an `iat` in the future, which says nothing, the earliest that it could stand for.
-    pub issued_at: i64,
-    /// Seconds since the epoch.
-    pub expires_at: i64,
-}
-
-impl Token {
     /// Checks claims whose signature has been checked.
-    pub(super) fn accept(claims: Map<String, Value>, terms: &Terms, now: i64) -> Result<Self, Refusal> {
+    pub(super) fn accept(&self, claims: Map<String, Value>, now: i64) -> Result<Token, Refusal> {
         let now = now as f64;
         let issued = time(&claims, "iat")?;
         let expires = time(&claims, "exp")?;
@@ -61,8 +47,8 @@ impl Token {
                 ));
             }
         }
-        check_audience(claims.get("aud"), &terms.audience)?;
-        let limit = terms.lifetime_seconds_max as f64;
+        check_audience(claims.get("aud"), &self.audience)?;
+        let limit = self.lifetime_seconds_max as f64;
         check_lifetime(issued, expires, now, limit)?;
         if let Some(other) = claims.get("parameters").filter(|value| !value.is_object() && !value.is_null()) {
             let other = excerpt(&other.to_string());
@@ -73,7 +59,7 @@ impl Token {
         }
         let user = user_of(claim(&claims, "sub")?);
         let issued_at = if issued > now + TOLERANCE_SECONDS { expires - limit } else { issued };
-        Ok(Self { claims, user, issued_at: issued_at as i64, expires_at: expires as i64 })
+        Ok(Token { claims, user, issued_at: issued_at as i64, expires_at: expires as i64 })
     }
 }
 

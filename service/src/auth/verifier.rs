@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use sakia_sync::Token;
+use sakia_sync::refusal::{Kind, Refusal, excerpt};
 
 use super::header::credentials;
 use super::jwks::Provider;
 use super::jwt::Jwt;
 use super::key::Key;
-use super::token::{Terms, Token, now};
-use crate::base::refusal::{Kind, Refusal, excerpt};
+use super::token::{Terms, now};
 use crate::config::ClientAuth;
 
 /// Checks client tokens against the configured keys and those of the JWKS URIs.
@@ -57,7 +58,7 @@ impl Verifier {
                 terms = self.check_signature(&jwt);
             }
         }
-        Token::accept(jwt.claims, &terms?, now())
+        terms?.accept(jwt.claims, now())
     }
 
     /// The first key with the token's key id decides. If there is none, every key without an id is tried.

@@ -3,22 +3,13 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use sakia_replicator::Compaction;
 
 use super::section::Section;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Compaction {
-    /// The age of the floor.
-    pub delay: Duration,
-    /// How long superseded data may stay in a bucket that has too little garbage to be compacted for it.
-    pub erase_within: Duration,
-}
-
-impl Compaction {
-    pub(super) fn read(section: &Section) -> Result<Self> {
-        Ok(Self {
-            delay: section.seconds("delay_seconds")?.unwrap_or(Duration::from_secs(15)),
-            erase_within: section.seconds("erase_within_seconds")?.unwrap_or(Duration::from_secs(3_600)),
-        })
-    }
+pub(super) fn read_compaction(section: &Section) -> Result<Compaction> {
+    Ok(Compaction {
+        delay: section.seconds("delay_seconds")?.unwrap_or(Duration::from_secs(15)),
+        erase_within: section.seconds("erase_within_seconds")?.unwrap_or(Duration::from_secs(3_600)),
+    })
 }

@@ -5,11 +5,13 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
+use sakia_replicator::Compaction;
+use sakia_sync::Limits;
 
 use super::client_auth::ClientAuth;
-use super::compaction::Compaction;
+use super::compaction::read_compaction;
 use super::environment::{Environment, variable};
-use super::limits::Limits;
+use super::limits::read_limits;
 use super::probes::Probes;
 use super::rules_source::RulesSource;
 use super::section::Section;
@@ -88,8 +90,8 @@ impl Config {
             exit_on_invalid_rules: sync_config.flag("exit_on_error")?.unwrap_or(true),
             client_auth: ClientAuth::read(&root.section("client_auth")?)?,
             admin_tokens: api.words("tokens")?,
-            limits: Limits::read(&api.section("parameters")?)?,
-            compaction: Compaction::read(&storage.section("compaction")?)?,
+            limits: read_limits(&api.section("parameters")?)?,
+            compaction: read_compaction(&storage.section("compaction")?)?,
             prometheus_port: telemetry.integer("prometheus_port", 0..=65_535)?.filter(|&port| port != 0),
             probes: Probes::read(&root.section("healthcheck")?)?,
             auto_migrate: root.section("migrations")?.flag("disable_auto_migration")? != Some(true),

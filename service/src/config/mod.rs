@@ -21,9 +21,7 @@ mod text;
 mod tree;
 
 pub use self::client_auth::ClientAuth;
-pub use self::compaction::Compaction;
 pub use self::file::Config;
-pub use self::limits::Limits;
 pub use self::locate::ConfigArgs;
 pub use self::rules_source::RulesSource;
 pub use self::text::{decode_text, read_text};

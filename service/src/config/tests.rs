@@ -8,6 +8,8 @@ use sakia_source::PostImages;
 use sakia_storage::SslMode;
 use tracing::Level;
 
+use sakia_sync::Limits;
+
 use super::probes::Probes;
 use super::*;
 use crate::observe::logging::{Format, Logging};

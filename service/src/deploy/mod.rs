@@ -1,5 +1,4 @@
 //! Sync rules on their way from a file to the clients.
 
 pub mod configured;
-pub mod deployed;
 pub mod survey;

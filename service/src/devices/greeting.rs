@@ -3,9 +3,8 @@
 use axum::http::{HeaderMap, header};
 use sakia_rules::Subscription;
 use sakia_storage::Greeting;
-
-use crate::base::refusal::excerpt;
-use crate::sync::request::SyncRequest;
+use sakia_sync::refusal::excerpt;
+use sakia_sync::request::SyncRequest;
 
 const SUBSCRIPTIONS_MAX: usize = 20;
 

@@ -5,14 +5,14 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, MutexGuard};
 use sakia_storage::{DeviceKey, UserKey};
+use sakia_sync::Token;
+use sakia_sync::refusal::{Kind, Refusal, excerpt};
+use sakia_sync::request::SyncRequest;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::greeting::greeting;
 use super::roster::{Arrival, Roster, StreamNumber};
-use crate::auth::Token;
-use crate::base::refusal::{Kind, Refusal, excerpt};
-use crate::sync::request::SyncRequest;
 
 /// A process that has been cut off from Postgres for longer may have missed a revocation, so it accepts no token.
 const REVOCATIONS_TRUSTED_FOR: Duration = Duration::from_secs(60);

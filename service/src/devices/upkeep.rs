@@ -3,12 +3,12 @@
 use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
+use sakia_common::process::process_name;
+use sakia_common::trouble::Trouble;
 use sakia_storage::{DeviceStore, Error, Process, RevocationStore, Storage};
 use tokio::time::{sleep, timeout};
 
 use super::presence::Devices;
-use crate::base::process::process_name;
-use crate::base::trouble::Trouble;
 
 const REVOCATIONS_INTERVAL: Duration = Duration::from_secs(1);
 const WRITE_INTERVAL: Duration = Duration::from_secs(2);

@@ -3,10 +3,9 @@
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
+use sakia_sync::refusal::{Kind, Refusal, excerpt};
 use serde::Serialize;
 use serde_json::json;
-
-use crate::base::refusal::{Kind, Refusal, excerpt};
 
 /// A successful answer.
 pub fn data(value: impl Serialize) -> Response {
@@ -21,21 +20,34 @@ pub fn no_route(route: &str) -> Refusal {
 #[derive(Clone)]
 pub(super) struct Cause(pub String);
 
-impl IntoResponse for Refusal {
+/// What a route returns.
+pub type Answer = Result<Response, Refused>;
+
+/// A refusal as an HTTP response.
+pub struct Refused(pub Refusal);
+
+impl From<Refusal> for Refused {
+    fn from(refusal: Refusal) -> Self {
+        Self(refusal)
+    }
+}
+
+impl IntoResponse for Refused {
     fn into_response(self) -> Response {
-        let status = self.kind.status();
+        let Self(refusal) = self;
+        let status = refusal.kind.status();
         let name = match status {
             400 => "ValidationError",
             401 => "AuthorizationError",
             _ => "ServiceError",
         };
         let mut error =
-            json!({ "code": self.kind.code(), "status": status, "description": self.description, "name": name });
-        if let Some(details) = self.details {
+            json!({ "code": refusal.kind.code(), "status": status, "description": refusal.description, "name": name });
+        if let Some(details) = refusal.details {
             error["details"] = details.into();
         }
         let status = StatusCode::from_u16(status).expect("the table holds valid statuses");
-        let cause = self.cause.map(|cause| Extension(Cause(cause)));
+        let cause = refusal.cause.map(|cause| Extension(Cause(cause)));
         (status, cause, Json(json!({ "error": error }))).into_response()
     }
 }

@@ -6,12 +6,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use sakia_common::rate::Rate;
+use sakia_sync::Limits;
+use sakia_sync::Token;
+use sakia_sync::refusal::{Kind, Refusal};
 use tokio::time::Instant;
-
-use crate::auth::Token;
-use crate::base::rate::Rate;
-use crate::base::refusal::{Kind, Refusal};
-use crate::config::Limits;
 
 /// A user's default share is a quarter of all connections, but never less than one person's devices and tabs.
 const USER_CONNECTIONS_MIN: usize = 20;

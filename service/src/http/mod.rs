@@ -7,7 +7,7 @@ mod routes;
 mod state;
 mod transport;
 
-pub use answer::{data, no_route};
+pub use answer::{Answer, data, no_route};
 pub use router::serve;
 pub use routes::probes;
 pub use state::State;

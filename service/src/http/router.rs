@@ -9,12 +9,11 @@ use axum::routing::post;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
-use super::answer::{Cause, no_route};
+use super::answer::{Answer, Cause, no_route};
 use super::routes::{admin, console, probes, stream, upload, write_checkpoint};
 use super::state::State;
 use super::transport::server::serve_router;
 use super::transport::websocket;
-use crate::base::refusal::Refusal;
 use crate::devices;
 
 pub async fn serve(listener: TcpListener, state: State, shutdown: CancellationToken) {
@@ -34,11 +33,11 @@ pub async fn serve(listener: TcpListener, state: State, shutdown: CancellationTo
 }
 
 /// A WebSocket may open on any path, since a proxy may leave its prefix on. The request inside names the route.
-async fn other(extract::State(state): extract::State<State>, request: Request) -> Result<Response, Refusal> {
+async fn other(extract::State(state): extract::State<State>, request: Request) -> Answer {
     if websocket::is_upgrade(request.headers()) {
-        return websocket::open(state, request.headers());
+        return Ok(websocket::open(state, request.headers())?);
     }
-    Err(no_route(&format!("{} {}", request.method(), request.uri().path())))
+    Err(no_route(&format!("{} {}", request.method(), request.uri().path())).into())
 }
 
 async fn log_cause(extract::State(state): extract::State<State>, response: Response) -> Response {

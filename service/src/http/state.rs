@@ -3,17 +3,19 @@
 use std::sync::Arc;
 
 use axum::http::HeaderMap;
+use sakia_common::trouble::Failures;
 use sakia_source::Source;
 use sakia_storage::Storage;
+use sakia_sync::Hub;
+use sakia_sync::Token;
+use sakia_sync::refusal::{Kind, Refusal};
 use sakia_uploads::Uploader;
 
 use super::limits::{Rates, Slots};
-use crate::auth::{self, Keyring, Token};
-use crate::base::refusal::{Kind, Refusal};
-use crate::base::trouble::Failures;
+use crate::auth::{self, Keyring};
 use crate::config::Config;
 use crate::devices::Devices;
-use crate::sync::Hub;
+use crate::observe::upload_metrics::UploadMetrics;
 
 #[derive(Clone)]
 pub struct State {
@@ -23,6 +25,7 @@ pub struct State {
     pub hub: Option<Arc<Hub>>,
     pub source: Option<Source>,
     pub uploader: Option<Arc<Uploader>>,
+    pub(super) upload_metrics: UploadMetrics,
     pub(super) keyring: Arc<Keyring>,
     pub(super) devices: Arc<Devices>,
     pub(super) http_slots: Slots,
@@ -38,6 +41,7 @@ impl State {
         storage: Storage,
         hub: Option<Arc<Hub>>,
         source: Option<Source>,
+        upload_metrics: UploadMetrics,
     ) -> Self {
         Self {
             keyring,
@@ -51,6 +55,7 @@ impl State {
             storage,
             hub,
             source,
+            upload_metrics,
         }
     }
 

@@ -9,12 +9,11 @@ use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::routing::get;
 use prometheus_client::encoding::prometheus_text;
-use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
-use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::metrics::info::Info;
-use prometheus_client::registry::{Metric, Registry};
+use prometheus_client::registry::Registry;
+use sakia_common::metrics::add;
 use sakia_source::{Lsn, Source};
 use sakia_storage::{Cause, Storage};
 
@@ -25,27 +24,12 @@ use crate::observe::upload_metrics::UploadMetrics;
 /// A scrape must be answered most of all when a database is not.
 const REFRESH_DEADLINE: Duration = Duration::from_secs(2);
 
-/// Each is described where it is registered, in [`Metrics::new`]. Histograms take seconds.
+/// Each is described where it is registered, in [`Metrics::new`].
 pub struct Metrics {
-    pub concurrent_connections: Gauge,
-    pub sync_connections: Counter,
-    pub pages_read: Counter,
-    pub operations_synced: Counter,
-    pub data_synced_bytes: Counter,
-    pub data_sent_bytes: Counter,
+    pub sync: Arc<sakia_sync::Metrics>,
+    pub replication: Arc<sakia_replicator::Metrics>,
     pub uploads: UploadMetrics,
     pub replica: ReplicaMetrics,
-
-    rows_replicated: Counter,
-    data_replicated_bytes: Counter,
-    pub transactions_replicated: Counter,
-    chunks_replicated: Counter,
-    pub checkpoint_delay_seconds: Histogram,
-    pub read_seconds: Histogram,
-    pub evaluate_seconds: Histogram,
-    pub diff_seconds: Histogram,
-    pub commit_seconds: Histogram,
-    pub compact_seconds: Histogram,
 
     // Read from storage and the source when the port is scraped.
     storage_up: Gauge,
@@ -82,19 +66,8 @@ pub fn router(metrics: Arc<Metrics>, replicated: Option<(Storage, Source)>) -> R
     Router::new().route("/metrics", get(scrape)).with_state(replicated)
 }
 
-/// From half a millisecond to about four minutes.
-fn seconds() -> Histogram {
-    Histogram::new(exponential_buckets(0.0005, 2.0, 20))
-}
-
-fn add<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
-    let metric = M::default();
-    registry.register(name, help, metric.clone());
-    metric
-}
-
 impl Metrics {
-    pub fn new() -> Self {
+    pub(crate) fn new() -> Self {
         let mut registry = Registry::default();
         let target = [
             ("service", "PowerSync".to_owned()),
@@ -104,36 +77,12 @@ impl Metrics {
             ("instance_id", hex::encode(rand::random::<[u8; 16]>())),
         ];
         registry.register("target", "This process", Info::new(target));
-        let checkpoint_delay_seconds = seconds();
-        let help = "Time from a write in the source to the checkpoint that holds it";
-        registry.register("sakia_checkpoint_delay_seconds", help, checkpoint_delay_seconds.clone());
-        let stages = Family::<[(&str, &str); 1], Histogram>::new_with_constructor(seconds);
-        registry.register(
-            "sakia_stage_seconds",
-            "Time that one batch spends in a stage of replication",
-            stages.clone(),
-        );
-        let stage = |name| stages.get_or_create_owned(&[("stage", name)]);
         let all = &mut registry;
         Self {
-            concurrent_connections: add(all, "powersync_concurrent_connections", "Open sync streams"),
-            sync_connections: add(all, "powersync_sync_connections", "Sync streams that have been opened"),
-            pages_read: add(all, "sakia_pages_read", "Pages of ops that were read from storage for single clients"),
-            operations_synced: add(all, "powersync_operations_synced", "Ops sent to clients"),
-            data_synced_bytes: add(all, "powersync_data_synced_bytes", "Bytes sent to clients, before compression"),
-            data_sent_bytes: add(all, "powersync_data_sent_bytes", "Bytes sent to clients, after compression"),
+            sync: Arc::new(sakia_sync::Metrics::register(all)),
+            replication: Arc::new(sakia_replicator::Metrics::register(all)),
             uploads: UploadMetrics::register(all),
             replica: ReplicaMetrics::register(all),
-            rows_replicated: add(all, "powersync_rows_replicated", "Documents read by scans and from changes"),
-            data_replicated_bytes: add(all, "powersync_data_replicated_bytes", "Bytes read from the source"),
-            transactions_replicated: add(all, "powersync_transactions_replicated", "Transactions of the source"),
-            chunks_replicated: add(all, "powersync_chunks_replicated", "Batches read from the source"),
-            checkpoint_delay_seconds,
-            read_seconds: stage("read"),
-            evaluate_seconds: stage("evaluate"),
-            diff_seconds: stage("diff"),
-            commit_seconds: stage("commit"),
-            compact_seconds: stage("compact"),
             storage_up: add(all, "sakia_storage_up", "Whether a replicating process could read the gauges below"),
             replication_healthy: add(all, "sakia_replication_healthy", "Whether writes reach devices"),
             replication_lag_seconds: add(all, "powersync_replication_lag_seconds", "The age of what devices can see"),
@@ -154,15 +103,6 @@ impl Metrics {
                 "Time from the start of the oplog to the stored position, or -1 if the oplog cannot be read",
             ),
             registry,
-        }
-    }
-
-    /// For one reply of the source, with the size of each document.
-    pub fn count_read(&self, sizes: impl ExactSizeIterator<Item = usize>) {
-        if sizes.len() > 0 {
-            self.chunks_replicated.inc();
-            self.rows_replicated.inc_by(sizes.len() as u64);
-            self.data_replicated_bytes.inc_by(sizes.sum::<usize>() as u64);
         }
     }
 

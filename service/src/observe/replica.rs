@@ -4,10 +4,9 @@ use std::time::Duration;
 
 use prometheus_client::metrics::{counter::Counter, family::Family, gauge::Gauge};
 use prometheus_client::registry::Registry;
+use sakia_common::trouble::Failures;
 use sakia_storage::{BypassCause, Examiner, Replica};
 use serde::Serialize;
-
-use crate::base::trouble::Failures;
 
 const EXAMINE_INTERVAL: Duration = Duration::from_secs(1);
 

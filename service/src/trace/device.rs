@@ -3,12 +3,12 @@
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use sakia_rules::{Request, Subscription};
+use sakia_sync::refusal::{Kind, Refusal, excerpt};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::pasted::{bare, trimmed};
 use crate::auth::user_of;
-use crate::base::refusal::{Kind, Refusal, excerpt};
 
 type Object = Map<String, Value>;
 

@@ -4,9 +4,9 @@ use bson::{Bson, doc};
 use bytes::Bytes;
 use sakia_rules::{Collection, Rules};
 use sakia_source::{Id, Namespace, Source};
+use sakia_sync::refusal::{Kind, Refusal, excerpt};
 
 use super::pasted::{bare, id_readings};
-use crate::base::refusal::{Kind, Refusal, excerpt};
 
 const BYTES_SHOWN: usize = 64 << 10;
 

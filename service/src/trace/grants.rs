@@ -3,11 +3,10 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
+use sakia_common::deployed::Deployed;
 use sakia_rules::{Access, Bucket, Limits, Reason, Request, Resolution, ResolveError, Resolved, Wanted};
 use sakia_storage::{Checkpoint, LookupKey, ServeStore};
-
-use crate::base::refusal::excerpt;
-use crate::deploy::deployed::Deployed;
+use sakia_sync::refusal::excerpt;
 
 pub struct Grants<'a> {
     deployed: &'a Deployed,

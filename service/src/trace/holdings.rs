@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use sakia_common::deployed::Deployed;
 use sakia_rules::Bucket;
 use sakia_storage::segment::Action;
 use sakia_storage::{BucketKey, Checkpoint, Error, Known, OpId, PageSize, ServeStore};
@@ -9,7 +10,6 @@ use serde::Serialize;
 
 use super::grants::Grants;
 use super::row::ShownRow;
-use crate::deploy::deployed::Deployed;
 
 const BUCKETS_SHOWN: usize = 200;
 const ROWS_SHOWN: usize = 200;

@@ -1,11 +1,10 @@
 //! A row as it is shown.
 
+use sakia_sync::refusal::excerpt;
 use serde::de::{MapAccess, Visitor};
 use serde::{Deserializer, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
-
-use crate::base::refusal::excerpt;
 
 const VALUE_BYTES_SHOWN: usize = 2048;
 

@@ -1,9 +1,11 @@
 //! Reads what an operator's question needs from both databases.
 
 use jiff::Timestamp;
+use sakia_common::deployed::Deployed;
 use sakia_rules::{Document, Limits};
 use sakia_source::Source;
 use sakia_storage::{Checkpoint, Storage};
+use sakia_sync::refusal::{Kind, Refusal};
 use serde::Deserialize;
 
 use super::device::DeviceForm;
@@ -12,9 +14,6 @@ use super::grants::Grants;
 use super::holdings::{Choice, Holdings};
 use super::pasted::bare;
 use super::verdict::{Audience, Case, Trace};
-use crate::base::refusal::{Kind, Refusal};
-use crate::config;
-use crate::deploy::deployed::Deployed;
 use crate::observe::health::Health;
 
 /// How often an answer is begun, if compaction or new rules keep taking its checkpoint away.
@@ -65,7 +64,7 @@ impl From<sakia_storage::Error> for Halt {
 }
 
 impl<'a> Tracer<'a> {
-    pub fn new(storage: &'a Storage, limits: &config::Limits) -> Self {
+    pub fn new(storage: &'a Storage, limits: &sakia_sync::Limits) -> Self {
         Self { storage, limits: Limits { buckets: limits.buckets, lookup_results: limits.lookup_results } }
     }
 

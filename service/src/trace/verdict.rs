@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
+use sakia_common::deployed::Deployed;
 use sakia_rules::{Change, Collection, Document, Output, ResolveError, SyncStream, View, ViewKind, Wanted};
+use sakia_sync::refusal::excerpt;
 use serde::Serialize;
 
 use super::grants::Grants;
 use super::row::ShownRow;
-use crate::base::refusal::excerpt;
-use crate::deploy::deployed::Deployed;
 
 /// Of one stream. All of them count towards the answer.
 const PLACEMENTS_SHOWN: usize = 20;

@@ -1,19 +1,46 @@
 //! Creating and removing the schema `sakia`, which can share a database with anything else.
 
-use sqlx::{Executor, Row, migrate::Migrator};
+use sqlx::migrate::{Migration, MigrationType, Migrator};
+use sqlx::{Executor, Row, SqlStr};
 
 use super::pool::Pool;
 use crate::error::Error;
 
+/// The two files in `migrations/` whose names start with `$name`.
+macro_rules! files {
+    ($name:literal) => {
+        (
+            $name,
+            include_str!(concat!("../../migrations/", $name, ".up.sql")),
+            include_str!(concat!("../../migrations/", $name, ".down.sql")),
+        )
+    };
+}
+
+/// Each migration's name, and the SQL that applies and reverts it. A test holds this list to the folder.
+const MIGRATIONS: &[(&str, &str, &str)] = &[
+    files!("0001_schema"),
+    files!("0002_leader"),
+    files!("0003_serving"),
+    files!("0004_devices"),
+    files!("0005_packs"),
+];
+
 fn migrator() -> Migrator {
-    let mut migrator = sqlx::migrate!("./migrations");
+    let both_ways = |&(name, up, down): &(&'static str, &'static str, &'static str)| {
+        let (number, description) = name.split_once('_').expect("a name starts with its number");
+        let version = number.parse().expect("a name starts with its number");
+        [(MigrationType::ReversibleUp, up), (MigrationType::ReversibleDown, down)]
+            .map(|(kind, sql)| Migration::new(version, description.into(), kind, SqlStr::from_static(sql), false))
+    };
+    let mut migrator = Migrator::with_migrations(MIGRATIONS.iter().flat_map(both_ways).collect());
     migrator.dangerous_set_table_name("sakia.migrations");
     migrator
 }
 
 /// The number of the newest migration that this release knows.
 pub(crate) fn newest() -> i64 {
-    migrator().iter().map(|migration| migration.version).max().unwrap_or_default()
+    MIGRATIONS.len() as i64
 }
 
 /// Safe to run from several processes at once.
@@ -62,4 +89,19 @@ pub(crate) fn check(row: &sqlx::postgres::PgRow) -> Result<(), Error> {
         return Err(Error::SchemaTooOld);
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn the_list_is_the_folder_and_its_numbers_have_no_gap() {
+        let folder = Migrator::new(std::path::Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/migrations"))).await;
+        let summary = |migrator: &Migrator| -> Vec<_> {
+            migrator.iter().map(|one| (one.version, one.migration_type, one.checksum.clone())).collect()
+        };
+        assert_eq!(summary(&migrator()), summary(&folder.unwrap()));
+        assert_eq!(migrator().iter().last().unwrap().version, newest());
+    }
 }

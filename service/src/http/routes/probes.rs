@@ -10,14 +10,14 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router, extract};
+use sakia_common::trouble::now_ms;
 use sakia_storage::Storage;
+use sakia_sync::{Hub, Outage};
 use serde_json::json;
 
-use crate::base::trouble::now_ms;
 use crate::http::State;
 use crate::observe::health::{Health, iso_time};
 use crate::observe::replica::ReplicaHealth;
-use crate::sync::{Hub, Outage};
 
 const BEAT: Duration = Duration::from_secs(5);
 const BEAT_AGE_MS_MAX: i64 = 10_000;

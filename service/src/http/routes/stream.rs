@@ -7,23 +7,24 @@ use axum::extract::{self, Request};
 use axum::http::{HeaderMap, HeaderValue, Version, header};
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
+use sakia_sync::refusal::Refusal;
+use sakia_sync::request::SyncRequest;
+use sakia_sync::{Format, Hub};
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::task::yield_now;
 use tokio::time::timeout;
 
-use crate::base::refusal::Refusal;
 use crate::devices;
-use crate::http::State;
+use crate::http::answer::Refused;
 use crate::http::transport::compress::{self, COMPRESS_BYTES_MIN, Encoder, Encoding};
 use crate::http::transport::lines::{self, Keepalives, Lines};
 use crate::http::transport::outbox::{Outbox, WRITE_DEADLINE};
 use crate::http::transport::server::{self, HeaderLines, Socket};
 use crate::http::transport::{body, negotiate};
-use crate::sync::request::SyncRequest;
-use crate::sync::{Format, Hub};
+use crate::http::{Answer, State};
 
-pub async fn open(extract::State(state): extract::State<State>, request: Request) -> Result<Response, Refusal> {
+pub async fn open(extract::State(state): extract::State<State>, request: Request) -> Answer {
     let hub = state.hub()?.clone();
     let is_bson = negotiate::prefers_bson(request.headers());
     let encoding = negotiate::encoding(request.headers());
@@ -86,7 +87,7 @@ fn head(content_type: &'static str, encoding: Option<Encoding>, is_chunked: bool
 }
 
 async fn refuse(mut stream: TcpStream, headers: HeaderLines, refusal: Refusal) {
-    let response = headers.last_response(refusal.into_response()).await;
+    let response = headers.last_response(Refused(refusal).into_response()).await;
     if let Ok(Ok(())) = timeout(WRITE_DEADLINE, stream.write_all(&response)).await {
         server::close(stream).await;
     }

@@ -8,20 +8,20 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use axum::{Json, Router};
+use sakia_common::deployed::Deployed;
+use sakia_common::rate::Rate;
+use sakia_common::trouble::Failures;
+use sakia_sync::Limits;
+use sakia_sync::refusal::{Kind, Refusal};
 use sakia_uploads::limits::BODY_BYTES_MAX;
 use sakia_uploads::{Body, Device, Outcome, Upload, Uploader};
 use serde_json::json;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, sleep};
 
-use crate::base::rate::Rate;
-use crate::base::refusal::{Kind, Refusal};
-use crate::base::trouble::Failures;
-use crate::config::Limits;
-use crate::deploy::deployed::Deployed;
 use crate::http::limits::{Rates, Slots};
 use crate::http::{State, body};
-use crate::observe::metrics::Metrics;
+use crate::observe::upload_metrics::UploadMetrics;
 
 /// Each request holds up to 50 transactions.
 const USER_RATE: Rate = Rate { burst: 2000, interval: Duration::from_millis(2) };
@@ -81,14 +81,14 @@ async fn upload(state: &State, intake: Arc<Intake>, request: Request) -> Result<
     // Read after the body, which may have taken minutes.
     let deployed = rules_in_force(state).await?;
     let uploader = uploader(state)?;
-    let hub = state.hub()?.clone();
+    let metrics = state.upload_metrics.clone();
     // A task of its own, so that a device that hangs up leaves no transaction open.
     let outcomes = tokio::spawn(async move {
         let _held = (bytes, place);
         let rules = deployed.rules.writes().ok_or_else(no_write_rules)?;
         let device = Device { user: &token.user, claims: &token.claims, client_id: upload.client_id.as_deref() };
         let outcomes = uploader.upload(rules, device, &upload.transactions, SystemTime::now()).await;
-        outcomes.iter().for_each(|outcome| intake.observe(outcome, hub.metrics()));
+        outcomes.iter().for_each(|outcome| intake.observe(outcome, &metrics));
         Ok::<_, Refusal>(outcomes)
     });
     let results: Vec<_> = outcomes.await.map_err(Refusal::internal)??.iter().map(Outcome::to_json).collect();
@@ -140,8 +140,8 @@ impl Intake {
         Ok((Upload::parse(gathered.held()).map_err(Refusal::invalid)?, permit))
     }
 
-    fn observe(&self, outcome: &Outcome, metrics: &Metrics) {
-        metrics.uploads.count(outcome);
+    fn observe(&self, outcome: &Outcome, metrics: &UploadMetrics) {
+        metrics.count(outcome);
         match outcome {
             Outcome::Refused(refused) => tracing::debug!("refused an upload: {}", refused.message),
             Outcome::Failed { cause } => self.failures.note(cause),

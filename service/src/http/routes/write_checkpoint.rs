@@ -3,14 +3,12 @@
 use axum::Router;
 use axum::extract::{self, Request};
 use axum::http::{HeaderMap, Uri};
-use axum::response::Response;
 use axum::routing::{get, post};
+use sakia_sync::request::{CheckpointRequest, check_client_id};
+use sakia_sync::write_checkpoint;
 use serde_json::json;
 
-use crate::base::refusal::Refusal;
-use crate::http::{State, body, data};
-use crate::sync::request::{CheckpointRequest, check_client_id};
-use crate::sync::write_checkpoint;
+use crate::http::{Answer, State, body, data};
 
 pub fn router() -> Router<State> {
     Router::new()
@@ -19,11 +17,7 @@ pub fn router() -> Router<State> {
         .route("/write-checkpoint.json", get(await_head))
 }
 
-async fn allocate(
-    extract::State(state): extract::State<State>,
-    uri: Uri,
-    headers: HeaderMap,
-) -> Result<Response, Refusal> {
+async fn allocate(extract::State(state): extract::State<State>, uri: Uri, headers: HeaderMap) -> Answer {
     let mut query = url::form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes());
     let client_id = query.find(|(name, _)| name == "client_id").map(|(_, id)| id.into_owned());
     client_id.as_deref().map_or(Ok(()), check_client_id)?;
@@ -33,14 +27,14 @@ async fn allocate(
     Ok(data(json!({ "write_checkpoint": number.to_string() })))
 }
 
-async fn record(extract::State(state): extract::State<State>, request: Request) -> Result<Response, Refusal> {
+async fn record(extract::State(state): extract::State<State>, request: Request) -> Answer {
     let (token, request) = body::with_token(&state, request, CheckpointRequest::from_json).await?;
     state.write_checkpoint_rates.check(&token, Some(&request.client_id))?;
     let number = write_checkpoint::record(state.hub()?, &token, &request.client_id, request.id).await?;
     Ok(data(json!({ "checkpoint_request_id": number.to_string() })))
 }
 
-async fn await_head(extract::State(state): extract::State<State>, headers: HeaderMap) -> Result<Response, Refusal> {
+async fn await_head(extract::State(state): extract::State<State>, headers: HeaderMap) -> Answer {
     let token = state.token(&headers).await?;
     state.write_checkpoint_rates.check(&token, None)?;
     let op_id = write_checkpoint::await_head(state.hub()?, &token).await?;

@@ -6,15 +6,15 @@ use axum::body::HttpBody;
 use axum::extract::Request;
 use axum::http::header;
 use futures_util::StreamExt;
+use sakia_sync::Token;
+use sakia_sync::refusal::{Kind, Refusal, excerpt};
+use sakia_sync::request::{BODY_BYTES_MAX, parse_object};
 use serde_json::Value;
 use serde_json::value::RawValue;
 use tokio::time::{Instant, timeout_at};
 
 use super::server::READ_DEADLINE;
-use crate::auth::Token;
-use crate::base::refusal::{Kind, Refusal, excerpt};
 use crate::http::State;
-use crate::sync::request::{BODY_BYTES_MAX, parse_object};
 
 const WHOLE_BODY_DEADLINE: Duration = Duration::from_secs(120);
 /// What a caller without a good token can make us hold.

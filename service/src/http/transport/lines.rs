@@ -8,14 +8,14 @@ use std::time::{Duration, SystemTime};
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
+use sakia_common::trouble::Failures;
+use sakia_sync::Token;
+use sakia_sync::refusal::Refusal;
+use sakia_sync::request::SyncRequest;
+use sakia_sync::{Connection, Format, Hub, token_expires_in};
 use tokio::time::{Instant, timeout_at};
 
-use crate::auth::Token;
-use crate::base::refusal::Refusal;
-use crate::base::trouble::Failures;
 use crate::devices::Presence;
-use crate::sync::request::SyncRequest;
-use crate::sync::{Connection, Format, Hub, token_expires_in};
 
 /// Clients fetch a new token and reconnect when told that theirs has this little time left.
 const WARNING: Duration = Duration::from_secs(20);

@@ -7,10 +7,9 @@ use std::time::Duration;
 
 use bytes::{Buf, Bytes};
 use prometheus_client::metrics::counter::Counter;
+use sakia_sync::{Hub, SMALL_BYTES};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep_until};
-
-use crate::sync::{Hub, SMALL_BYTES};
 
 /// How long a client may take nothing. It resumes where it was, so closing it loses no work.
 pub const WRITE_DEADLINE: Duration = Duration::from_secs(60);

@@ -14,18 +14,16 @@ use axum::{Json, Router};
 use sakia_rules::{Compiled, Diagnostic};
 use sakia_source::Source;
 use sakia_storage::{Deployment, Version};
+use sakia_sync::refusal::{Kind, Refusal};
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
-use crate::base::refusal::{Kind, Refusal};
 use crate::config::decode_text;
-use crate::http::{State, body, data};
+use crate::http::{Answer, State, body, data};
 
 /// These routes sample collections and share the pool with clients, so few run at once.
 static TURNS: Semaphore = Semaphore::const_new(10);
 const TURN_WAIT: Duration = Duration::from_secs(2);
-
-type Answer = Result<Response, Refusal>;
 
 pub fn router(state: &State) -> Router<State> {
     Router::new()
@@ -99,13 +97,13 @@ async fn deploy(state: extract::State<State>, request: Request) -> Answer {
     let text = rules_text(request).await?;
     if state.config.rules.is_some() {
         let description = "The config supplies the rules: remove sync_config from it to deploy through the API";
-        return Err(Refusal::new(Kind::RulesFromConfig, description));
+        return Err(Refusal::new(Kind::RulesFromConfig, description).into());
     }
     let lines = |all: &[Diagnostic]| all.iter().map(ToString::to_string).collect::<Vec<_>>();
     let Compiled { errors, warnings, .. } = sakia_rules::compile(&text);
     if !errors.is_empty() {
         let refusal = Refusal::new(Kind::InvalidRules, "The sync rules are not valid");
-        return Err(refusal.with_details(lines(&errors).join("\n")));
+        return Err(refusal.with_details(lines(&errors).join("\n")).into());
     }
     let version = state.storage.requests().request_deployment(&text, "admin API", false).await.map_err(unavailable)?;
     warnings.iter().for_each(|warning| tracing::warn!("version {version} of the sync rules: {warning}"));

@@ -1,10 +1,9 @@
 //! The console's page, scripts and styles, which hold no data.
 
 use axum::http::header;
-use axum::response::{IntoResponse, Response};
+use axum::response::IntoResponse;
 
-use crate::base::refusal::Refusal;
-use crate::http::no_route;
+use crate::http::{Answer, no_route};
 
 /// Only our own files may load, and Trusted Types turns any attempt to parse a string as markup into an error.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
@@ -32,7 +31,7 @@ const FILES: &[(&str, &str)] = &files![
     "trace.js"
 ];
 
-pub fn file(name: &str) -> Result<Response, Refusal> {
+pub fn file(name: &str) -> Answer {
     let (_, text) =
         FILES.iter().find(|(known, _)| *known == name).ok_or_else(|| no_route(&format!("/console/{name}")))?;
     let content_type = match name.rsplit('.').next() {

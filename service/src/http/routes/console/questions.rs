@@ -3,26 +3,25 @@
 use std::time::Duration;
 
 use axum::extract::{self, Request};
-use axum::response::Response;
 use jiff::Timestamp;
+use sakia_sync::refusal::{Kind, Refusal};
+use sakia_sync::request::parse_object;
 use tokio::time::timeout;
 
-use crate::base::refusal::{Kind, Refusal};
-use crate::http::{State, body, data};
-use crate::sync::request::parse_object;
+use crate::http::{Answer, State, body, data};
 use crate::trace::{HoldingsQuestion, TraceQuestion, Tracer};
 
 /// A search reads its bucket to the end, however large that is.
 const DEADLINE: Duration = Duration::from_secs(30);
 
-pub async fn holdings(extract::State(state): extract::State<State>, request: Request) -> Result<Response, Refusal> {
+pub async fn holdings(extract::State(state): extract::State<State>, request: Request) -> Answer {
     let question: HoldingsQuestion = parse_object(&body::bytes(request).await?)?;
     let tracer = Tracer::new(&state.storage, &state.config.limits);
     let late = |_| Refusal::new(Kind::Unavailable, "Reading the bucket took too long: trace the row instead");
     Ok(data(timeout(DEADLINE, tracer.holdings(&question)).await.map_err(late)??))
 }
 
-pub async fn trace(extract::State(state): extract::State<State>, request: Request) -> Result<Response, Refusal> {
+pub async fn trace(extract::State(state): extract::State<State>, request: Request) -> Answer {
     let question: TraceQuestion = parse_object(&body::bytes(request).await?)?;
     let no_source = || Refusal::new(Kind::NoSource, "This process's config names no MongoDB connection");
     let source = state.source.as_ref().ok_or_else(no_source)?;

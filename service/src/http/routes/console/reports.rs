@@ -3,16 +3,15 @@
 use std::time::SystemTime;
 
 use axum::extract::{self, Request};
-use axum::response::Response;
 use sakia_storage::{Collection, Deployment, DeploymentState, Device};
+use sakia_sync::refusal::{Kind, Refusal};
+use sakia_sync::request::parse_object;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::base::refusal::{Kind, Refusal};
-use crate::http::{State, body, data};
+use crate::http::{Answer, State, body, data};
 use crate::observe::health::Health;
 use crate::observe::replica::ReplicaHealth;
-use crate::sync::request::parse_object;
 use crate::trace::bare;
 use crate::uploads::Refusals;
 
@@ -26,7 +25,7 @@ fn unavailable(cause: sakia_storage::Error) -> Refusal {
     Refusal::new(Kind::Unavailable, cause.to_string())
 }
 
-pub async fn health(extract::State(state): extract::State<State>) -> Result<Response, Refusal> {
+pub async fn health(extract::State(state): extract::State<State>) -> Answer {
     let status = state.storage.inspect().status().await.map_err(unavailable)?;
     let (_, next) = state.storage.inspect().current_deployments().await.map_err(unavailable)?;
     let health = Health::of(&status);
@@ -64,7 +63,7 @@ fn scan(collection: &Collection) -> Value {
 }
 
 /// The newest, and the one in force however old it is.
-pub async fn deployments(extract::State(state): extract::State<State>) -> Result<Response, Refusal> {
+pub async fn deployments(extract::State(state): extract::State<State>) -> Answer {
     let all = state.storage.inspect().deployments().await.map_err(unavailable)?;
     let shown =
         all.iter().enumerate().filter(|(age, one)| *age < DEPLOYMENTS_SHOWN || one.state == DeploymentState::Active);
@@ -84,7 +83,7 @@ fn deployment(deployment: &Deployment) -> Value {
 }
 
 /// The report is null unless the active rules take uploads.
-pub async fn refusals(extract::State(state): extract::State<State>) -> Result<Response, Refusal> {
+pub async fn refusals(extract::State(state): extract::State<State>) -> Answer {
     let takes_uploads = state.hub()?.deployed().await.is_ok_and(|deployed| deployed.rules.writes().is_some());
     let report = match &state.uploader {
         Some(uploader) if takes_uploads => Some(Refusals::read(uploader, SystemTime::now()).await),
@@ -93,11 +92,11 @@ pub async fn refusals(extract::State(state): extract::State<State>) -> Result<Re
     Ok(data(json!({ "report": report })))
 }
 
-pub async fn skipped(extract::State(state): extract::State<State>) -> Result<Response, Refusal> {
+pub async fn skipped(extract::State(state): extract::State<State>) -> Answer {
     Ok(data(state.storage.inspect().problems(SKIPPED_SHOWN).await.map_err(unavailable)?))
 }
 
-pub async fn stored(extract::State(state): extract::State<State>) -> Result<Response, Refusal> {
+pub async fn stored(extract::State(state): extract::State<State>) -> Answer {
     let sizes = state.storage.inspect().sizes().await.map_err(unavailable)?;
     let buckets = state.storage.inspect().largest_buckets(BUCKETS_SHOWN).await.map_err(unavailable)?;
     Ok(data(json!({ "sizes": sizes, "buckets": buckets })))
@@ -110,7 +109,7 @@ struct DevicesQuestion {
     user: String,
 }
 
-pub async fn devices(extract::State(state): extract::State<State>, request: Request) -> Result<Response, Refusal> {
+pub async fn devices(extract::State(state): extract::State<State>, request: Request) -> Answer {
     let question: DevicesQuestion = parse_object(&body::bytes(request).await?)?;
     let user = Some(bare(&question.user)).filter(|user| !user.is_empty());
     let list = state.storage.devices().list(user, DEVICES_SHOWN).await.map_err(unavailable)?;

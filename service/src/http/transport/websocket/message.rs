@@ -8,12 +8,12 @@ use std::io::{self, Cursor, Read};
 
 use bytes::{Buf, Bytes, BytesMut};
 use flate2::read::DeflateDecoder;
+use sakia_sync::refusal::Refusal;
 use tokio::net::TcpStream;
 use tokio::task::yield_now;
 use tokio_tungstenite::tungstenite::protocol::frame::FrameHeader;
 use tokio_tungstenite::tungstenite::protocol::frame::coding::{Control, Data, OpCode};
 
-use crate::base::refusal::Refusal;
 use crate::http::transport::compress::{self, COMPRESS_BYTES_MIN, DEFLATE_END};
 use crate::http::transport::outbox::Outbox;
 use crate::http::transport::{body, lines};

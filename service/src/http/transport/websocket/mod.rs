@@ -6,9 +6,9 @@ mod session;
 
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{AppendHeaders, IntoResponse, Response};
+use sakia_sync::refusal::Refusal;
 use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
 
-use crate::base::refusal::Refusal;
 use crate::devices;
 use crate::http::State;
 use crate::http::transport::negotiate;

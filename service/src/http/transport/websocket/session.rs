@@ -7,6 +7,11 @@ use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use futures_util::future::OptionFuture;
+use sakia_common::trouble::Failures;
+use sakia_sync::Token;
+use sakia_sync::refusal::{Kind, Refusal, excerpt};
+use sakia_sync::request::{BODY_BYTES_MAX, SyncRequest, bson_to_json, parse_object};
+use sakia_sync::{Format, Hub, SMALL_BYTES};
 use serde::Deserialize;
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep_until, timeout};
@@ -14,17 +19,12 @@ use tokio_util::sync::CancellationToken;
 
 use super::message::{self, Message, MessageReader};
 use super::rsocket::{self, ErrorCode, Frame, Payload};
-use crate::auth::Token;
-use crate::base::refusal::{Kind, Refusal, excerpt};
-use crate::base::trouble::Failures;
 use crate::devices::Devices;
 use crate::http::limits::Slot;
 use crate::http::transport::lines::{Keepalives, Lines, Next};
 use crate::http::transport::outbox::{Outbox, WRITE_DEADLINE, patience};
 use crate::http::transport::server::{self, HEADER_BYTES_MAX, READ_DEADLINE};
 use crate::http::{State, body, no_route};
-use crate::sync::request::{BODY_BYTES_MAX, SyncRequest, bson_to_json, parse_object};
-use crate::sync::{Format, Hub, SMALL_BYTES};
 
 /// A client that asks for replies and does not read them is not read from.
 const REPLY_BYTES_MAX: usize = 4 << 10;

@@ -1,0 +1,25 @@
+//! `sakia rules`: write sync rules, then deploy them as one migrates a schema.
+
+mod check;
+mod command;
+mod convert;
+mod deploy;
+mod estimate;
+mod fix;
+mod history;
+mod impact;
+mod plan;
+mod preview;
+mod report;
+mod request;
+mod rows;
+mod schema;
+mod steps;
+mod table;
+mod typos;
+mod upload;
+mod watch;
+mod write_steps;
+
+pub use command::Command;
+pub use report::{compile, render};

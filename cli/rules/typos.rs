@@ -1,0 +1,49 @@
+//! Names in the rules that are most likely typos, caught before a deployment.
+
+use std::io::{IsTerminal, stderr, stdin};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use sakia::config::Config;
+use sakia::deploy::survey::samples;
+use sakia_rules::{Diagnostic, Rules};
+use sakia_source::Source;
+
+use super::report::render_all;
+use crate::output::note;
+
+/// A deployment needs only Postgres, so it does not wait long for MongoDB.
+const SAMPLING_WAIT: Duration = Duration::from_secs(10);
+
+/// Prints them, and tells whether there are any.
+pub async fn report(config: &Config, name: &str, text: &str, rules: &Rules) -> bool {
+    let found = find(config, rules).await.unwrap_or_else(|error| {
+        note(format!("warning: the names in {name} are not checked against MongoDB: {error:#}"));
+        Vec::new()
+    });
+    if !found.is_empty() {
+        note(render_all(name, text, &[], &found) + "\n");
+    }
+    !found.is_empty()
+}
+
+async fn find(config: &Config, rules: &Rules) -> Result<Vec<Diagnostic>> {
+    if config.source.is_none() {
+        return Ok(Vec::new());
+    }
+    let source = Source::connect(config.require_source()?);
+    let samples =
+        tokio::time::timeout(SAMPLING_WAIT, samples(&source, rules)).await.context("it does not answer")??;
+    Ok(rules.near_misses(&samples))
+}
+
+/// Asks whoever is at the terminal. A script is not asked, and goes on.
+pub fn confirm() -> Result<()> {
+    if stdin().is_terminal() && stderr().is_terminal() {
+        note("Deploy anyway? [y/N]");
+        let mut answer = String::new();
+        stdin().read_line(&mut answer)?;
+        ensure!(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()), "nothing is deployed");
+    }
+    Ok(())
+}

@@ -1,0 +1,91 @@
+//! `sakia rules preview --upload`: what one transaction of a user would write. It only reads.
+
+use std::process::ExitCode;
+use std::time::SystemTime;
+
+use anyhow::{Context, Error, Result};
+use bson::{Bson, Document, Utf8Lossy};
+use sakia::config::Config;
+use sakia::observe::logging::escape;
+use sakia_rules::Rules;
+use sakia_uploads::{Change, Device, Outcome, Upload, Uploader, Write};
+use serde_json::{Value, json};
+
+use super::request::Object;
+use crate::output::{print, print_json};
+
+const EXAMPLE: &str = r#"{"op":"PATCH","table":"todos","id":"t1","op_data":{"done":1}}"#;
+
+pub struct Previewed {
+    outcome: Outcome,
+    writes: Vec<Write>,
+}
+
+/// `crud` is one operation, or a list of them.
+pub async fn preview(
+    config: &Config,
+    rules: &Rules,
+    claims: &Object,
+    crud: &str,
+    now: SystemTime,
+) -> Result<Previewed> {
+    let rules = rules.writes().context("the rules have no `writes` section, so they allow no upload")?;
+    let list = if crud.trim_start().starts_with('[') { crud.to_owned() } else { format!("[{crud}]") };
+    let upload = Upload::parse(format!(r#"{{"transactions":[{{"crud":{list}}}]}}"#).as_bytes()).map_err(Error::msg);
+    let upload =
+        upload.with_context(|| format!("--upload takes an operation such as '{EXAMPLE}', or a list of them"))?;
+    let device = Device { user: "", claims, client_id: None };
+    let uploader = Uploader::new(config.require_source()?);
+    Ok(match uploader.preview(rules, device, &upload.transactions[0], now).await? {
+        Ok(writes) => Previewed { outcome: Outcome::Applied, writes },
+        Err(refused) => Previewed { outcome: Outcome::Refused(refused), writes: Vec::new() },
+    })
+}
+
+impl Previewed {
+    pub fn print_json(&self) {
+        let mut json = self.outcome.to_json();
+        json["writes"] = self.writes.iter().map(describe).collect();
+        if let Outcome::Refused(refused) = &self.outcome {
+            json["rule"] = refused.rule.as_str().into();
+        }
+        print_json(&json);
+    }
+
+    pub fn print(&self) {
+        for write in self.writes.iter().map(describe) {
+            let text = |key: &str| write[key].as_str().unwrap_or_default();
+            let fields = write["fields"].as_object().map(|_| write["fields"].to_string()).unwrap_or_default();
+            print(escape(format!("{} {} {} {fields}", text("action"), text("collection"), write["_id"]).trim_end()));
+        }
+        match &self.outcome {
+            Outcome::Refused(refused) => {
+                let code = json!(refused.error_code);
+                print(escape(&format!(
+                    "Refused by {} ({}): {}",
+                    refused.rule,
+                    code.as_str().unwrap_or_default(),
+                    refused.message
+                )));
+            }
+            _ if self.writes.is_empty() => print("Allowed, and it would change nothing."),
+            _ => print("Allowed. Nothing was written."),
+        }
+    }
+
+    pub fn exit_code(&self) -> ExitCode {
+        if self.outcome.is_success() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    }
+}
+
+/// In Extended JSON, which shows the types.
+fn describe(write: &Write) -> Value {
+    let (action, fields) = match &write.change {
+        Change::Insert(document) => ("insert", Some(document)),
+        Change::Set(fields) => ("update", Some(fields)),
+        Change::Delete => ("delete", None),
+    };
+    let fields = fields.and_then(|fields| Utf8Lossy::<Document>::try_from(fields).ok());
+    let fields = fields.map(|Utf8Lossy(fields)| Bson::from(fields).into_relaxed_extjson());
+    json!({ "action": action, "collection": write.collection, "_id": write.id.clone().into_relaxed_extjson(), "fields": fields })
+}

@@ -1,0 +1,16 @@
+use std::sync::Arc;
+
+use sakia_source::Source;
+use sakia_storage::Inspector;
+
+use super::faults::Faults;
+use crate::metrics::Metrics;
+
+/// What every session works with.
+#[derive(Clone)]
+pub struct Context {
+    pub source: Source,
+    pub inspector: Inspector,
+    pub metrics: Arc<Metrics>,
+    pub faults: Faults,
+}

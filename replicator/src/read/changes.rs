@@ -1,0 +1,108 @@
+//! The change stream's versions, evaluated.
+
+use std::{collections::HashMap, sync::Arc, time::Instant};
+
+use sakia_source::{Changes, Error, Feed, Namespace, Passed, Reshape, Time};
+use sakia_storage::CollectionId;
+
+use crate::metrics::Metrics;
+use crate::plan::Plan;
+use crate::rows::{self, Evaluated, Input, Target};
+
+/// The rows of one commit of changes. Larger batches give longer segments, and cost memory several times over.
+pub const BATCH_BYTES: usize = 12 << 20;
+
+/// Evaluated changes.
+pub struct Piece {
+    pub evaluated: Vec<Evaluated>,
+    /// No version is later than this.
+    pub as_of: Time,
+    /// Collections that are seen for the first time.
+    pub appeared: Vec<Arc<Target>>,
+    /// `None` if the position moves only with a later piece.
+    pub passed: Option<Passed>,
+    pub read_at: Instant,
+}
+
+impl Piece {
+    pub fn closed(&self) -> Option<Time> {
+        self.passed.as_ref()?.closed
+    }
+
+    pub fn reshapes(&self) -> &[Reshape] {
+        self.passed.as_ref().map_or(&[], |passed| &passed.reshapes)
+    }
+}
+
+/// The collections that have an id. While a session runs, only this gives out new ones.
+pub struct Targets {
+    plan: Arc<Plan>,
+    known: HashMap<Arc<Namespace>, Arc<Target>>,
+    next_id: CollectionId,
+    appeared: Vec<Arc<Target>>,
+}
+
+impl Targets {
+    pub fn new(plan: Arc<Plan>, known: impl Iterator<Item = Target>, next_id: CollectionId) -> Self {
+        let known = known.map(|target| (target.namespace.clone(), Arc::new(target))).collect();
+        Self { plan, known, next_id, appeared: Vec::new() }
+    }
+
+    /// `None` if no view reads it.
+    fn of(&mut self, namespace: &Namespace) -> Option<Arc<Target>> {
+        if let Some(known) = self.known.get(namespace) {
+            return Some(known.clone()).filter(|known| !known.views.is_empty());
+        }
+        let target = Arc::new(Target::new(&self.plan, self.next_id, namespace.clone()));
+        if target.views.is_empty() {
+            return None;
+        }
+        self.next_id = self.next_id.next();
+        self.known.insert(target.namespace.clone(), target.clone());
+        self.appeared.push(target.clone());
+        Some(target)
+    }
+}
+
+pub fn follow(mut changes: Feed<Changes>, mut targets: Targets, metrics: Arc<Metrics>) -> Feed<Piece> {
+    Feed::spawn(async move |outlet| {
+        loop {
+            let Changes { versions, as_of, mut passed, transactions } = changes.next().await?;
+            let read_at = Instant::now();
+            metrics.count_read(versions.iter().map(|version| version.bson.len()));
+            metrics.transactions_replicated.inc_by(transactions as u64);
+
+            let mut inputs = Vec::with_capacity(versions.len());
+            for version in versions {
+                let target = targets.of(&version.namespace);
+                inputs.extend(target.map(|target| Input { target, bson: version.bson, existence: version.existence }));
+            }
+            for reshape in passed.iter().flat_map(|passed| &passed.reshapes) {
+                if let Reshape::Replaced(namespace) = reshape {
+                    targets.of(namespace);
+                }
+            }
+            let mut rest = &inputs[..];
+            loop {
+                let evaluated = evaluate_batch(&mut rest, as_of, &metrics)?;
+                let appeared = std::mem::take(&mut targets.appeared);
+                let passed = passed.take_if(|_| rest.is_empty());
+                outlet.send(Piece { evaluated, as_of, appeared, passed, read_at }).await;
+                if rest.is_empty() {
+                    break;
+                }
+            }
+        }
+    })
+}
+
+/// Takes one commit's worth from the front.
+pub fn evaluate_batch(inputs: &mut &[Input], now: Time, metrics: &Metrics) -> Result<Vec<Evaluated>, Error> {
+    let mut evaluated = Vec::new();
+    while !inputs.is_empty() && rows::bytes(&evaluated) < BATCH_BYTES {
+        let started = Instant::now();
+        evaluated.extend(rows::next_round(inputs, now)?);
+        metrics.evaluate_seconds.observe(started.elapsed().as_secs_f64());
+    }
+    Ok(evaluated)
+}

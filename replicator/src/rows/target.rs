@@ -1,0 +1,50 @@
+use std::sync::Arc;
+
+use sakia_source::Namespace;
+use sakia_storage::{CollectionId, ViewId};
+
+use crate::plan::{Origin, Plan, PlannedView};
+
+/// A collection, and the views to evaluate on it.
+pub struct Target {
+    pub collection: CollectionId,
+    pub namespace: Arc<Namespace>,
+    pub is_default_database: bool,
+    pub views: Vec<PlannedView>,
+    /// Whether the next rules may change its rows, so that its documents may have to be staged.
+    pub is_compared: bool,
+    /// The next rules of those views that are being edited.
+    pub edits: Vec<PlannedView>,
+}
+
+impl Target {
+    /// With every view that reads the collection.
+    pub fn new(plan: &Plan, collection: CollectionId, namespace: Namespace) -> Self {
+        let edits = plan.next_readers(&namespace).filter(|next| next.origin == Origin::Edited);
+        Self {
+            collection,
+            is_default_database: plan.describe(&namespace).is_default_database,
+            views: plan.readers(&namespace),
+            is_compared: plan.needs_comparison(&namespace),
+            edits: edits.map(|next| next.view.clone()).collect(),
+            namespace: Arc::new(namespace),
+        }
+    }
+
+    /// With only these views. Nothing is staged, since a comparison follows every reconcile.
+    pub fn for_reconcile(mut self, views: &[ViewId]) -> Self {
+        self.views.retain(|view| views.contains(&view.id));
+        Self { is_compared: false, edits: Vec::new(), ..self }
+    }
+
+    /// As the next rules would fill it.
+    pub fn for_comparison(self, plan: &Plan) -> Self {
+        let views = plan.next_readers(&self.namespace).map(|next| next.view.clone()).collect();
+        Self { views, edits: Vec::new(), ..self }
+    }
+
+    pub fn describe(&self) -> sakia_rules::Collection<'_> {
+        let Namespace { database, name } = &*self.namespace;
+        sakia_rules::Collection { database, name, is_default_database: self.is_default_database }
+    }
+}

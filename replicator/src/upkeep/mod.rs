@@ -1,0 +1,8 @@
+//! The leader's upkeep: deleting retired views and compacting buckets.
+
+mod compactor;
+mod policy;
+mod repeat;
+
+pub use compactor::Compactor;
+pub use policy::{Compaction, Policy};

@@ -1,0 +1,69 @@
+//! Appending live rows again, so that compaction can clear the history before them. No I/O.
+
+use sakia_storage::{BucketKey, DocumentKey, Error, Excerpt, LedgerEntry, LedgerRow, LedgerWrites, OpId, segment::Op};
+
+use crate::rows::BucketOp;
+
+/// A stored PUT.
+#[derive(Clone, Copy)]
+pub struct Put<'a> {
+    pub bucket: BucketKey,
+    pub document: DocumentKey,
+    pub op: Op<'a>,
+}
+
+/// A PUT in some bucket that has to be read.
+pub struct Rival {
+    pub bucket: BucketKey,
+    pub document: DocumentKey,
+    pub op: OpId,
+}
+
+/// Keeps the PUTs that still hold their row. Returns those that beat them on devices, and must still do so afterwards.
+pub fn keep_live(puts: &mut Vec<Put<'_>>, ledger: &Excerpt) -> Result<Vec<Rival>, Error> {
+    let mut rivals = Vec::new();
+    for put in std::mem::take(puts) {
+        let rows = ledger.rows_of(&put.document);
+        let entries = rows.iter().map(LedgerRow::entries).collect::<Result<Vec<_>, _>>()?.concat();
+        let Some(own) = entries.iter().find(|entry| entry.op == put.op.id) else { continue };
+        puts.push(put);
+        let later_copies = entries
+            .iter()
+            .filter(|entry| entry.op > own.op && entry.table == own.table && entry.id.as_bytes() == own.id.as_bytes());
+        if later_copies.clone().any(|entry| entry.hash != own.hash) {
+            let rival =
+                |entry: &LedgerEntry<'_>| Rival { bucket: entry.key.as_bucket(), document: put.document, op: entry.op };
+            rivals.extend(later_copies.map(rival));
+        }
+    }
+    Ok(rivals)
+}
+
+/// Gives the PUTs new ids after `last_op`, in their old order, and the ledger those ids.
+pub fn renumber<'a>(
+    mut puts: Vec<Put<'a>>,
+    ledger: &Excerpt,
+    last_op: OpId,
+) -> Result<(Vec<BucketOp<'a>>, LedgerWrites), Error> {
+    puts.sort_by_key(|put| put.op.id);
+    puts.dedup_by_key(|put| put.op.id);
+    let new_id = |index: usize| OpId(last_op.next().0 + index as i64);
+    let repeat = |(index, put): (usize, &Put<'a>)| BucketOp {
+        bucket: put.bucket,
+        op: Op { id: new_id(index), ..put.op },
+        supersedes: Some(put.op.id),
+    };
+
+    let mut changed = Vec::new();
+    for row in ledger.rows() {
+        let mut entries = Vec::new();
+        for entry in row.entries()? {
+            let op = puts.binary_search_by_key(&entry.op, |put| put.op.id).map_or(entry.op, new_id);
+            LedgerEntry { op, ..entry }.write(&mut entries, &row.document);
+        }
+        if entries != row.entries {
+            changed.push(LedgerRow { entries, ..row.clone() });
+        }
+    }
+    Ok((puts.iter().enumerate().map(repeat).collect(), ledger.write(changed)?))
+}

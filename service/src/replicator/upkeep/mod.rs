@@ -1,8 +1,0 @@
-//! The leader's upkeep: deleting retired views and compacting buckets.
-
-mod compactor;
-mod policy;
-mod repeat;
-
-pub use compactor::Compactor;
-pub use policy::Policy;

@@ -1,0 +1,280 @@
+//! What a client holds, what it has been told, and what it gets next. No I/O.
+
+use std::collections::BTreeSet;
+
+use bytes::Bytes;
+use foldhash::{HashMap, HashSet};
+use sakia_rules::Subscribed;
+use sakia_storage::{
+    BucketKey, OpId, WriteCheckpoint,
+    segment::{BucketState, Checksum},
+};
+
+use crate::hub::{News, TailId};
+use crate::protocol::download::{Cursor, Hidden, Wanted};
+use crate::protocol::line::{self, Decimal, Format, Line, Reason};
+
+/// That one page is read for.
+const BUCKETS_MAX: usize = 500;
+
+/// A bucket that the client has access to.
+pub struct Held {
+    name: String,
+    priority: i32,
+    reasons: Vec<Reason>,
+    cursor: Cursor,
+    /// The checkpoint at which the client began with none of its ops, or zero.
+    empty_at: OpId,
+    state: BucketState,
+    /// Everything from the cursor to the state, or nothing.
+    tails: Vec<TailId>,
+}
+
+impl Held {
+    /// `claimed` is the client's own word on its position.
+    pub fn new(name: String, priority: i32, reasons: Vec<Reason>, claimed: OpId, checkpoint: OpId) -> Self {
+        let is_empty = claimed == OpId::ZERO;
+        // A client that claims more than exists still gets what comes later, and its checksum tells it the rest.
+        let cursor = Cursor { position: claimed.min(checkpoint), running: is_empty.then(Checksum::default) };
+        let empty_at = if is_empty { checkpoint } else { OpId::ZERO };
+        Self { name, priority, reasons, cursor, empty_at, state: BucketState::default(), tails: Vec::new() }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn position(&self) -> OpId {
+        self.cursor.position
+    }
+
+    /// Where the client stands once it has every op.
+    pub fn end(&self) -> Cursor {
+        Cursor { position: self.state.last_op, running: Some(self.state.checksum) }
+    }
+
+    pub fn tails(&self) -> &[TailId] {
+        &self.tails
+    }
+
+    pub fn wanted<'a>(&'a self, superseded: &'a [OpId]) -> Wanted<'a> {
+        let hidden = Hidden { superseded, removes_through: self.empty_at };
+        Wanted { name: &self.name, from: self.cursor, end: self.state.last_op, hidden }
+    }
+
+    fn is_complete(&self) -> bool {
+        self.cursor.position >= self.state.last_op
+    }
+
+    fn describe(&self) -> line::Bucket<'_> {
+        line::Bucket {
+            bucket: &self.name,
+            checksum: self.state.checksum.0 as i32,
+            count: self.state.count.clamp(0, i32::MAX.into()) as i32,
+            priority: self.priority,
+            subscriptions: &self.reasons,
+        }
+    }
+}
+
+pub enum Step {
+    /// Send these buckets' ops.
+    Download(Vec<BucketKey>),
+    Send(Bytes),
+    Wait,
+}
+
+/// The checkpoint that the client was told of last.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    Unannounced,
+    Sending(OpId),
+    Complete(OpId),
+}
+
+/// What the client has yet to be told.
+#[derive(Default)]
+struct Untold {
+    updated: Vec<BucketKey>,
+    removed: HashMap<BucketKey, Held>,
+    has_write_checkpoint: bool,
+}
+
+impl Untold {
+    fn is_empty(&self) -> bool {
+        self.updated.is_empty() && self.removed.is_empty() && !self.has_write_checkpoint
+    }
+}
+
+pub struct Progress {
+    format: Format,
+    buckets: HashMap<BucketKey, Held>,
+    write_checkpoint: Option<WriteCheckpoint>,
+    stage: Stage,
+    untold: Untold,
+    /// The buckets with ops to send, by priority.
+    unsent: BTreeSet<(i32, BucketKey)>,
+    /// The priorities that have no completion line yet.
+    open: BTreeSet<i32>,
+}
+
+impl Progress {
+    pub fn new(format: Format) -> Self {
+        Self {
+            format,
+            buckets: HashMap::default(),
+            write_checkpoint: None,
+            stage: Stage::Unannounced,
+            untold: Untold::default(),
+            unsent: BTreeSet::new(),
+            open: BTreeSet::new(),
+        }
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = BucketKey> {
+        self.buckets.keys().copied()
+    }
+
+    pub fn holds(&self, key: &BucketKey) -> bool {
+        self.buckets.contains_key(key)
+    }
+
+    /// For a bucket of [`Step::Download`].
+    pub fn held(&self, key: &BucketKey) -> &Held {
+        &self.buckets[key]
+    }
+
+    /// Whether the bucket would go before the one that is being sent.
+    pub fn is_urgent(&self, key: &BucketKey) -> bool {
+        self.buckets.get(key).is_some_and(|held| Some(held.priority) < self.priority())
+    }
+
+    /// Adds buckets, or gives them another priority or other reasons. Returns the new ones, whose state must be read.
+    pub fn grant(&mut self, granted: impl Iterator<Item = (BucketKey, Held)>) -> Vec<BucketKey> {
+        let mut added = Vec::new();
+        for (key, new) in granted {
+            let old = self.buckets.remove(&key);
+            if old.as_ref().is_none_or(|old| old.priority != new.priority || old.reasons != new.reasons) {
+                self.untold.updated.push(key);
+            }
+            let held = if let Some(old) = old {
+                self.unsent.remove(&(old.priority, key));
+                Held { priority: new.priority, reasons: new.reasons, ..old }
+            } else {
+                added.push(key);
+                match self.untold.removed.remove(&key) {
+                    // It came back before the client heard that it had left, so the client still holds its ops.
+                    Some(left) => Held { cursor: left.cursor, empty_at: left.empty_at, ..new },
+                    None => new,
+                }
+            };
+            if !held.is_complete() {
+                self.unsent.insert((held.priority, key));
+            }
+            self.buckets.insert(key, held);
+        }
+        added
+    }
+
+    pub fn revoke(&mut self, key: BucketKey) {
+        if let Some(held) = self.buckets.remove(&key) {
+            self.unsent.remove(&(held.priority, key));
+            self.untold.removed.insert(key, held);
+        }
+    }
+
+    pub fn update(&mut self, key: BucketKey, news: News) {
+        let Some(held) = self.buckets.get_mut(&key) else { return };
+        held.tails = if held.is_complete() { news.tails } else { Vec::new() };
+        if held.state.last_op != news.state.last_op || held.state.checksum != news.state.checksum {
+            self.untold.updated.push(key);
+        }
+        held.state = news.state;
+        if held.is_complete() {
+            self.unsent.remove(&(held.priority, key));
+        } else {
+            self.unsent.insert((held.priority, key));
+        }
+    }
+
+    pub fn reach(&mut self, write_checkpoint: WriteCheckpoint) {
+        if self.write_checkpoint != Some(write_checkpoint) {
+            self.write_checkpoint = Some(write_checkpoint);
+            self.untold.has_write_checkpoint = true;
+        }
+    }
+
+    /// Tells the client of the checkpoint at `op`, unless nothing in it concerns the client.
+    pub fn announce(&mut self, op: OpId, streams: &[Subscribed]) -> Option<Bytes> {
+        let is_needed = match self.stage {
+            Stage::Unannounced => true,
+            Stage::Sending(announced) => announced != op || !self.untold.is_empty(),
+            Stage::Complete(_) => !self.untold.is_empty(),
+        };
+        if !is_needed {
+            return None;
+        }
+        let Untold { mut updated, removed, .. } = std::mem::take(&mut self.untold);
+        let mut seen = HashSet::default();
+        updated.retain(|key| self.buckets.contains_key(key) && seen.insert(*key));
+        let buckets: Vec<_> = updated.iter().map(|key| self.buckets[key].describe()).collect();
+        self.open.extend(buckets.iter().map(|bucket| bucket.priority));
+
+        let last_op_id = Decimal(op.0);
+        let write_checkpoint = self.write_checkpoint.map(|number| Decimal(number.0));
+        let removed: Vec<String> = removed.into_values().map(|held| held.name).collect();
+        let line = if self.stage == Stage::Unannounced {
+            Line::Checkpoint {
+                last_op_id,
+                write_checkpoint,
+                buckets,
+                streams: streams.iter().map(Into::into).collect(),
+            }
+        } else {
+            Line::CheckpointDiff { last_op_id, write_checkpoint, removed_buckets: &removed, updated_buckets: buckets }
+        };
+        self.stage = Stage::Sending(op);
+        Some(line.encode(self.format))
+    }
+
+    pub fn stage(&self) -> Stage {
+        self.stage
+    }
+
+    /// Buckets go out by priority, and each priority ends with a completion line.
+    pub fn step(&mut self) -> Step {
+        let Stage::Sending(op) = self.stage else { return Step::Wait };
+        if let Some(priority) = self.priority().filter(|unsent| self.open.first().is_none_or(|open| unsent <= open)) {
+            let group = self.unsent.iter().take_while(|(of, _)| *of == priority);
+            return Step::Download(group.take(BUCKETS_MAX).map(|(_, key)| *key).collect());
+        }
+        let last_op_id = Decimal(op.0);
+        let line = match self.open.pop_first() {
+            Some(priority) if !self.open.is_empty() || !self.unsent.is_empty() => {
+                Line::PartialCheckpointComplete { last_op_id, priority }
+            }
+            _ => {
+                self.stage = Stage::Complete(op);
+                Line::CheckpointComplete { last_op_id }
+            }
+        };
+        Step::Send(line.encode(self.format))
+    }
+
+    pub fn sent(&mut self, key: BucketKey, cursor: Cursor) {
+        let Some(held) = self.buckets.get_mut(&key) else { return };
+        held.cursor = cursor;
+        held.tails = Vec::new();
+        if held.is_complete() {
+            self.unsent.remove(&(held.priority, key));
+        }
+    }
+
+    /// The priority whose ops are being sent.
+    fn priority(&self) -> Option<i32> {
+        self.unsent.first().map(|(priority, _)| *priority)
+    }
+}
+
+#[cfg(test)]
+mod tests;
