@@ -1,4 +1,4 @@
-//! Upgrades from the previous release, with its real binary. `tests/upgrade/run` provides that.
+//! Upgrades from each release, with its real binary. `tests/upgrade/run` provides those.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -7,7 +7,10 @@ use bson::doc;
 use sakia_testkit::{App, Client, ClientOptions, Endpoint, Launch, RULES, Service, todos};
 use serde_json::{Value, json};
 
-/// The previous release takes `isPrivate` for `isprivate`, and gives every label that lacks an id the same one.
+const FIRST: &str = "268c3f1";
+const SECOND: &str = "9a2f708";
+
+/// The first release takes `isPrivate` for `isprivate`, and gives every label that lacks an id the same one.
 const FLAWED_STREAMS: &str = "  memos:
     auto_subscribe: true
     query: SELECT _id AS id, n FROM memos WHERE isPrivate != true
@@ -16,9 +19,9 @@ const FLAWED_STREAMS: &str = "  memos:
     query: SELECT id, n FROM labels
 ";
 
-fn previous_release() -> Launch {
-    let binary = std::env::var_os("SAKIA_OLD_BINARY").expect("run this through tests/upgrade/run");
-    Launch { binary: Some(PathBuf::from(binary)), ..Launch::default() }
+fn release(commit: &str) -> Launch {
+    let folder = std::env::var_os("SAKIA_RELEASES").expect("run this through tests/upgrade/run");
+    Launch { binary: Some(PathBuf::from(folder).join(format!("sakia-{commit}"))), ..Launch::default() }
 }
 
 async fn fill(app: &App) {
@@ -44,6 +47,41 @@ fn ops_after(client: &Client, earlier: usize) -> Vec<String> {
 }
 
 #[tokio::test]
+async fn a_store_of_each_release_resumes_with_no_snapshot_and_no_download() {
+    for history in [&[FIRST][..], &[SECOND], &[FIRST, SECOND]] {
+        let app = App::new().await;
+        fill(&app).await;
+        let mut ann = app.client("ann");
+        // The store gets compacted history, recent history and a write checkpoint from each release that writes it.
+        for commit in history {
+            app.start_as("unified", release(commit)).await;
+            ann.caught_up().await;
+            app.set("todos", doc! { "n": { "$lt": 100 } }, doc! { "title": format!("compacted by {commit}") }).await;
+            mirrored(&app, &ann).await;
+            app.launch(&["compact"], release(commit)).ended().await.success();
+            app.set("items", doc! { "n": 1 }, doc! { "title": format!("replaced under {commit}") }).await;
+            ann.caught_up().await;
+            app.stop().await;
+        }
+        ann.disconnect().await;
+
+        let earlier = ann.op_count();
+        app.insert("todos", todos("ann", 300..301)).await;
+        app.delete("todos", doc! { "_id": "ann-0" }).await;
+        let service = app.start().await;
+        ann.connect();
+        ann.caught_up().await;
+        assert_eq!(ops_after(&ann, earlier), ["PUT todos/ann-300", "REMOVE todos/ann-0"], "{history:?}");
+        assert!(!service.log().contains("fresh snapshot"), "{history:?}: {}", service.log());
+        mirrored(&app, &app.client("ann")).await;
+
+        app.delete("members", doc! {}).await;
+        ann.shows("items", Vec::<Value>::new()).await;
+        app.command(&["status"]).await.success();
+    }
+}
+
+#[tokio::test]
 async fn an_old_store_opens_whole_and_devices_download_only_what_a_fix_changes() {
     let mut app = App::new().await;
     app.rules = format!("{RULES}{FLAWED_STREAMS}");
@@ -51,14 +89,14 @@ async fn an_old_store_opens_whole_and_devices_download_only_what_a_fix_changes()
     app.insert("memos", (0..20).map(|n| doc! { "_id": format!("memo-{n}"), "n": n, "isPrivate": n == 0 })).await;
     app.insert("labels", (0..20).map(|n| doc! { "_id": n, "id": format!("label-{n}"), "n": n })).await;
     app.insert("labels", [doc! { "_id": "bare-1", "n": 21 }, doc! { "_id": "bare-2", "n": 22 }]).await;
-    app.start_as("unified", previous_release()).await;
+    app.start_as("unified", release(FIRST)).await;
     let ann = app.client("ann");
     ann.synced().await;
 
     // The store gets compacted history, recent history, a write checkpoint, and a device that is behind.
     app.set("todos", doc! { "n": { "$lt": 100 } }, doc! { "title": "compacted" }).await;
     mirrored(&app, &ann).await;
-    app.launch(&["compact"], previous_release()).ended().await.success();
+    app.launch(&["compact"], release(FIRST)).ended().await.success();
     let mut behind = app.client("ann");
     mirrored(&app, &behind).await;
     behind.disconnect().await;
@@ -112,7 +150,7 @@ async fn an_old_store_opens_whole_and_devices_download_only_what_a_fix_changes()
 async fn the_ledger_moves_into_packs_across_kills_with_no_download() {
     let mut app = App::new().await;
     app.insert("todos", todos("ann", 0..3000)).await;
-    app.start_as("unified", previous_release()).await;
+    app.start_as("unified", release(FIRST)).await;
     let ann = app.client("ann");
     app.todos_mirrored(&ann).await;
     app.stop().await;
@@ -155,11 +193,11 @@ fn client_of(app: &App, service: &Service) -> Client {
 async fn a_rolling_upgrade_replaces_the_replicators_and_then_the_api_processes() {
     let app = App::new().await;
     fill(&app).await;
-    let old_leader = app.start_as("sync", previous_release()).await;
-    let old_api = app.start_as("api", previous_release()).await;
+    let old_leader = app.start_as("sync", release(FIRST)).await;
+    let old_api = app.start_as("api", release(FIRST)).await;
     let mut ann = client_of(&app, &old_api);
     mirrored(&app, &ann).await;
-    let old_standby = app.start_as("sync", previous_release()).await;
+    let old_standby = app.start_as("sync", release(FIRST)).await;
     app.until_logged(&old_standby, "stands by").await;
     let earlier = ann.op_count();
 
