@@ -6,6 +6,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 use crate::folder::Folder;
+use crate::install::OPENSSL;
 
 /// A throwaway certificate authority with one server and one client, all as PEM text.
 #[derive(Clone)]
@@ -39,8 +40,7 @@ impl Certificates {
         let kind = |name: &str| if name.parse::<std::net::IpAddr>().is_ok() { "IP" } else { "DNS" };
         let names: Vec<String> = names.iter().map(|name| format!("{}:{name}", kind(name))).collect();
         let folder = Folder::new()?;
-        let script = folder.spawn(Command::new("/bin/sh").args(["-c", SCRIPT, "sh", &names.join(",")]), "log")?;
-        script.succeed().await.context("cannot make certificates; is `openssl` on PATH?")?;
+        Self::run_script(&folder, SCRIPT, &[&names.join(",")]).await?;
         let read = |name: &str| fs::read_to_string(folder.path().join(name));
         Ok(Self {
             authority: read("authority.crt")?,
@@ -49,5 +49,13 @@ impl Certificates {
             client_certificate: read("client.crt")?,
             client_key: read("client.key")?,
         })
+    }
+
+    /// Runs a shell script in `folder`. The script can call `openssl`, even if that is not on PATH.
+    pub async fn run_script(folder: &Folder, script: &str, arguments: &[&str]) -> Result<()> {
+        let script = format!("openssl() {{ \"$0\" \"$@\"; }}\n{script}");
+        let mut shell = Command::new("/bin/sh");
+        shell.args(["-c", &script]).arg(OPENSSL.program().await?).args(arguments);
+        folder.spawn(&mut shell, "log")?.succeed().await.context("cannot make certificates")
     }
 }

@@ -1,4 +1,4 @@
-//! Finds the servers on PATH, or installs them from conda-forge.
+//! Finds the servers, and the other programs that tests run, on PATH, or installs them from conda-forge.
 
 use std::env;
 use std::fs::{self, File};
@@ -14,31 +14,73 @@ use crate::user::User;
 
 #[derive(Clone, Copy)]
 pub struct Package {
-    /// The server first, then the tools that must lie beside it.
+    /// The main program first, then the tools that must lie beside it.
     programs: &'static [&'static str],
+    /// The argument that makes the main program print its version.
+    version_argument: &'static str,
     oldest_major: u32,
     conda_name: &'static str,
     conda_version: &'static str,
+    /// A last sentence for when it cannot be had.
+    advice: &'static str,
 }
 
+const USE_DOCKER: &str = "With Docker, run `docker compose up` instead";
+const ONLY_TESTS: &str = "Only the tests need it";
+
 /// conda-forge's 8.0 is a debug build.
-pub const MONGO: Package =
-    Package { programs: &["mongod"], oldest_major: 6, conda_name: "mongodb", conda_version: "7.0" };
+pub const MONGO: Package = Package {
+    programs: &["mongod"],
+    version_argument: "--version",
+    oldest_major: 6,
+    conda_name: "mongodb",
+    conda_version: "7.0",
+    advice: USE_DOCKER,
+};
 pub const MONGOS: Package = Package { programs: &["mongos"], ..MONGO };
-pub const POSTGRES: Package =
-    Package { programs: &["postgres", "initdb"], oldest_major: 14, conda_name: "postgresql", conda_version: "18" };
+pub const POSTGRES: Package = Package {
+    programs: &["postgres", "initdb"],
+    version_argument: "--version",
+    oldest_major: 14,
+    conda_name: "postgresql",
+    conda_version: "18",
+    advice: USE_DOCKER,
+};
+pub const GIT: Package = Package {
+    programs: &["git"],
+    version_argument: "--version",
+    oldest_major: 2,
+    conda_name: "git",
+    conda_version: "2",
+    advice: ONLY_TESTS,
+};
+pub const NGINX: Package = Package {
+    programs: &["nginx"],
+    version_argument: "-v",
+    oldest_major: 1,
+    conda_name: "nginx",
+    conda_version: "1",
+    advice: ONLY_TESTS,
+};
+pub const OPENSSL: Package = Package {
+    programs: &["openssl"],
+    version_argument: "version",
+    oldest_major: 3,
+    conda_name: "openssl",
+    conda_version: "3",
+    advice: ONLY_TESTS,
+};
 
 const INSTALLERS: [&str; 3] = ["micromamba", "mamba", "conda"];
 
-/// Makes sure that both servers can be launched. Launching does this by itself.
-pub async fn install() -> Result<()> {
-    MONGO.locate(User::Current).await?;
-    POSTGRES.locate(User::unprivileged()).await.map(drop)
-}
-
 impl Package {
+    /// The path of the main program.
+    pub async fn program(self) -> Result<PathBuf> {
+        Ok(self.locate(User::Current).await?.join(self.programs[0]))
+    }
+
     /// The folder with this package's programs, which `user` is able to run.
-    pub async fn locate(self, user: User) -> Result<PathBuf> {
+    pub(crate) async fn locate(self, user: User) -> Result<PathBuf> {
         let found = tokio::task::spawn_blocking(move || {
             let servers = on_path(self.programs[0]).filter_map(|server| server.canonicalize().ok());
             servers.filter_map(|server| Some(server.parent()?.to_owned())).find(|bin| self.suits(bin, user))
@@ -60,10 +102,12 @@ impl Package {
 
     fn suits(self, bin: &Path, user: User) -> bool {
         let mut version = user.command(&bin.join(self.programs[0]));
-        version.arg("--version").current_dir("/").stdin(Stdio::null());
+        version.arg(self.version_argument).current_dir("/").stdin(Stdio::null());
         self.programs.iter().all(|program| bin.join(program).is_file())
             && version.output().is_ok_and(|output| {
-                output.status.success() && major(&String::from_utf8_lossy(&output.stdout)) >= Some(self.oldest_major)
+                // nginx prints its version as an error.
+                let printed = [output.stdout, output.stderr].concat();
+                output.status.success() && major(&String::from_utf8_lossy(&printed)) >= Some(self.oldest_major)
             })
     }
 
@@ -75,10 +119,9 @@ impl Package {
         }
         let installer = INSTALLERS.into_iter().flat_map(on_path).next().with_context(|| {
             format!(
-                "the private databases need `mongod` (MongoDB {} or later) and `postgres` (Postgres {} or later) on \
-                 PATH. Install them, or install micromamba, mamba or conda, and they are fetched for you. With \
-                 Docker, run `docker compose up` instead",
-                MONGO.oldest_major, POSTGRES.oldest_major
+                "`{}` of version {} or later is not on PATH. Install it, or install micromamba, mamba or conda, and \
+                 it is fetched for you. {}",
+                self.programs[0], self.oldest_major, self.advice
             )
         })?;
         let cache = prefix.parent().context("the cache folder has no name")?.to_owned();
@@ -97,7 +140,7 @@ impl Package {
         create.args(["create", "--yes", "--quiet", "--override-channels", "-c", "conda-forge", "-p"]);
         create.arg(prefix).arg(&package);
         Folder::new()?.spawn(&mut create, "log")?.succeed().await.with_context(|| {
-            format!("cannot install {package}. Put `{}` on PATH, or run `docker compose up`", self.programs[0])
+            format!("cannot install {package}. Put `{}` on PATH. {}", self.programs[0], self.advice)
         })?;
         Ok(fs::write(marker, "")?)
     }
@@ -115,7 +158,7 @@ fn on_path(program: &str) -> impl Iterator<Item = PathBuf> {
     files.filter(|file| file.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0))
 }
 
-/// The first number in the output of `--version`.
+/// The first number in what a program prints as its version.
 fn major(version: &str) -> Option<u32> {
     version.split(|c: char| !c.is_ascii_digit()).find(|digits| !digits.is_empty())?.parse().ok()
 }
@@ -129,6 +172,7 @@ mod tests {
         assert_eq!(major("db version v8.0.23\nBuild Info: {}"), Some(8));
         assert_eq!(major("postgres (PostgreSQL) 15.18 (Debian 15.18-0+deb12u1)"), Some(15));
         assert_eq!(major("postgres (PostgreSQL) 19beta1"), Some(19));
+        assert_eq!(major("nginx version: nginx/1.22.1"), Some(1));
         assert_eq!(major("command not found"), None);
     }
 }

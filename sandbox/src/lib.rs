@@ -25,7 +25,7 @@ pub use cache::Claim;
 pub use certificates::Certificates;
 pub use cluster::{Cluster, ClusterOptions};
 pub use folder::Folder;
-pub use install::install;
+pub use install::{GIT, NGINX, OPENSSL, Package};
 pub use mongo::{Mongo, MongoOptions};
 pub use port::Port;
 pub use postgres::{Postgres, PostgresOptions};

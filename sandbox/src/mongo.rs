@@ -77,11 +77,7 @@ impl Mongo {
 
     /// Under `auth`, `key` is both the members' shared key and the password of `root`.
     pub(crate) async fn launch_as(role: Role, options: MongoOptions, key: &str) -> Result<Self> {
-        let program = if role.is_router() {
-            install::MONGOS.locate(User::Current).await?.join("mongos")
-        } else {
-            install::MONGO.locate(User::Current).await?.join("mongod")
-        };
+        let program = if role.is_router() { install::MONGOS } else { install::MONGO }.program().await?;
         // Each collection and index holds a file open, and the usual soft limit is 1024 or less.
         let files = getrlimit(Resource::Nofile);
         let wanted = files.maximum.unwrap_or(u64::MAX).min(64_000);

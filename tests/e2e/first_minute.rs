@@ -33,7 +33,8 @@ async fn init_writes_a_project_that_works_and_keeps_its_secrets_out_of_git() {
     assert_eq!(token.stderr, "", "the config draws no warning");
 
     let project = app.folder().join("one");
-    let git = |arguments: &[&str]| Command::new("git").args(arguments).current_dir(&project).output().unwrap().stdout;
+    let git = sakia_sandbox::GIT.program().await.unwrap();
+    let git = |arguments: &[&str]| Command::new(&git).args(arguments).current_dir(&project).output().unwrap().stdout;
     git(&["init"]);
     let untracked = String::from_utf8(git(&["ls-files", "--others", "--exclude-standard"])).unwrap();
     assert_eq!(untracked, "compose.yaml\npowersync.yaml\nsync.yaml\n");

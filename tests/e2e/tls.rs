@@ -1,7 +1,6 @@
 //! TLS to both databases, against servers with certificates.
 
 use std::fs;
-use std::process::Command;
 
 use sakia_testkit::*;
 use serde_json::{Value, json};
@@ -93,7 +92,7 @@ async fn home_made_certificates_hold_when_their_authority_is_given() {
     let postgres = private_postgres(PostgresOptions { tls: Some(first), ..postgres_options() });
     let app = App::on(shared_mongo(), postgres).await;
     let made = Folder::new().unwrap();
-    made.spawn(Command::new("/bin/sh").args(["-c", HOME_MADE]), "log").unwrap().succeed().await.unwrap();
+    Certificates::run_script(&made, HOME_MADE, &[]).await.unwrap();
     let path = |name: &str| made.path().join(name);
     let migrate = async |query: &str, name: &str| {
         let uri = format!("{}?{query}", app.postgres.url(&app.name));

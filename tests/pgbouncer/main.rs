@@ -1,11 +1,13 @@
-//! The storage behind a real PgBouncer.
+//! The storage behind a real PgBouncer, which must be installed: conda-forge has none to fetch.
+//!
+//! Run it with `cargo test --workspace --test pgbouncer`.
+
+use std::process::Command;
 
 use sakia_sandbox::Process;
 use sakia_testkit::*;
 use serde_json::json;
 use sqlx::{Connection, Executor, PgConnection, Row};
-
-use super::program::serve;
 
 /// Puts a PgBouncer with its defaults and `settings` between the app and its storage.
 async fn pool_storage(app: &mut App, settings: &str) -> Process {
@@ -23,7 +25,9 @@ async fn pool_storage(app: &mut App, settings: &str) -> Process {
     );
     let config = app.write("pgbouncer.ini", config);
     app.configure(json!({ "storage": { "uri": app.postgres.url_at(&format!("127.0.0.1:{port}"), &app.name) } }));
-    serve(app, "pgbouncer", &[config.to_str().unwrap()], port).await
+    // Debian keeps servers off the PATH of ordinary users.
+    let path = format!("{}:/usr/sbin", std::env::var("PATH").unwrap());
+    serve(app, Command::new("pgbouncer").arg(config).env("PATH", path), port).await
 }
 
 #[tokio::test]

@@ -2,6 +2,4 @@
 
 mod mongodb;
 mod nginx;
-mod pgbouncer;
 mod postgres;
-mod program;

@@ -1,11 +1,11 @@
 //! `deploy/nginx.conf` in a real nginx.
 
 use std::path::Path;
+use std::process::Command;
 
+use sakia_sandbox::NGINX;
 use sakia_testkit::*;
 use serde_json::json;
-
-use super::program::serve;
 
 #[tokio::test]
 async fn clients_pass_in_numbers_and_only_operators_reach_the_admin_routes() {
@@ -16,8 +16,6 @@ async fn clients_pass_in_numbers_and_only_operators_reach_the_admin_routes() {
     let for_clients = app.new_port();
     let for_operators = app.new_port();
     let scratch = tempfile::tempdir().unwrap();
-    // Its workers may run as another user.
-    std::fs::set_permissions(scratch.path(), std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
     let folder = scratch.path().display();
     let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"];
     let temporary = temporary.map(|kind| format!("{kind}_temp_path {folder}/{kind};")).concat();
@@ -29,9 +27,10 @@ async fn clients_pass_in_numbers_and_only_operators_reach_the_admin_routes() {
         .replace("listen 8081", &format!("listen 127.0.0.1:{for_operators}"))
         .replace("api:8080", app.url.trim_start_matches("http://"));
     let config = app.write("nginx.conf", config);
-    let globals = format!("daemon off; pid {folder}/pid;");
-    let _nginx =
-        serve(&app, "nginx", &["-e", "stderr", "-c", config.to_str().unwrap(), "-g", &globals], for_clients).await;
+    // Under root, nginx would give its workers to a group that not every system has. Otherwise it ignores `user`.
+    let globals = format!("daemon off; user root; pid {folder}/pid;");
+    let mut nginx = Command::new(NGINX.program().await.unwrap());
+    let _nginx = serve(&app, nginx.args(["-e", "stderr", "-g", &globals, "-c"]).arg(config), for_clients).await;
 
     let url = format!("http://127.0.0.1:{for_clients}");
     // The token is past nginx's default limit on a header, and the request past that on a body.

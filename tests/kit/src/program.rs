@@ -1,22 +1,20 @@
-//! Servers from the system's packages.
+//! Other servers that stand beside the service, such as proxies.
 
 use std::process::Command;
 
-use sakia_sandbox::Process;
-use sakia_testkit::{App, Folder};
+use sakia_sandbox::{Folder, Process};
 use tokio::net::TcpStream;
 
-/// Starts `program` and waits until `port` answers. It ends when the result is dropped.
-pub async fn serve(app: &App, program: &str, arguments: &[&str], port: u16) -> Process {
-    let mut command = Command::new(program);
-    // Debian keeps servers off the PATH of ordinary users.
-    command.args(arguments).env("PATH", format!("{}:/usr/sbin", std::env::var("PATH").unwrap()));
-    let process = Folder::new().unwrap().spawn(&mut command, "log");
+use crate::App;
+
+/// Starts `command` and waits until `port` answers. It ends when the result is dropped.
+pub async fn serve(app: &App, command: &mut Command, port: u16) -> Process {
+    let process = Folder::new().unwrap().spawn(command, "log");
     let process = process.unwrap_or_else(|error| panic!("{error:#}; is it installed?"));
     let answers = async || {
         assert!(process.exit().is_none(), "{}", process.log());
         TcpStream::connect(("127.0.0.1", port)).await.is_ok()
     };
-    app.until(&format!("{program} answers"), answers).await;
+    app.until(&format!("{} answers", command.get_program().display()), answers).await;
     process
 }
