@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use indicatif::HumanDuration;
+use sakia::auth::Keyring;
 use sakia::config::{Config, ConfigArgs};
 use sakia::deploy::survey::{Table, post_image_command, survey, tables};
 use sakia::observe::logging::escape;
@@ -86,7 +87,9 @@ impl Args {
             checks.add("MongoDB", Verdict::Failed, format!("{error:#}"));
         }
         checks.0.extend(uploads);
-        if let Some(fault) = config.client_auth.fault() {
+        if let Err(fault) = Keyring::new(&config) {
+            checks.add("Clients", Verdict::Failed, fault);
+        } else if let Some(fault) = config.client_auth.fault() {
             checks.add("Clients", Verdict::Warning, fault);
         }
         let passes = checks.0.iter().all(|check| check.result != Verdict::Failed);

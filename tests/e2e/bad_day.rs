@@ -32,6 +32,7 @@ async fn a_start_that_cannot_work_names_the_cause_and_the_cure() {
         (json!({ "sync_config": { "path": "lost.yaml" } }), &["lost.yaml", "relative to the config file"]),
         (json!({ "replication": null }), &["names no source", "replication.connections"]),
         (json!({ "client_auth": { "jwks": { "keys": [key] } } }), &["client_auth.jwks.keys"]),
+        (json!({ "host": "0.0.0.0", "api": { "tokens": ["hunter2"] } }), &["api.tokens[0] can be guessed", "openssl"]),
         (
             json!({ "storage": { "port": closed, "password": "hunter2" } }),
             &["cannot reach Postgres", "Check that it runs"],

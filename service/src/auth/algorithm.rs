@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use jsonwebtoken::Algorithm::{ES256, ES384, EdDSA, HS256, HS384, HS512, RS256, RS384, RS512};
+use jsonwebtoken::Algorithm::{ES256, ES384, EdDSA, HS256, HS384, HS512, PS256, PS384, PS512, RS256, RS384, RS512};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Algorithm {
@@ -13,14 +13,15 @@ pub enum Algorithm {
 }
 
 impl Algorithm {
-    pub const NAMES: &str = "HS256, HS384, HS512, RS256, RS384, RS512, ES256, ES384, ES512 or EdDSA";
+    pub const NAMES: &str =
+        "HS256, HS384, HS512, RS256, RS384, RS512, PS256, PS384, PS512, ES256, ES384, ES512 or EdDSA";
 
     pub fn named(name: &str) -> Option<Self> {
         match name {
             "ES512" => Some(Self::Es512),
             "Ed25519" => Some(Self::Library(EdDSA)),
             _ => {
-                let supported = [HS256, HS384, HS512, RS256, RS384, RS512, ES256, ES384, EdDSA];
+                let supported = [HS256, HS384, HS512, RS256, RS384, RS512, PS256, PS384, PS512, ES256, ES384, EdDSA];
                 name.parse().ok().filter(|algorithm| supported.contains(algorithm)).map(Self::Library)
             }
         }

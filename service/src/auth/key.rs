@@ -3,27 +3,24 @@
 use aws_lc_rs::signature::{self, ParsedPublicKey, RsaPublicKeyComponents, VerificationAlgorithm};
 use base64::Engine;
 use base64::engine::{GeneralPurpose, general_purpose};
-use jsonwebtoken::Algorithm::{ES256, ES384, EdDSA, HS256, HS384, HS512, RS256, RS384, RS512};
+use jsonwebtoken::Algorithm::{ES256, ES384, EdDSA, HS256, HS384, HS512, PS256, PS384, PS512, RS256, RS384, RS512};
 use jsonwebtoken::{AlgorithmFamily, DecodingKey, EncodingKey, Header};
 use serde_json::{Value, json};
 
 use super::algorithm::Algorithm;
+use super::issuer::is_from;
 use super::jwt::Jwt;
 use super::token::Terms;
 use crate::config::ClientAuth;
 
 pub struct Key {
     id: Option<String>,
-    issuer: Issuer,
+    /// The only issuer that it signs for, if its JWK names one.
+    issuer: Option<String>,
+    is_supabase_secret: bool,
     /// Never empty, and all of one family, so a public key can never pass for a shared secret.
     algorithms: Vec<Algorithm>,
     material: Material,
-}
-
-#[derive(Clone, Copy)]
-enum Issuer {
-    Supabase,
-    Other,
 }
 
 enum Material {
@@ -39,7 +36,7 @@ impl Key {
             keys.push(Self::from_jwk(Jwk(jwk)).map_err(|error| format!("client_auth.jwks.keys[{index}]: {error}"))?);
         }
         if let Some(secret) = settings.supabase_secret.as_deref().filter(|secret| !secret.is_empty()) {
-            keys.push(Self { issuer: Issuer::Supabase, ..Self::shared(secret.as_bytes(), &[HS256])? });
+            keys.push(Self { is_supabase_secret: true, ..Self::shared(secret.as_bytes(), &[HS256])? });
         }
         Ok(keys)
     }
@@ -59,12 +56,19 @@ impl Key {
             key.algorithms = vec![algorithm];
         }
         key.id = jwk.text("kid").ok().filter(|id| !id.is_empty()).map(str::to_owned);
+        if !jwk.0["issuer"].is_null() {
+            key.issuer = Some(jwk.text("issuer")?.to_owned()).filter(|issuer| !issuer.is_empty());
+        }
         Ok(key)
     }
 
     fn new(key: DecodingKey, algorithms: &[jsonwebtoken::Algorithm]) -> Self {
         let algorithms = algorithms.iter().copied().map(Algorithm::Library).collect();
-        Self { id: None, issuer: Issuer::Other, algorithms, material: Material::Library(key) }
+        Self::of(Material::Library(key), algorithms)
+    }
+
+    fn of(material: Material, algorithms: Vec<Algorithm>) -> Self {
+        Self { id: None, issuer: None, is_supabase_secret: false, algorithms, material }
     }
 
     fn shared(secret: &[u8], algorithms: &[jsonwebtoken::Algorithm]) -> Result<Self, String> {
@@ -80,7 +84,10 @@ impl Key {
         }
         let parsed = parts.to_parsed_public_key(&signature::RSA_PKCS1_2048_8192_SHA256);
         parsed.map_err(|_| "`n` and `e` are not an RSA key")?;
-        Ok(Self::new(DecodingKey::from_rsa_raw_components(parts.n, parts.e), &[RS256, RS384, RS512]))
+        Ok(Self::new(
+            DecodingKey::from_rsa_raw_components(parts.n, parts.e),
+            &[RS256, RS384, RS512, PS256, PS384, PS512],
+        ))
     }
 
     fn curve(jwk: Jwk) -> Result<Self, String> {
@@ -98,7 +105,7 @@ impl Key {
             }
             "P-521" => {
                 let material = Material::P521(parse(&signature::ECDSA_P521_SHA512_FIXED, jwk.point(66)?)?);
-                Ok(Self { id: None, issuer: Issuer::Other, algorithms: vec![Algorithm::Es512], material })
+                Ok(Self::of(material, vec![Algorithm::Es512]))
             }
             "Ed25519" => {
                 let point = parse(&signature::ED25519, jwk.bytes("x")?)?;
@@ -112,12 +119,17 @@ impl Key {
         self.id.as_deref()
     }
 
-    /// `audience` is the config's.
-    pub fn terms(&self, audience: &[String]) -> Terms {
-        match self.issuer {
-            Issuer::Supabase => Terms::supabase(),
-            Issuer::Other => Terms::standard(audience),
-        }
+    pub fn issuer(&self) -> Option<&str> {
+        self.issuer.as_deref()
+    }
+
+    pub fn signs_for_issuer_of(&self, jwt: &Jwt) -> bool {
+        self.issuer().is_none_or(|issuer| is_from(issuer, &jwt.claims))
+    }
+
+    /// `configured` is what the config asks of every token.
+    pub fn terms(&self, configured: &Terms) -> Terms {
+        if self.is_supabase_secret { configured.for_supabase() } else { configured.clone() }
     }
 
     pub fn is_named_by(&self, jwt: &Jwt) -> bool {
@@ -152,7 +164,7 @@ impl Key {
         self.secret().is_some()
     }
 
-    fn secret(&self) -> Option<&[u8]> {
+    pub fn secret(&self) -> Option<&[u8]> {
         match &self.material {
             Material::Library(key) if key.family() == AlgorithmFamily::Hmac => key.try_get_as_bytes().ok(),
             _ => None,

@@ -1,5 +1,6 @@
 //! The keys and admin tokens in force, which can be replaced while the service runs.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use axum::http::HeaderMap;
@@ -8,10 +9,13 @@ use sakia_sync::Token;
 use sakia_sync::refusal::Refusal;
 
 use super::admin::check_admin;
+use super::guessable::refuse_guessable;
 use super::verifier::Verifier;
 use crate::config::Config;
 
 pub struct Keyring {
+    /// Where the process listens, which a new config does not change.
+    host: IpAddr,
     current: RwLock<Arc<Keys>>,
 }
 
@@ -22,12 +26,14 @@ struct Keys {
 
 impl Keyring {
     pub fn new(config: &Config) -> Result<Self, String> {
+        refuse_guessable(config, config.host)?;
         let keys = Keys { verifier: Verifier::new(&config.client_auth)?, admin_tokens: config.admin_tokens.clone() };
-        Ok(Self { current: RwLock::new(Arc::new(keys)) })
+        Ok(Self { host: config.host, current: RwLock::new(Arc::new(keys)) })
     }
 
     /// Takes all that `config` says, or nothing.
     pub fn replace(&self, config: &Config) -> Result<(), String> {
+        refuse_guessable(config, self.host)?;
         let verifier = Verifier::new(&config.client_auth)?.with_fetched_keys_of(&self.current().verifier);
         *self.current.write() = Arc::new(Keys { verifier, admin_tokens: config.admin_tokens.clone() });
         Ok(())

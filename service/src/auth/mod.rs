@@ -4,7 +4,9 @@
 
 mod admin;
 mod algorithm;
+mod guessable;
 mod header;
+mod issuer;
 mod jwks;
 mod jwt;
 mod key;

@@ -62,6 +62,9 @@ impl Issuer {
             "RS256" => rsa(&signature::RSA_PKCS1_SHA256),
             "RS384" => rsa(&signature::RSA_PKCS1_SHA384),
             "RS512" => rsa(&signature::RSA_PKCS1_SHA512),
+            "PS256" => rsa(&signature::RSA_PSS_SHA256),
+            "PS384" => rsa(&signature::RSA_PSS_SHA384),
+            "PS512" => rsa(&signature::RSA_PSS_SHA512),
             "ES256" => ecdsa("P-256", &signature::ECDSA_P256_SHA256_FIXED_SIGNING),
             "ES384" => ecdsa("P-384", &signature::ECDSA_P384_SHA384_FIXED_SIGNING),
             "ES512" => ecdsa("P-521", &signature::ECDSA_P521_SHA512_FIXED_SIGNING),
@@ -90,10 +93,14 @@ impl Issuer {
     }
 }
 
+fn config(mut root: Value) -> anyhow::Result<Config> {
+    root["storage"] = json!({ "type": "postgresql", "uri": "postgresql://user:password@127.0.0.1:5432/unused" });
+    Config::parse(&root.to_string(), ".".as_ref())
+}
+
 fn settings(mut block: Value) -> ClientAuth {
     block["audience"] = json!(["app"]);
-    let storage = json!({ "type": "postgresql", "uri": "postgresql://user:password@127.0.0.1:5432/unused" });
-    Config::parse(&json!({ "storage": storage, "client_auth": block }).to_string(), ".".as_ref()).unwrap().client_auth
+    config(json!({ "client_auth": block })).unwrap().client_auth
 }
 
 fn verifier(block: Value) -> Verifier {
@@ -111,7 +118,7 @@ fn assert_refused<T: std::fmt::Debug>(outcome: Result<T, Refusal>, code: &str, c
 
 #[tokio::test]
 async fn every_algorithm_accepts_its_key_and_no_other() {
-    for algorithm in ["HS256", "HS384", "HS512", "RS256", "RS384", "RS512", "ES256", "ES384", "ES512", "EdDSA"] {
+    for algorithm in "HS256 HS384 HS512 RS256 RS384 RS512 PS256 PS384 PS512 ES256 ES384 ES512 EdDSA".split(' ') {
         let issuer = Issuer::new(algorithm, "main");
         let verifier = verifier(json!({ "jwks": { "keys": [issuer.jwk] } }));
         assert_eq!(issuer.user_at(&verifier).await.unwrap(), "ann", "{algorithm}");
@@ -153,13 +160,102 @@ async fn a_refusal_names_the_claim() {
     assert_eq!(verifier.verify(Some(&tolerated)).await.unwrap().user, "1");
 }
 
+#[tokio::test]
+async fn only_the_configured_issuers_are_accepted() {
+    let issuer = Issuer::new("HS256", "main");
+    let own =
+        settings(json!({ "issuer": ["https://a.example/", "https://b.example"], "jwks": { "keys": [issuer.jwk] } }));
+    let verifier = Verifier::new(&own).unwrap();
+    let verify = async |iss: Value| verifier.verify(Some(&issuer.token(json!({ "iss": iss })))).await;
+    assert!(verify(json!("https://a.example/")).await.is_ok() && verify(json!("https://b.example")).await.is_ok());
+    for other in [json!("https://a.example"), json!("https://b.example.org"), json!(["https://b.example"]), json!(null)]
+    {
+        assert_refused(verify(other).await, "PSYNC_S2101", "`client_auth.issuer` takes");
+    }
+    let development = format!("Token {}", sign(&own, "bea", Duration::from_secs(60), Map::new()).unwrap());
+    assert!(verifier.verify(Some(&development)).await.is_ok());
+
+    for (value, cause) in
+        [(json!(""), "is empty"), (json!([]), "is empty"), (json!("https://a/{tenantid}"), "tenant's id")]
+    {
+        let error = config(json!({ "client_auth": { "issuer": value } })).err().unwrap();
+        assert!(error.to_string().contains(cause), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn a_key_signs_only_for_the_issuer_that_it_names() {
+    let issuer = Issuer::new("ES256", "main");
+    let naming = |name: &str| {
+        let mut jwk = issuer.jwk.clone();
+        jwk["issuer"] = name.into();
+        json!([jwk])
+    };
+    let verify = async |verifier: &Verifier, iss: &str, tid: Option<&str>| {
+        verifier.verify(Some(&issuer.token(json!({ "iss": iss, "tid": tid })))).await
+    };
+    let any_tenant = verifier(json!({ "jwks": { "keys": naming("https://login/{tenantid}/v2") } }));
+    assert!(verify(&any_tenant, "https://login/ours/v2", Some("ours")).await.is_ok());
+    for (iss, tid) in [
+        ("https://login/ours/v2", Some("theirs")),
+        ("https://login/ours/v2", None),
+        ("https://login/{tenantid}/v2", None),
+        ("https://other/ours/v2", Some("ours")),
+    ] {
+        assert_refused(verify(&any_tenant, iss, tid).await, "PSYNC_S2101", "its key signs only for");
+    }
+
+    // Two tenants publish one key, each under its own name.
+    let ((_, first), (_, second)) = (publish(naming("first")).await, publish(naming("second")).await);
+    let both = verifier(json!({ "jwks_uri": ([first, second].map(|port| format!("http://127.0.0.1:{port}/keys"))) }));
+    assert!(verify(&both, "first", None).await.is_ok() && verify(&both, "second", None).await.is_ok());
+    assert_refused(verify(&both, "third", None).await, "PSYNC_S2101", "issuer is \"third\"");
+}
+
+#[tokio::test]
+async fn the_client_stands_in_for_a_missing_audience_only_under_a_checked_issuer() {
+    let issuer = Issuer::new("HS256", "main");
+    let unchecked = verifier(json!({ "jwks": { "keys": [issuer.jwk] } }));
+    let checked = verifier(json!({ "issuer": "ours", "jwks": { "keys": [issuer.jwk] } }));
+    for claim in ["azp", "client_id"] {
+        let token = |aud: Value, client: &str| issuer.token(json!({ "iss": "ours", "aud": aud, claim: client }));
+        assert!(checked.verify(Some(&token(Value::Null, "app"))).await.is_ok());
+        assert_refused(unchecked.verify(Some(&token(Value::Null, "app"))).await, "PSYNC_S2105", "client_auth.issuer");
+        assert_refused(checked.verify(Some(&token(Value::Null, "other"))).await, "PSYNC_S2105", claim);
+        assert_refused(checked.verify(Some(&token(json!("other API"), "app"))).await, "PSYNC_S2105", "other API");
+    }
+    let nameless = issuer.token(json!({ "iss": "ours", "aud": null }));
+    assert_refused(checked.verify(Some(&nameless)).await, "PSYNC_S2105", "`aud`");
+}
+
+#[test]
+fn a_guessable_secret_is_refused_unless_the_process_listens_on_loopback() {
+    let strong = Issuer::new("HS256", "main").jwk;
+    let weak = json!({ "kty": "oct", "k": base64("hunter2") });
+    for (mut root, name) in [
+        (json!({ "client_auth": { "jwks": { "keys": [strong, weak] } } }), "client_auth.jwks.keys[1].k"),
+        (json!({ "client_auth": { "supabase": true, "supabase_jwt_secret": "hunter2" } }), "supabase_jwt_secret"),
+        (json!({ "api": { "tokens": [strong["k"], "hunter2"] } }), "api.tokens[1]"),
+    ] {
+        let error = Keyring::new(&config(root.clone()).unwrap()).err().unwrap();
+        assert!(error.contains(name) && error.contains("openssl rand") && !error.contains("hunter2"), "{error}");
+        for host in ["127.0.0.1", "localhost", "::1"] {
+            root["host"] = host.into();
+            assert!(Keyring::new(&config(root.clone()).unwrap()).is_ok());
+        }
+        // A reload does not move the port, whatever the new file says.
+        let listening_everywhere = Keyring::new(&config(json!({})).unwrap()).unwrap();
+        assert!(listening_everywhere.replace(&config(root).unwrap()).unwrap_err().contains(name));
+    }
+}
+
 #[test]
 fn no_token_is_good_for_longer_than_the_limit_from_now() {
     const NOW: i64 = 1_800_000_000;
     const DAY: i64 = 86_400;
     let accept = |iat: i64, exp: i64| {
         let claims = json!({ "sub": "ann", "aud": "app", "iat": iat, "exp": exp });
-        Terms::standard(&["app".to_owned()]).accept(claims.as_object().unwrap().clone(), NOW)
+        Terms::configured(&settings(json!({}))).accept(claims.as_object().unwrap().clone(), NOW)
     };
     for (iat, exp, cause) in [
         (NOW - 1, NOW + DAY, "86401 seconds (limit of 86400)"),

@@ -6,25 +6,36 @@ use sakia_sync::Token;
 use sakia_sync::refusal::{Kind, Refusal, excerpt};
 use serde_json::{Map, Value};
 
+use super::issuer::check_issuer;
+use crate::config::ClientAuth;
+
 /// How far the issuer's clock may differ from ours.
 const TOLERANCE_SECONDS: f64 = 60.0;
 /// The year 5138 in seconds, and 1973 in milliseconds.
 const MILLISECONDS_FROM: f64 = 1e11;
+/// Where providers name the app in a token without `aud`: Clerk in the first, and Cognito in the second.
+const CLIENT_CLAIMS: [&str; 2] = ["azp", "client_id"];
 
 /// What the tokens of one key must keep to.
 #[derive(Clone)]
 pub struct Terms {
     pub audience: Vec<String>,
+    /// Empty if any will do.
+    pub issuers: Vec<String>,
     pub lifetime_seconds_max: u64,
 }
 
 impl Terms {
-    pub fn standard(audience: &[String]) -> Self {
-        Self { audience: audience.to_vec(), lifetime_seconds_max: 86_400 }
+    pub fn configured(settings: &ClientAuth) -> Self {
+        Self { audience: settings.audience.clone(), issuers: settings.issuers.clone(), lifetime_seconds_max: 86_400 }
     }
 
-    pub fn supabase() -> Self {
-        Self { audience: vec!["authenticated".to_owned()], lifetime_seconds_max: 606_000 }
+    pub fn for_supabase(&self) -> Self {
+        Self {
+            audience: vec!["authenticated".to_owned()],
+            issuers: self.issuers.clone(),
+            lifetime_seconds_max: 606_000,
+        }
     }
 
     /// Checks claims whose signature has been checked.
@@ -47,7 +58,8 @@ impl Terms {
                 ));
             }
         }
-        check_audience(claims.get("aud"), &self.audience)?;
+        check_issuer(&claims, &self.issuers)?;
+        self.check_audience(&claims)?;
         let limit = self.lifetime_seconds_max as f64;
         check_lifetime(issued, expires, now, limit)?;
         if let Some(other) = claims.get("parameters").filter(|value| !value.is_object() && !value.is_null()) {
@@ -60,6 +72,29 @@ impl Terms {
         let user = user_of(claim(&claims, "sub")?);
         let issued_at = if issued > now + TOLERANCE_SECONDS { expires - limit } else { issued };
         Ok(Token { claims, user, issued_at: issued_at as i64, expires_at: expires as i64 })
+    }
+
+    /// A client's name means something only to its own issuer, so it stands in for `aud` only where that is checked.
+    fn check_audience(&self, claims: &Map<String, Value>) -> Result<(), Refusal> {
+        let audience = &self.audience;
+        let is_accepted = |value: &Value| audience.iter().any(|accepted| value == accepted);
+        let shown = |value: &Value| excerpt(&value.to_string());
+        let client = CLIENT_CLAIMS.iter().find_map(|name| Some((name, claims.get(*name)?)));
+        let description = match (claims.get("aud"), client) {
+            _ if audience.is_empty() => "No audience is accepted, since `client_auth.audience` is empty".to_owned(),
+            (Some(Value::Array(values)), _) if values.iter().any(is_accepted) => return Ok(()),
+            (Some(value), _) if is_accepted(value) => return Ok(()),
+            (Some(value), _) => format!("The token's audience {} is not one of {audience:?}", shown(value)),
+            (None, Some((name, _))) if self.issuers.is_empty() => format!(
+                "The token has no audience (`aud` claim). Its `{name}` counts as one only if `client_auth.issuer` is set"
+            ),
+            (None, Some((_, value))) if is_accepted(value) => return Ok(()),
+            (None, Some((name, value))) => {
+                format!("The token has no `aud`, and its `{name}` {} is not one of {audience:?}", shown(value))
+            }
+            (None, None) => format!("The token has no audience (`aud` claim), and needs one of {audience:?}"),
+        };
+        Err(Refusal::new(Kind::WrongAudience, description))
     }
 }
 
@@ -106,16 +141,4 @@ fn check_lifetime(issued: f64, expires: f64, now: f64, limit: f64) -> Result<(),
     } else {
         refusal
     })
-}
-
-fn check_audience(claim: Option<&Value>, audience: &[String]) -> Result<(), Refusal> {
-    let is_accepted = |value: &Value| audience.iter().any(|accepted| value == accepted);
-    let description = match claim {
-        Some(Value::Array(values)) if values.iter().any(is_accepted) => return Ok(()),
-        Some(value) if is_accepted(value) => return Ok(()),
-        _ if audience.is_empty() => "No audience is accepted, since `client_auth.audience` is empty".to_owned(),
-        Some(value) => format!("The token's audience {} is not one of {audience:?}", excerpt(&value.to_string())),
-        None => format!("The token has no audience (`aud` claim), and needs one of {audience:?}"),
-    };
-    Err(Refusal::new(Kind::WrongAudience, description))
 }

@@ -8,6 +8,7 @@ use sakia_sync::Token;
 use sakia_sync::refusal::{Kind, Refusal, excerpt};
 
 use super::header::credentials;
+use super::issuer::wrong_issuer;
 use super::jwks::Provider;
 use super::jwt::Jwt;
 use super::key::Key;
@@ -16,7 +17,7 @@ use crate::config::ClientAuth;
 
 /// Checks client tokens against the configured keys and those of the JWKS URIs.
 pub struct Verifier {
-    audience: Vec<String>,
+    terms: Terms,
     keys: Vec<Key>,
     providers: Vec<Arc<Provider>>,
 }
@@ -27,7 +28,7 @@ impl Verifier {
         let providers =
             settings.jwks_uris.iter().map(|url| Provider::new(url, &settings.reject_ip_ranges).map(Arc::new));
         Ok(Self {
-            audience: settings.audience.clone(),
+            terms: Terms::configured(settings),
             keys: Key::configured(settings)?,
             providers: providers.collect::<Result<_, _>>().map_err(|error| format!("client_auth.jwks_uri: {error}"))?,
         })
@@ -51,7 +52,7 @@ impl Verifier {
         };
         let jwt = Jwt::parse(text)?;
         let mut terms = self.check_signature(&jwt);
-        if terms.is_err() && !self.keys.iter().any(|key| key.is_named_by(&jwt)) {
+        if terms.is_err() && !self.keys.iter().any(|key| key.is_named_by(&jwt) && key.signs_for_issuer_of(&jwt)) {
             // The key may be newer than the cache. A provider that hangs must not hold up one that answers.
             let mut refreshes: FuturesUnordered<_> = self.providers.iter().map(Provider::refresh).collect();
             while terms.is_err() && refreshes.next().await.is_some() {
@@ -61,10 +62,12 @@ impl Verifier {
         terms?.accept(jwt.claims, now())
     }
 
-    /// The first key with the token's key id decides. If there is none, every key without an id is tried.
+    /// The first key with the token's key id decides. If there is none, every key without an id is tried. A key
+    /// that names another issuer is passed over, since each tenant's JWKS may list the same key under its own name.
     fn check_signature(&self, jwt: &Jwt) -> Result<Terms, Refusal> {
         let fetched: Vec<_> = self.providers.iter().map(Provider::keys).collect();
-        let keys = || self.keys.iter().chain(fetched.iter().flat_map(|keys| keys.iter()));
+        let all_keys = || self.keys.iter().chain(fetched.iter().flat_map(|keys| keys.iter()));
+        let keys = || all_keys().filter(|key| key.signs_for_issuer_of(jwt));
         let algorithm = jwt.algorithm;
         let id = jwt.key_id.as_deref().map(excerpt);
 
@@ -79,12 +82,12 @@ impl Verifier {
             } else if !key.signed(jwt) {
                 Err(Refusal::new(Kind::BadToken, format!("The token's signature does not match key {id:?}")))
             } else {
-                Ok(key.terms(&self.audience))
+                Ok(key.terms(&self.terms))
             };
         }
         let unnamed = || keys().filter(|key| key.id().is_none() && key.accepts(algorithm));
         if let Some(key) = unnamed().find(|key| key.signed(jwt)) {
-            return Ok(key.terms(&self.audience));
+            return Ok(key.terms(&self.terms));
         }
 
         let missing = match id {
@@ -95,6 +98,11 @@ impl Verifier {
             return Err(Refusal::new(Kind::UnreadableKeys, format!("{missing}, and a JWKS URI cannot be read"))
                 .with_details(cause));
         }
+        let is_the_signer = |key: &&Key| key.is_named_by(jwt) || key.id().is_none() && key.signed(jwt);
+        if let Some(issuer) = all_keys().filter(|key| key.issuer().is_some()).find(is_the_signer).and_then(Key::issuer)
+        {
+            return Err(wrong_issuer(&jwt.claims, &format!("its key signs only for {:?}", excerpt(issuer))));
+        }
         let refusal = match unnamed().next() {
             Some(_) => Refusal::new(
                 Kind::BadToken,
@@ -103,7 +111,7 @@ impl Verifier {
             None => Refusal::new(Kind::BadToken, format!("{missing}, and there is no {algorithm} key without an id")),
         };
         // A key id is no secret: every token that the key signs shows it.
-        let known: Vec<_> = keys().filter_map(Key::id).collect();
+        let known: Vec<_> = all_keys().filter_map(Key::id).collect();
         Err(refusal.with_details(format!("The known key ids are {}", excerpt(&format!("{known:?}")))))
     }
 }

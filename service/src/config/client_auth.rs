@@ -8,9 +8,14 @@ use super::ip_ranges::{ip_ranges, local_ranges};
 use super::section::Section;
 use super::tree::Node;
 
+/// What Microsoft Entra writes in place of the tenant, in the issuer of a key that serves them all.
+pub const ANY_TENANT: &str = "{tenantid}";
+
 #[derive(Clone, Default)]
 pub struct ClientAuth {
     pub audience: Vec<String>,
+    /// Empty if any issuer will do.
+    pub issuers: Vec<String>,
     /// Each is http or https.
     pub jwks_uris: Vec<Url>,
     /// JWKs, each an object whose scalars are all strings.
@@ -38,6 +43,7 @@ impl ClientAuth {
         }
         Ok(Self {
             audience: section.words("audience")?,
+            issuers: issuers(section)?,
             jwks_uris,
             keys: section.section("jwks")?.maps("keys")?.iter().map(Node::to_json).collect(),
             reject_ip_ranges,
@@ -59,4 +65,17 @@ impl ClientAuth {
             None
         }
     }
+}
+
+/// A value that would let every issuer or tenant in is an error, since whoever wrote the key meant to keep some out.
+fn issuers(section: &Section) -> Result<Vec<String>> {
+    let issuers = section.words("issuer")?;
+    if issuers.is_empty() && section.has("issuer") {
+        return Err(section.error("issuer", "is empty: give the `iss` of your tokens, or remove the key to accept any"));
+    }
+    if issuers.iter().any(|issuer| issuer.contains(ANY_TENANT)) {
+        let cure = "put your tenant's id in its place, or remove the key to accept every tenant";
+        return Err(section.error("issuer", format!("holds {ANY_TENANT}: {cure}")));
+    }
+    Ok(issuers)
 }

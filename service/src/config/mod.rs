@@ -20,7 +20,7 @@ mod tests;
 mod text;
 mod tree;
 
-pub use self::client_auth::ClientAuth;
+pub use self::client_auth::{ANY_TENANT, ClientAuth};
 pub use self::file::Config;
 pub use self::locate::ConfigArgs;
 pub use self::rules_source::RulesSource;
