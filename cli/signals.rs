@@ -1,4 +1,4 @@
-//! What signals mean to a running service.
+//! What signals and panics mean to a running service.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,6 +10,8 @@ use sakia::observe::logging;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
+/// The exit code of a Rust program that panics.
+const BUG: u8 = 101;
 const SHUTDOWN_DEADLINE: Duration = Duration::from_secs(30);
 
 /// The first signal starts an orderly end. Another Ctrl-C, or the deadline, forces it, which loses nothing.
@@ -28,6 +30,19 @@ pub fn shutdown_on_signal() -> Result<CancellationToken> {
         std::process::exit(1);
     });
     Ok(shutdown)
+}
+
+/// A panic is a bug. Left alone it would end only its task, and the service would look healthy without that part.
+/// Ending loses nothing, since every position is stored with its effects.
+pub fn exit_on_panic() {
+    let print = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        print(panic);
+        let place = panic.location().map(|place| format!(" at {place}")).unwrap_or_default();
+        let message = panic.payload_as_str().unwrap_or("no message");
+        tracing::error!("sakia stops because of a bug{place}: {message}. Start it again, and please report this");
+        std::process::exit(BUG.into());
+    }));
 }
 
 pub struct Hangups(Signal);

@@ -9,7 +9,7 @@ use sakia::config::ConfigArgs;
 use sakia::observe::logging;
 use sakia::{InvalidRules, Role, serve};
 
-use crate::signals::{Hangups, shutdown_on_signal};
+use crate::signals::{Hangups, exit_on_panic, shutdown_on_signal};
 use crate::{FAILED_TO_START, output, rules};
 
 #[derive(clap::Args)]
@@ -22,6 +22,7 @@ pub struct Args {
 impl Args {
     pub async fn run(self, config: &ConfigArgs) -> Result<ExitCode> {
         logging::use_stdout();
+        exit_on_panic();
         let shutdown = shutdown_on_signal()?;
         let hangups = Hangups::listen()?;
         let start = async {

@@ -23,7 +23,7 @@ use super::saves::Deployer;
 use super::secrets::Secrets;
 use crate::output::{note, print};
 use crate::propose::some_user;
-use crate::signals::shutdown_on_signal;
+use crate::signals::{exit_on_panic, shutdown_on_signal};
 
 const TOKEN_LIFETIME: Duration = Duration::from_hours(12);
 const DEFAULT_USER: &str = "ann";
@@ -75,6 +75,7 @@ impl Args {
         let token = prepare(&mut config, &user, &Secrets::of(&rules)?)?;
         let directions = directions(&config, &rules, &user, &token, &storage_line);
 
+        exit_on_panic();
         let outcome = serve_and_deploy(config, &rules, &directions, shutdown_on_signal()?).await;
         if let Some(postgres) = private {
             postgres.stop().await;
