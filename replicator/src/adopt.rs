@@ -1,18 +1,19 @@
 //! From stored deployments to a plan. A requested deployment is adopted first, which gives it its views.
 
+use futures_util::FutureExt;
 use sakia_common::deployed::{bind, compile};
 use sakia_rules::{EVALUATOR, Rules};
-use sakia_storage::{Binding, Deployment, DeploymentState, Lease, Placement, View, ViewId, ViewState};
+use sakia_storage::{Binding, Deployment, DeploymentState, Placement, View, ViewId, ViewState};
 
 use super::{
     context::Context,
     error::Error,
-    gate::Stage,
-    plan::{NextView, Origin, Plan, PlannedView},
+    plan::{NextView, Origin, Plan, PlannedView, Stage},
+    writer::Writer,
 };
 
 /// Also retires the views that are no longer needed.
-pub async fn load_plan(context: &Context, lease: &mut Lease) -> Result<Plan, Error> {
+pub async fn load_plan(context: &Context, writer: &Writer) -> Result<Plan, Error> {
     let database = &context.source.settings().database;
     loop {
         let deployments = context.inspector.unfinished_deployments().await?;
@@ -25,15 +26,16 @@ pub async fn load_plan(context: &Context, lease: &mut Lease) -> Result<Plan, Err
 
         let active = newest(DeploymentState::Active);
         if let Some(requested) = newest(DeploymentState::Requested) {
+            let version = requested.version;
             match compile(requested) {
                 Ok(rules) => {
                     let old = active.map(compile).transpose().map_err(Error::Rules)?;
                     let placements = place(requested, &rules, old.as_ref(), &stored);
-                    lease.adopt(requested.version, &placements, EVALUATOR).await?;
+                    writer.with_lease(move |lease| lease.adopt(version, placements, EVALUATOR).boxed()).await;
                 }
-                Err(reason) => lease.reject(requested.version, &reason).await?,
+                Err(reason) => writer.with_lease(move |lease| lease.reject(version, reason).boxed()).await,
             }
-            context.faults.reach("deploy.adopted");
+            context.faults.failpoint("deploy.adopted");
             continue;
         }
 
@@ -46,14 +48,14 @@ pub async fn load_plan(context: &Context, lease: &mut Lease) -> Result<Plan, Err
             }
             None if views.iter().any(|view| origin(view, &stored) == Origin::Edited) => {
                 tracing::info!("this release evaluates some rules differently, so it checks the stored rows");
-                lease.request_recheck().await?;
+                writer.with_lease(|lease| lease.request_recheck().boxed()).await;
                 continue;
             }
             None => Plan::new(views, Vec::new(), Stage::Active, database),
         };
         let used = plan.view_ids();
         if stored.iter().any(|view| view.state != ViewState::Retired && !used.contains(&view.id)) {
-            lease.retire_other_views(&used).await?;
+            writer.with_lease(|lease| lease.retire_other_views(used).boxed()).await;
         }
         return Ok(plan);
     }

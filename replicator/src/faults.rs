@@ -1,7 +1,7 @@
 //! Faults that tests ask for. A release build has none.
 //!
-//! `SAKIA_CRASH_AT=NAME[:N]` kills the process the Nth time that it reaches the point NAME. `SAKIA_BREAK` switches
-//! off `exact-read` or `fence`.
+//! `SAKIA_CRASH_AT=NAME[:N]` kills the process the Nth time that it reaches the failpoint NAME, and `SAKIA_PANIC_AT`
+//! panics there, as a bug would. `SAKIA_BREAK` switches off `exact-read` or `fence`.
 
 use std::sync::{
     Arc,
@@ -20,14 +20,16 @@ pub struct Faults {
 struct Crash {
     point: String,
     times_left: AtomicI64,
+    is_panic: bool,
 }
 
 impl Faults {
     pub fn from_environment() -> Self {
         let setting = |name| std::env::var(name).ok().filter(|_| cfg!(debug_assertions));
-        let crash = setting("SAKIA_CRASH_AT").and_then(|setting| {
+        let is_panic = setting("SAKIA_PANIC_AT").is_some();
+        let crash = setting("SAKIA_PANIC_AT").or(setting("SAKIA_CRASH_AT")).and_then(|setting| {
             let (point, times) = setting.split_once(':').unwrap_or((&setting, "1"));
-            Some(Arc::new(Crash { point: point.to_owned(), times_left: AtomicI64::new(times.parse().ok()?) }))
+            Some(Arc::new(Crash { point: point.to_owned(), times_left: AtomicI64::new(times.parse().ok()?), is_panic }))
         });
         let exactness = match setting("SAKIA_BREAK").as_deref() {
             Some("exact-read") => Exactness::NoExactRead,
@@ -41,13 +43,14 @@ impl Faults {
         self.exactness
     }
 
-    pub fn crashes_at(&self, point: &str) -> bool {
+    pub fn fails_at(&self, point: &str) -> bool {
         self.crash.as_ref().is_some_and(|crash| crash.point == point)
     }
 
-    pub fn reach(&self, point: &str) {
+    pub fn failpoint(&self, point: &str) {
         let Some(crash) = self.crash.as_ref().filter(|crash| crash.point == point) else { return };
         if crash.times_left.fetch_sub(1, Ordering::Relaxed) == 1 {
+            assert!(!crash.is_panic, "panicking at {point}");
             eprintln!("crashing at {point}");
             // Unlike an abort, this leaves no core file.
             let _ = kill_process(getpid(), Signal::KILL);

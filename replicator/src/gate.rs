@@ -1,12 +1,17 @@
 //! Decides whether what is stored may be published, and names what holds it back. No I/O.
 //!
 //! A checkpoint is the source at one moment. So the stream must stand at a closed time, no stored version may be later
-//! than that, no scan may be half done in a view that clients read, and every document must be judged by that time's
-//! clock and by one set of rules.
+//! than that, no scan may be half done in a view that clients read, every document must be judged by one set of rules,
+//! and every grant by that time's clock.
+
+use std::time::Duration;
 
 use foldhash::HashMap;
 use sakia_source::Time;
-use sakia_storage::{Cause, DeploymentStep, DeviceKey, Version, WriteCheckpoint};
+use sakia_storage::{Cause, DeploymentStep, DeviceKey, WriteCheckpoint};
+
+use crate::due::{Reread, Schedule};
+use crate::plan::Stage;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Hold {
@@ -17,10 +22,8 @@ pub enum Hold {
     InsideTransaction,
     /// Versions from up to this time are stored, and the stream is not there yet.
     CatchingUp(Time),
-    /// Documents have crossed the edge of a time window by this closed time, and must be evaluated again.
-    Due(Time),
-    /// The documents that new rules change must be evaluated again, at this closed time.
-    Switch(Time),
+    /// Some documents must be evaluated again, at this closed time.
+    Reread(Reread, Time),
 }
 
 impl Hold {
@@ -30,8 +33,8 @@ impl Hold {
             Self::Unheard => Cause::Source,
             Self::InsideTransaction => Cause::Transaction,
             Self::CatchingUp(_) => Cause::CatchingUp,
-            Self::Due(_) => Cause::Due,
-            Self::Switch(_) => Cause::Switch,
+            Self::Reread(Reread::Grants | Reread::Rows, _) => Cause::Due,
+            Self::Reread(Reread::Staged, _) => Cause::Switch,
         }
     }
 }
@@ -51,20 +54,10 @@ pub enum Scans {
     Live,
 }
 
-/// How far the newest rules are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Stage {
-    Active,
-    /// Clients' rows follow the active rules, and these are prepared beside them.
-    Building(Version),
-    /// Clients' rows already follow these, so the next checkpoint makes them active.
-    Switching(Version),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Reach {
+enum StreamState {
     Unheard,
-    Inside,
+    InsideTransaction,
     Closed(Time),
 }
 
@@ -83,33 +76,32 @@ struct Pending {
 
 pub struct Gate {
     stage: Stage,
-    reach: Reach,
+    stream: StreamState,
     waits: Waits,
-    /// The first second at which a document has to be evaluated again.
-    due: Option<i64>,
+    schedule: Schedule,
     pending: HashMap<DeviceKey, Pending>,
 }
 
 impl Gate {
     pub fn new(stage: Stage, waits: Waits) -> Self {
-        // Until storage has been asked, anything may be due.
-        Self { stage, reach: Reach::Unheard, waits, due: Some(0), pending: HashMap::default() }
+        let schedule = Schedule::new(matches!(stage, Stage::Switching(_)));
+        Self { stage, stream: StreamState::Unheard, waits, schedule, pending: HashMap::default() }
     }
 
     pub fn verdict(&self, scans: Scans) -> Result<Publish, Hold> {
-        let at = match self.reach {
+        let at = match self.stream {
             _ if scans == Scans::Live => return Err(Hold::Snapshot),
-            Reach::Unheard => return Err(Hold::Unheard),
-            Reach::Inside => return Err(Hold::InsideTransaction),
-            Reach::Closed(at) if at < self.waits.publish_after => {
+            StreamState::Unheard => return Err(Hold::Unheard),
+            StreamState::InsideTransaction => return Err(Hold::InsideTransaction),
+            StreamState::Closed(at) if at < self.waits.publish_after => {
                 return Err(Hold::CatchingUp(self.waits.publish_after));
             }
-            Reach::Closed(at) => at,
+            StreamState::Closed(at) => at,
         };
-        let is_due = self.due.is_some_and(|due| due <= at.seconds().into());
+        if let Some(kind) = self.schedule.owed(at.seconds().into()) {
+            return Err(Hold::Reread(kind, at));
+        }
         let step = match self.stage {
-            Stage::Switching(_) if is_due => return Err(Hold::Switch(at)),
-            _ if is_due => return Err(Hold::Due(at)),
             Stage::Switching(version) => Some(DeploymentStep::Activate(version)),
             Stage::Building(version) if scans == Scans::None && at >= self.waits.switch_after => {
                 Some(DeploymentStep::Switch(version))
@@ -132,17 +124,37 @@ impl Gate {
         self.waits
     }
 
-    pub fn due(&self) -> Option<i64> {
-        self.due
+    pub fn schedule(&self) -> &Schedule {
+        &self.schedule
+    }
+
+    pub fn schedule_mut(&mut self) -> &mut Schedule {
+        &mut self.schedule
+    }
+
+    /// Whether rows have crossed the edge of a time window by the closed time, and are yet to be evaluated again.
+    pub fn are_rows_due(&self) -> bool {
+        self.clock().is_some_and(|now| self.schedule.are_rows_due(now))
+    }
+
+    /// How long they have waited.
+    pub fn window_lag(&self) -> Duration {
+        self.clock().map_or(Duration::ZERO, |now| self.schedule.lag(now))
+    }
+
+    /// The second that the rules' clock shows at the closed time.
+    fn clock(&self) -> Option<i64> {
+        if let StreamState::Closed(at) = self.stream { Some(at.seconds().into()) } else { None }
     }
 
     pub fn has_heard(&self) -> bool {
-        self.reach != Reach::Unheard
+        self.stream != StreamState::Unheard
     }
 
     /// The stored changes now end at this closed time, or else inside a transaction.
     pub fn note_stream(&mut self, closed: Option<Time>) {
-        self.reach = closed.map_or(Reach::Inside, Reach::Closed);
+        self.stream = closed.map_or(StreamState::InsideTransaction, StreamState::Closed);
+        self.schedule.await_step();
     }
 
     /// Views that clients read get versions from up to this time.
@@ -153,15 +165,6 @@ impl Gate {
     /// The same for the views of the deployment that is being built.
     pub fn note_hidden_versions(&mut self, as_of: Time) {
         self.waits.switch_after = self.waits.switch_after.max(as_of);
-    }
-
-    pub fn note_due(&mut self, due: Option<i64>) {
-        self.due = self.due.into_iter().chain(due).min();
-    }
-
-    /// Everything that was due has been evaluated, and storage holds nothing before `next`.
-    pub fn reset_due(&mut self, next: Option<i64>) {
-        self.due = next;
     }
 
     /// A number that is listed again keeps its earlier head.
@@ -180,6 +183,8 @@ impl Gate {
 
 #[cfg(test)]
 mod tests {
+    use sakia_storage::Version;
+
     use super::*;
 
     const NEW: Version = Version(2);
@@ -192,7 +197,9 @@ mod tests {
     fn gate(stage: Stage, change: impl FnOnce(&mut Gate)) -> Gate {
         let mut gate = Gate::new(stage, Waits::default());
         gate.note_stream(Some(second(10)));
-        gate.reset_due(None);
+        for kind in [Reread::Staged, Reread::Grants, Reread::Rows] {
+            gate.schedule.note_step(kind, 0, Duration::ZERO, None);
+        }
         change(&mut gate);
         gate
     }
@@ -211,8 +218,13 @@ mod tests {
             ("half a scan", active(|_| {}), Scans::Live, Err(Hold::Snapshot)),
             ("versions of that time", active(|it| it.note_versions(second(10))), Scans::None, publish(None)),
             ("later ones", active(|it| it.note_versions(second(11))), Scans::None, Err(Hold::CatchingUp(second(11)))),
-            ("an edge ahead", active(|it| it.note_due(Some(11))), Scans::None, publish(None)),
-            ("an edge reached", active(|it| it.note_due(Some(10))), Scans::None, Err(Hold::Due(second(10)))),
+            ("an edge ahead", active(|it| it.schedule.note_due(Reread::Grants, 11)), Scans::None, publish(None)),
+            (
+                "an edge reached",
+                active(|it| it.schedule.note_due(Reread::Grants, 10)),
+                Scans::None,
+                Err(Hold::Reread(Reread::Grants, second(10))),
+            ),
         ] {
             assert_eq!(gate.verdict(scans), expected, "{what}");
         }
@@ -228,9 +240,9 @@ mod tests {
             ("it is built", building(|_| {}), Scans::None, publish(Some(DeploymentStep::Switch(NEW)))),
             (
                 "staged documents are left",
-                switching(|it| it.note_due(Some(0))),
+                switching(|it| it.schedule = Schedule::new(true)),
                 Scans::None,
-                Err(Hold::Switch(second(10))),
+                Err(Hold::Reread(Reread::Staged, second(10))),
             ),
             ("it reads a new collection", switching(|_| {}), Scans::Live, Err(Hold::Snapshot)),
             ("all is switched", switching(|_| {}), Scans::None, publish(Some(DeploymentStep::Activate(NEW)))),

@@ -1,4 +1,12 @@
 //! Standing by, taking the lease, and starting over after an error.
+//!
+//! A term has three parts, and an error costs only the part that it concerns:
+//!
+//! | Part | After an error |
+//! |---|---|
+//! | The writer, and the lock that makes this process the leader | The term ends, and the process stands by again |
+//! | The session | Another one opens, from what is stored |
+//! | Compaction | It pauses, and goes on |
 
 use std::{
     convert::Infallible,
@@ -6,19 +14,22 @@ use std::{
     time::{Duration, Instant},
 };
 
+use futures_util::future::join;
 use prometheus_client::registry::Registry;
+use sakia_common::process::process_name;
 use sakia_common::trouble::Trouble;
 use sakia_source::Source;
-use sakia_storage::{Inbox, Presence, Standby, Storage, Term};
-use tokio::sync::{Mutex, watch};
-use tokio_util::sync::CancellationToken;
+use sakia_storage::{Inbox, Storage, Term};
+use tokio::sync::watch;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::{
     context::Context,
+    driver::Driver,
     error::{Error, Recovery},
     faults::Faults,
     open::{Attempt, open},
-    session::{Flow, Session},
+    reporter::Reporter,
     upkeep::{Compaction, Compactor, Policy},
     writer::Writer,
 };
@@ -26,8 +37,6 @@ use crate::metrics::Metrics;
 
 /// How often a standby tries for the lease.
 const STANDBY_PAUSE: Duration = Duration::from_millis(250);
-/// A leader saves its position and its report at least this often.
-const SAVE_PERIOD: Duration = Duration::from_secs(2);
 
 /// Replicates, or stands by, until `shutdown`. No error ends it.
 pub async fn run(
@@ -61,9 +70,9 @@ async fn lead(
 ) -> Result<Infallible, Error> {
     let mut standby = storage.lead().standby();
     let mut has_waited = false;
-    let (mut presence, mut writer) = loop {
-        if let Some(taken) = take(storage, &mut standby, &context.metrics, &context.faults).await? {
-            break taken;
+    let Term { mut presence, lease, handover } = loop {
+        if let Some(term) = standby.try_lead(&process_name()).await? {
+            break term;
         }
         if !std::mem::replace(&mut has_waited, true) {
             trouble.end();
@@ -72,39 +81,42 @@ async fn lead(
         tokio::time::sleep(STANDBY_PAUSE).await;
     };
     tracing::info!("this process now replicates");
-    if let Some((message, at)) = last_error.take() {
-        writer.reporter().note_error(message, at);
-        writer.reporter().note_recovery();
-    }
-    let failure = writer.failure();
-    let writer = Mutex::new(writer);
+    let Context { metrics, faults, .. } = context;
+    let (writer, mut writing) = Writer::spawn(lease, handover, storage.lead(), metrics.clone(), faults.clone());
     let inbox = presence.inbox();
-    let mut compactor = Compactor::new(storage.lead(), &writer, policy, &context.metrics, &context.faults);
+    let (compactor, vacuuming) =
+        Compactor::new(storage.lead().clone(), writer.clone(), policy, metrics.clone(), faults.clone());
+    let _upkeep = AbortOnDropHandle::new(tokio::spawn(join(keep_compacting(compactor, inbox.clone()), vacuuming)));
+    let replicating = async {
+        if let Some((message, at)) = last_error.take() {
+            writer.report(move |reporter| reporter.note_past_error(message, at)).await;
+        }
+        replicate(context, &writer, &inbox, trouble).await
+    };
     tokio::select! {
-        result = replicate(context, &writer, &inbox, trouble) => result,
-        result = compactor.run(inbox.clone()) => Ok(result?),
-        result = keep_saving(&writer, &failure) => result,
+        result = replicating => result,
+        error = writing.failure() => Err(error.into()),
         error = presence.lost() => Err(error.into()),
     }
 }
 
-/// `None` while another process leads.
-async fn take(
-    storage: &Storage,
-    standby: &mut Standby,
-    metrics: &Arc<Metrics>,
-    faults: &Faults,
-) -> Result<Option<(Presence, Writer)>, sakia_storage::Error> {
-    let term = standby.try_lead(&sakia_common::process::process_name()).await?;
-    Ok(term.map(|Term { presence, lease, handover }| {
-        (presence, Writer::new(lease, handover, storage.lead().reader(), metrics.clone(), faults.clone()))
-    }))
+async fn keep_compacting(mut compactor: Compactor, mut inbox: watch::Receiver<Inbox>) -> Infallible {
+    let mut trouble = Trouble::new("compaction");
+    loop {
+        match compactor.turn(&mut inbox).await {
+            Ok(()) => trouble.end(),
+            Err(error) => {
+                let pause = trouble.pause_after(&error);
+                pause.await;
+            }
+        }
+    }
 }
 
 /// Runs one session after another.
 async fn replicate(
     context: &Context,
-    writer: &Mutex<Writer>,
+    writer: &Writer,
     inbox: &watch::Receiver<Inbox>,
     trouble: &mut Trouble,
 ) -> Result<Infallible, Error> {
@@ -118,7 +130,8 @@ async fn replicate(
                 attempt.broken = Some(reason);
             }
             recovery @ (Recovery::Reopen | Recovery::ReopenPatiently) => {
-                writer.lock().await.reporter().note_error(error.to_string(), Instant::now());
+                let message = error.to_string();
+                writer.report(|reporter| reporter.note_error(message, Instant::now())).await;
                 // Only a server that answers can be slow. For one that does not, waiting longer would delay recovery.
                 if recovery == Recovery::ReopenPatiently && context.source.head().await.is_ok() {
                     attempt.missed_deadlines += 1;
@@ -131,39 +144,28 @@ async fn replicate(
 
 async fn run_session(
     context: &Context,
-    writer: &Mutex<Writer>,
+    writer: &Writer,
     inbox: &watch::Receiver<Inbox>,
     attempt: &mut Attempt,
     trouble: &mut Trouble,
 ) -> Result<(), Error> {
     let opened = open(context, writer, attempt).await?;
-    let mut session = Session::start(context, writer, inbox.clone(), opened).await?;
+    let mut driver = Driver::start(context, writer, inbox.clone(), opened).await;
     attempt.broken = None;
     let mut has_recovered = false;
-    while session.step().await? == Flow::Continue {
+    while !driver.is_over() {
+        driver.turn().await?;
+        let session = driver.session();
         if session.has_heard() {
             attempt.missed_deadlines = 0;
         }
         if !has_recovered && session.is_working() {
             has_recovered = true;
-            writer.lock().await.reporter().note_recovery();
+            writer.report(Reporter::note_recovery).await;
             trouble.end();
         }
     }
     Ok(())
-}
-
-/// Saves the position and the report while there is nothing else to commit, and surfaces a commit that failed.
-async fn keep_saving(writer: &Mutex<Writer>, failure: &CancellationToken) -> Result<Infallible, Error> {
-    loop {
-        failure.run_until_cancelled(tokio::time::sleep(SAVE_PERIOD / 4)).await;
-        let mut writer = writer.lock().await;
-        if failure.is_cancelled() {
-            writer.settle().await?;
-        } else if writer.idle_for() >= SAVE_PERIOD && !writer.is_committing() {
-            writer.save().await?;
-        }
-    }
 }
 
 /// Has the leader compact everything, or does it here if there is none.
@@ -173,12 +175,18 @@ pub async fn compact_now(storage: Storage, compaction: Compaction) -> Result<(),
     let faults = Faults::from_environment();
     let mut standby = storage.lead().standby();
     while !storage.requests().is_compaction_done(request).await? {
-        let Some((_presence, writer)) = take(&storage, &mut standby, &metrics, &faults).await? else {
+        let Some(Term { presence: _presence, lease, handover }) = standby.try_lead(&process_name()).await? else {
             tokio::time::sleep(STANDBY_PAUSE / 5).await;
             continue;
         };
-        let writer = Mutex::new(writer);
-        Compactor::new(storage.lead(), &writer, Policy::new(compaction), &metrics, &faults).serve(request).await?;
+        let store = storage.lead();
+        let (writer, mut writing) = Writer::spawn(lease, handover, store, metrics.clone(), faults.clone());
+        let (mut compactor, vacuuming) =
+            Compactor::new(store.clone(), writer, Policy::new(compaction), metrics.clone(), faults.clone());
+        tokio::select! {
+            (served, ()) = join(async move { compactor.serve(request).await }, vacuuming) => served?,
+            error = writing.failure() => return Err(error),
+        }
     }
     Ok(())
 }

@@ -1,16 +1,27 @@
 //! The replicator: whoever holds the lease follows the source and writes to storage.
 //!
-//! A document's way: `read` brings it, `rows` turns it into rows and those into ops, and `writer` commits them.
-//! `session` orders all that, and `gate` decides when a checkpoint is published.
+//! ```text
+//! MongoDB ─▶ read ─▶ rows ─▶ driver ─▶ writer ─▶ Postgres
+//!                             │  ▲       ▲
+//!                       event ▼  │       │
+//!                            session   upkeep
+//! ```
+//!
+//! `read` brings documents, and `rows` evaluates them. The `session` decides what is stored with which position, and
+//! asks its `gate` whether that is a checkpoint. The `driver` does its I/O. The `writer` diffs rows against the ledger,
+//! and commits the ops. Start with `session.rs`.
 
 mod adopt;
 mod context;
+mod driver;
+mod due;
 mod error;
 mod faults;
 mod gate;
 mod leader;
 mod metrics;
 mod open;
+mod place;
 mod plan;
 mod read;
 mod reconcile;

@@ -2,18 +2,19 @@
 
 use std::sync::Arc;
 
-use sakia_source::{Break, Changes, Clock, Demand, Feed, Identity, Lsn, Pattern, Start, Time};
-use sakia_storage::Position;
-use tokio::sync::Mutex;
+use futures_util::FutureExt;
+use sakia_source::{Break, Changes, Demand, Feed, Identity, Lsn, Start, Time};
 
 use super::{
     adopt::load_plan,
     context::Context,
     error::Error,
-    gate::{Gate, Scans, Stage, Waits},
-    plan::Plan,
+    gate::{Gate, Scans, Waits},
+    place::Place,
+    plan::Stage,
     read::Catalog,
     reconcile::{Collections, History},
+    session::Session,
     writer::Writer,
 };
 
@@ -25,60 +26,25 @@ pub struct Attempt {
     pub missed_deadlines: u32,
 }
 
-/// A place in one history of the source.
-pub struct Place {
-    pub epoch: i32,
-    pub lsn: Lsn,
-    pub identity: Identity,
-}
-
-impl Place {
-    fn stored(position: &Position, lsn: &str) -> Result<Self, sakia_source::Error> {
-        const UNREADABLE: Break = Break::Foreign("it cannot be read");
-        Ok(Self {
-            epoch: position.epoch,
-            lsn: lsn.parse().map_err(|_| UNREADABLE)?,
-            identity: serde_json::from_value(position.identity.clone()).map_err(|_| UNREADABLE)?,
-        })
-    }
-
-    pub fn position(&self, waits: Waits) -> Position {
-        Position {
-            epoch: self.epoch,
-            lsn: Some(self.lsn.to_string()),
-            identity: serde_json::to_value(&self.identity).expect("it is plain data"),
-            publish_after: waits.publish_after.0,
-            switch_after: waits.switch_after.0,
-        }
-    }
-}
-
 pub struct Opened {
-    pub plan: Arc<Plan>,
-    pub filter: Vec<Pattern>,
-    pub collections: Collections,
-    pub place: Place,
-    pub gate: Gate,
-    pub clock: Clock,
+    pub session: Session,
     pub demand: Demand,
     pub changes: Feed<Changes>,
     pub warnings: Vec<String>,
 }
 
-pub async fn open(context: &Context, writer: &Mutex<Writer>, attempt: &Attempt) -> Result<Opened, Error> {
+pub async fn open(context: &Context, writer: &Writer, attempt: &Attempt) -> Result<Opened, Error> {
     let source = &context.source;
-    let mut locked = writer.lock().await;
-    let plan = Arc::new(load_plan(context, locked.settle().await?).await?);
+    let stored = writer.stored_position().await;
+    let plan = Arc::new(load_plan(context, writer).await?);
     let mut records = context.inspector.collections().await?;
     if records.iter().any(|record| record.uuid.is_none()) {
-        locked.settle().await?.forget_dropped_collections().await?;
+        writer.with_lease(|lease| lease.forget_dropped_collections().boxed()).await;
         records = context.inspector.collections().await?;
     }
     if plan.stage() == Stage::Active && records.iter().any(|record| record.comparison.is_some()) {
-        locked.settle().await?.forget_comparisons().await?;
+        writer.with_lease(|lease| lease.forget_comparisons().boxed()).await;
     }
-    let stored = locked.position().clone();
-    drop(locked);
 
     let mut collections = Collections::new(&plan, records);
     let filter = plan.filter();
@@ -132,6 +98,6 @@ pub async fn open(context: &Context, writer: &Mutex<Writer>, attempt: &Attempt) 
     if plan.building().is_some() {
         gate.note_hidden_versions(listed_at);
     }
-    let clock = before.clock;
-    Ok(Opened { plan, filter, collections, place, gate, clock, demand, changes, warnings: catalog.warnings })
+    let session = Session::new(plan, collections, place, gate, before.clock);
+    Ok(Opened { session, demand, changes, warnings: catalog.warnings })
 }

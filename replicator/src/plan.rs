@@ -6,7 +6,15 @@ use sakia_rules::{View, ViewKind};
 use sakia_source::{Namespace, Pattern};
 use sakia_storage::{Version, ViewId};
 
-use super::gate::Stage;
+/// How far the newest rules are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    Active,
+    /// Clients' rows follow the active rules, and these are prepared beside them.
+    Building(Version),
+    /// Clients' rows already follow these, so the next checkpoint makes them active.
+    Switching(Version),
+}
 
 /// A stored view, with the rules that fill it.
 #[derive(Clone)]
@@ -68,6 +76,10 @@ impl Plan {
 
     pub fn default_database(&self) -> &str {
         &self.default_database
+    }
+
+    pub fn views(&self) -> &[PlannedView] {
+        &self.views
     }
 
     pub fn view_ids(&self) -> Vec<ViewId> {

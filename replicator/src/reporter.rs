@@ -47,6 +47,7 @@ pub struct Reporter {
     moved_at: Instant,
     hold: Option<Cause>,
     commit_took: Duration,
+    window_lag: Duration,
     error: Option<String>,
     last_failure: Option<(String, Moment)>,
     warnings: Vec<String>,
@@ -66,6 +67,7 @@ impl Reporter {
             moved_at: now,
             hold: Some(Cause::Source),
             commit_took: Duration::ZERO,
+            window_lag: Duration::ZERO,
             error: None,
             last_failure: last.last_failure.map(|failure| (failure.message, before(failure.age_ms))),
             warnings: Vec::new(),
@@ -100,18 +102,29 @@ impl Reporter {
     }
 
     pub fn note_error(&mut self, message: String, now: Instant) {
-        self.last_failure = Some((message.clone(), Moment::at(now)));
+        self.note_past_error(message.clone(), now);
         self.error = Some(message);
+    }
+
+    /// For an error that is over.
+    pub fn note_past_error(&mut self, message: String, at: Instant) {
+        self.last_failure = Some((message, Moment::at(at)));
     }
 
     pub fn note_recovery(&mut self) {
         self.error = None;
     }
 
-    /// Replaces the warnings, and returns the new ones.
-    pub fn note_warnings(&mut self, warnings: Vec<String>) -> Vec<String> {
-        let known = std::mem::replace(&mut self.warnings, warnings);
-        self.warnings.iter().filter(|warning| !known.contains(warning)).cloned().collect()
+    pub fn note_window_lag(&mut self, lag: Duration) {
+        self.window_lag = lag;
+    }
+
+    /// Replaces the warnings, and logs the new ones.
+    pub fn warn(&mut self, warnings: Vec<String>) {
+        for warning in warnings.iter().filter(|warning| !self.warnings.contains(warning)) {
+            tracing::warn!("{warning}");
+        }
+        self.warnings = warnings;
     }
 
     pub fn report(&self, now: Instant) -> Report {
@@ -133,6 +146,7 @@ impl Reporter {
             last_failure: self.last_failure.as_ref().map(failure),
             warnings: self.warnings.clone(),
             lag_ms: self.published.behind.as_millis() as u64 + held.map_or(0, |held| held.age_ms),
+            window_lag_ms: self.window_lag.as_millis() as u64,
             held,
             documents: self.documents,
         }

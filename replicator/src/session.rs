@@ -1,108 +1,420 @@
-//! The replicator's one loop. A session follows the source under one plan. When that changes it ends, and the next one
-//! starts from what is stored, just as after a crash.
+//! The replicator's decisions. No I/O: [`crate::driver`] brings the events and carries out the effects.
+//!
+//! A session follows the source under one plan. When the plan changes the session ends, and the next one starts from
+//! what is stored, just as after a crash. Each event becomes one request to the writer, which holds the documents, the
+//! position that they lead to and the gate's verdict on that position. The invariants are these:
+//!
+//! - The position never passes a change whose document is not in the same request or an earlier one.
+//! - The gate hears of a version, and of the second at which it falls due, before the writer gets it.
+//! - A scan never stores a document that the stream has stored since the scan began, since its version may be older.
+//!
+//! For example, a scan reads a document as of time 12 while the stream is at 10:
+//!
+//! | Event | The gate | The request |
+//! |---|---|---|
+//! | The scan's last page, as of 12 | must close 12 | rows, position 10, held: catching up |
+//! | Changes that close 11 | must close 12 | rows, position 11, held: catching up |
+//! | Changes that end inside a transaction of 12 | has no closed time | rows, held: transaction |
+//! | Changes that close 12 | opens | rows, position 12, checkpoint |
 
-use std::{convert::Infallible, sync::Arc, time::Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use foldhash::HashSet;
-use sakia_source::{Clock, Demand, Dirty, Feed, Fetch, Passed, Pattern, Time, Witness};
-use sakia_storage::{DeploymentStep, DocumentId, Inbox, NewCheckpoint, Writes};
-use tokio::sync::{Mutex, Notify, watch};
+use sakia_source::{Clock, Passed, Pattern, Time, Witness};
+use sakia_storage::{DeploymentStep, DocumentKey, DueCursor, NewCheckpoint, Version, ViewId};
 
-use super::{
-    context::Context,
-    error::Error,
-    gate::{Gate, Hold, Stage},
-    open::{Opened, Place},
-    plan::Plan,
-    read::{self, BATCH_BYTES, Catalog, Need, Page, Piece, Stamped, Targets},
-    reconcile::{Collections, Job, Scanning, Step, Work},
-    rows::{self, Document, Evaluated, Input, Scope},
-    writer::{Batch, Progress, Writer},
-};
+use crate::due::Reread;
+use crate::gate::{Gate, Hold, Publish};
+use crate::place::Place;
+use crate::plan::{Plan, Stage};
+use crate::read::{Catalog, Need, Page, Piece, Stamped, Targets};
+use crate::reconcile::{Collections, Job, Scanning, Work};
+use crate::rows::{self, Evaluated, Target};
+use crate::writer::{Apply, Documents, Progress, Scopes};
 
 /// Opening a session forgets the collections that are gone, so one ends after this many have been dropped or renamed.
 const RESHAPES_MAX: usize = 10_000;
 
-/// Whether the session goes on.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Flow {
-    Continue,
+pub enum Event {
+    /// The session has just opened.
+    Opened,
+    /// What the change stream has brought, in order.
+    Changes(Vec<Piece>),
+    /// The next page of the running job.
+    Page(Page),
+    /// The answer to [`Effect::Compare`]: how many documents get other rows.
+    Compared {
+        scanned: u64,
+        differing: u64,
+        after: Option<Vec<u8>>,
+    },
+    /// Some of the documents of a [`Step`], as they were at its time or, failing that, as of a later one.
+    Reread {
+        evaluated: Vec<Evaluated>,
+        as_of: Time,
+    },
+    /// A [`Step`] has brought all its documents, and the next of its kind starts at `next`.
+    StepDone {
+        kind: Reread,
+        documents: Vec<DocumentKey>,
+        took: Duration,
+        next: Option<DueCursor>,
+    },
+    /// Devices wait for write checkpoints.
+    WriteCheckpoints(Stamped),
+    Catalog(Catalog),
+    /// The search for a witness has ended.
+    Witness(Option<Witness>),
+    /// The newest deployment that is requested or building.
+    Deployment(Option<Version>),
+}
+
+pub enum Effect {
+    Apply(Box<Apply>),
+    /// Have the writer stage the documents of this page that the next rules change in these views.
+    Compare {
+        page: Page,
+        scanned: u64,
+        views: Vec<ViewId>,
+    },
+    /// Have the writer commit its position now.
+    Save,
+    /// Have the deployment adopted again, with new views in place of those that it edits.
+    RebuildEdits(Version),
+    /// List the source's collections soon.
+    ListCollections,
+    /// Replace the warnings that operators see.
+    Warn(Vec<String>),
+    /// A write has taken this long from the source to the writer.
+    ObserveDelay(Duration),
+    Failpoint(&'static str),
+    /// End this session.
     Reopen,
 }
 
-pub struct Session<'a> {
-    context: &'a Context,
-    writer: &'a Mutex<Writer>,
+/// Documents to read again at a closed time. The stream waits meanwhile, so that this time stands still.
+pub struct Step {
+    pub kind: Reread,
+    pub at: Time,
+    pub from: DueCursor,
+    pub documents_max: usize,
+    /// Whether the next checkpoint waits for it. Otherwise any other event goes first.
+    pub is_owed: bool,
+}
+
+pub struct Session {
     plan: Arc<Plan>,
     filter: Vec<Pattern>,
     collections: Collections,
     place: Place,
     gate: Gate,
     clock: Clock,
-    demand: Demand,
-    due: watch::Sender<Option<i64>>,
-    witness_need: watch::Sender<Need>,
-    catalog_hint: Arc<Notify>,
-    feeds: Feeds,
     scanning: Option<Scanning>,
     has_scanned: bool,
     reshapes: usize,
+    /// The stream's last answer, until the writer is told of it.
+    unreported: Option<(Time, Duration)>,
+    /// Those of the event in hand.
+    effects: Vec<Effect>,
 }
 
-struct Feeds {
-    changes: Feed<Piece>,
-    stamps: Feed<Stamped>,
-    catalogs: Feed<Catalog>,
-    witness: Feed<Option<Witness>>,
-    ticks: Feed<Infallible>,
-    inbox: watch::Receiver<Inbox>,
-}
-
-impl<'a> Session<'a> {
-    pub async fn start(
-        context: &'a Context,
-        writer: &'a Mutex<Writer>,
-        mut inbox: watch::Receiver<Inbox>,
-        opened: Opened,
-    ) -> Result<Self, Error> {
-        let Opened { plan, filter, collections, place, gate, clock, demand, changes, warnings } = opened;
-        let source = &context.source;
-        let due = watch::Sender::new(None);
-        let witness_need = watch::Sender::new(Need::of(&place.identity, true));
-        let catalog_hint = Arc::new(Notify::new());
-        let targets = Targets::new(plan.clone(), collections.targets(&plan), collections.next_id());
-        // What it holds now may be older than the plan.
-        inbox.mark_unchanged();
-        let feeds = Feeds {
-            changes: read::follow(changes, targets, context.metrics.clone()),
-            stamps: read::stamp(source.clone(), inbox.clone(), demand.clone()),
-            catalogs: read::watch_catalog(source.clone(), filter.clone(), catalog_hint.clone()),
-            witness: read::search_witness(source.clone(), filter.clone(), witness_need.subscribe(), place.lsn.time()),
-            ticks: read::tick(source.clone(), clock, due.subscribe(), demand.clone()),
-            inbox,
-        };
-        let mut session = Self {
-            context,
-            writer,
+impl Session {
+    pub fn new(plan: Arc<Plan>, collections: Collections, place: Place, gate: Gate, clock: Clock) -> Self {
+        Self {
+            filter: plan.filter(),
             plan,
-            filter,
             collections,
             place,
             gate,
             clock,
-            demand,
-            due,
-            witness_need,
-            catalog_hint,
-            feeds,
             scanning: None,
             has_scanned: false,
             reshapes: 0,
+            unreported: None,
+            effects: Vec::new(),
+        }
+    }
+
+    /// The effects must be carried out in order, before the next event.
+    pub fn on(&mut self, event: Event, now: Instant) -> Vec<Effect> {
+        match event {
+            Event::Opened => self.apply(None),
+            Event::Changes(pieces) => self.on_changes(pieces, now),
+            Event::Page(page) => self.on_page(page),
+            Event::Compared { scanned, differing, after } => self.on_compared(scanned, differing, after),
+            Event::Reread { evaluated, as_of } => {
+                self.gate.note_versions(as_of);
+                self.gate.schedule_mut().await_step();
+                let documents = self.newest_versions(evaluated);
+                self.apply(documents);
+            }
+            Event::StepDone { kind, documents, took, next } => self.on_step_done(kind, documents, took, next),
+            Event::WriteCheckpoints(Stamped { requests, head }) => {
+                requests.into_iter().for_each(|(device, number)| self.gate.note_request(device, number, head));
+                self.apply(None);
+            }
+            Event::Catalog(Catalog { collections, warnings }) => {
+                self.effects.push(Effect::Warn(warnings));
+                self.collections.note_listing(&collections);
+                self.apply(None);
+            }
+            Event::Witness(witness) => {
+                // The stream may have brought a later one meanwhile.
+                if self.place.identity.needs_witness() {
+                    self.place.identity.note_witness(witness);
+                }
+                self.apply(None);
+                self.effects.push(Effect::Save);
+            }
+            Event::Deployment(version) => {
+                if version != self.plan.building() && !self.plan.is_switching() {
+                    self.effects.push(Effect::Reopen);
+                }
+            }
+        }
+        std::mem::take(&mut self.effects)
+    }
+
+    fn on_changes(&mut self, mut pieces: Vec<Piece>, now: Instant) {
+        let mut evaluated = Vec::new();
+        for piece in &mut pieces {
+            if !piece.evaluated.is_empty() {
+                self.gate.note_versions(piece.as_of);
+            }
+            evaluated.append(&mut piece.evaluated);
+            for target in &piece.appeared {
+                self.collections.add(&self.plan, target.collection, &target.namespace);
+                self.effects.push(Effect::ListCollections);
+            }
+        }
+        // Until the position has passed them, these documents are part of a transaction.
+        self.gate.note_stream(None);
+        let documents = self.newest_versions(evaluated);
+
+        let is_closed = pieces.last().is_some_and(|piece| piece.closed().is_some());
+        for Piece { passed, read_at, .. } in pieces {
+            if let Some(passed) = passed {
+                self.pass(passed, read_at, now);
+            }
+        }
+        self.apply(documents);
+        if !is_closed {
+            self.effects.push(Effect::Failpoint("commit.unclosed"));
+        }
+        if self.reshapes >= RESHAPES_MAX {
+            self.effects.push(Effect::Reopen);
+        }
+    }
+
+    /// Moves the position past a run of the stream.
+    fn pass(&mut self, passed: Passed, read_at: Instant, now: Instant) {
+        let written_ms = passed.written_ms.unwrap_or(i64::from(passed.position.time().seconds()) * 1000);
+        let age = self.clock.since(written_ms, now);
+        self.unreported = Some((passed.position.time(), if passed.is_head { now - read_at } else { age }));
+        self.gate.note_stream(passed.closed);
+        if passed.position > self.place.lsn {
+            self.place.lsn = passed.position;
+            self.place.identity.note_filter(&self.filter);
+        }
+        if passed.witness.is_some() {
+            self.place.identity.note_witness(passed.witness);
+            self.effects.push(Effect::ObserveDelay(age));
+        }
+        for reshape in &passed.reshapes {
+            if self.collections.reshape(&self.plan, reshape) {
+                tracing::info!("{reshape}, so its rows are reconciled");
+                self.reshapes += 1;
+                self.scanning = None;
+                self.effects.push(Effect::ListCollections);
+            }
+        }
+    }
+
+    fn on_page(&mut self, mut page: Page) {
+        let scanning = self.scanning.as_ref().expect("only a running job has pages");
+        let job = scanning.job().clone();
+        self.has_scanned = true;
+        if job.work != Work::Compare && job.views.iter().any(|view| self.plan.is_live(*view)) {
+            self.gate.note_versions(page.as_of);
+        } else {
+            self.gate.note_hidden_versions(page.as_of);
+        }
+        let scanned = if job.work == Work::Sweep { 0 } else { rows::documents(&page.evaluated).count() as u64 };
+        rows::retain(&mut page.evaluated, |key| !scanning.is_overtaken(key));
+        if job.work == Work::Compare {
+            return self.effects.push(Effect::Compare { page, scanned, views: job.views });
+        }
+        // Each step of a sweep is a job of its own.
+        self.scanning.take_if(|_| page.after.is_none() || job.work == Work::Sweep);
+        let documents = self.documents(page.evaluated, Some(job.views));
+        self.collections.note_page(&self.plan, job.collection, scanned, page.after);
+        self.apply(documents);
+        self.effects.push(Effect::Failpoint(if job.work == Work::Sweep { "sweep.step" } else { "scan.page" }));
+    }
+
+    fn on_compared(&mut self, scanned: u64, differing: u64, after: Option<Vec<u8>>) {
+        let collection = self.job().expect("the comparison is still running").collection;
+        self.scanning.take_if(|_| after.is_none());
+        self.collections.note_compared(collection, scanned, differing, after);
+        if let Some(version) = self.plan.building()
+            && self.collections.is_cheaper_to_rebuild(&self.plan, collection)
+        {
+            tracing::info!(%version, "the new rules change most rows, so their streams are built anew");
+            return self.effects.extend([Effect::RebuildEdits(version), Effect::Reopen]);
+        }
+        self.apply(None);
+        self.effects.push(Effect::Failpoint("scan.page"));
+    }
+
+    fn on_step_done(&mut self, kind: Reread, documents: Vec<DocumentKey>, took: Duration, next: Option<DueCursor>) {
+        let count = documents.len();
+        self.gate.schedule_mut().note_step(kind, count, took, next);
+        self.apply_and_unstage(None, if kind == Reread::Staged { documents } else { Vec::new() });
+        if count > 0 {
+            self.effects.extend((kind == Reread::Staged).then_some(Effect::Failpoint("deploy.switching")));
+            self.effects.push(Effect::Failpoint("due.step"));
+        }
+    }
+
+    /// Prepares versions that speak for every view. The gate must be closed.
+    fn newest_versions(&mut self, mut evaluated: Vec<Evaluated>) -> Option<Documents> {
+        // Only a document's last version matters, since no checkpoint falls between them.
+        let mut keys = HashSet::default();
+        rows::retain(&mut evaluated, |key| keys.insert(*key));
+        self.scanning.take_if(|scanning| !scanning.note_streamed(keys.iter()));
+        self.documents(evaluated, None)
+    }
+
+    /// Prepares documents for the writer, before the position or the job's progress has passed them.
+    fn documents(&mut self, evaluated: Vec<Evaluated>, views: Option<Vec<ViewId>>) -> Option<Documents> {
+        let mut scopes = Scopes { views, collections: Default::default() };
+        for document in rows::documents(&evaluated) {
+            let collection = document.key().collection();
+            scopes.collections.entry(collection).or_insert_with(|| self.collections.scope(collection));
+            for note in document.notes() {
+                if let Some((second, view)) = note.due.zip(self.plan.view(note.view)) {
+                    self.gate.schedule_mut().note_due(Reread::when_due_in(view), second);
+                }
+            }
+        }
+        if scopes.collections.is_empty() {
+            return None;
+        }
+        let verdict = self.verdict();
+        let is_hidden = scopes.views.as_ref().is_some_and(|views| !views.iter().any(|view| self.plan.is_live(*view)));
+        assert!(verdict.is_err() || is_hidden, "no checkpoint shows part of a batch");
+        let meanwhile = self.progress(verdict.map(|_| NewCheckpoint::default()));
+        Some(Documents { plan: self.plan.clone(), evaluated, scopes, meanwhile })
+    }
+
+    fn apply(&mut self, documents: Option<Documents>) {
+        self.apply_and_unstage(documents, Vec::new());
+    }
+
+    /// Hands the writer the session's position, with whatever the gate lets through: a checkpoint, write checkpoints
+    /// and a deployment's next step.
+    fn apply_and_unstage(&mut self, documents: Option<Documents>, unstaged: Vec<DocumentKey>) {
+        let verdict = self.verdict();
+        let step = verdict.ok().and_then(|publish| publish.step);
+        let checkpoint = verdict.map(|publish| {
+            assert!(publish.at <= self.place.lsn.time(), "a checkpoint is stored with the position that closed it");
+            NewCheckpoint { reached: self.gate.take_reached(&publish), step }
+        });
+        let apply = Effect::Apply(Box::new(Apply { documents, unstaged, progress: self.progress(checkpoint) }));
+        match step {
+            None => self.effects.push(apply),
+            Some(DeploymentStep::Switch(_)) => {
+                self.effects.extend([Effect::Failpoint("deploy.before_switch"), apply, Effect::Reopen]);
+            }
+            Some(DeploymentStep::Activate(version)) => {
+                tracing::info!(%version, "the sync rules are built");
+                self.effects.extend([apply, Effect::Failpoint("deploy.after_switch"), Effect::Reopen]);
+            }
+        }
+    }
+
+    fn progress(&mut self, checkpoint: Result<NewCheckpoint, Hold>) -> Progress {
+        Progress {
+            position: self.place.position(self.gate.waits()),
+            collections: self.collections.take_unsaved(),
+            checkpoint: checkpoint.map_err(Hold::cause),
+            stream: self.unreported.take(),
+            window_lag: self.gate.window_lag(),
+        }
+    }
+
+    fn verdict(&self) -> Result<Publish, Hold> {
+        self.gate.verdict(self.collections.scans(&self.plan))
+    }
+}
+
+/// What the session needs from the driver next.
+impl Session {
+    /// The documents to read again, if any are due.
+    pub fn next_step(&self) -> Option<Step> {
+        let (kind, at, is_owed) = match self.verdict() {
+            Err(Hold::Reread(kind, at)) => (kind, at, true),
+            Ok(Publish { at, .. }) if self.gate.are_rows_due() => (Reread::Rows, at, false),
+            _ => return None,
         };
-        let mut writer = writer.lock().await;
-        writer.warn(warnings);
-        session.store(&mut writer, Writes::default()).await?;
-        Ok(session)
+        let (from, documents_max) = self.gate.schedule().next_step(kind);
+        Some(Step { kind, at, from, documents_max, is_owed })
+    }
+
+    /// Starts the next job, unless one is running or none is left. Pages of an earlier job must no longer be brought.
+    pub fn start_job(&mut self) -> Option<(Job, Target)> {
+        let job = self.scanning.is_none().then(|| self.collections.next_job(&self.plan))??;
+        let target = self.collections.target(&self.plan, job.collection);
+        let target = if job.work == Work::Compare {
+            target.for_comparison(&self.plan)
+        } else {
+            target.for_reconcile(&job.views)
+        };
+        self.scanning = Some(Scanning::new(job.clone()));
+        Some((job, target))
+    }
+
+    /// The job that is running.
+    pub fn job(&self) -> Option<&Job> {
+        self.scanning.as_ref().map(Scanning::job)
+    }
+
+    /// The time whose closing would let something go on.
+    pub fn wanted_time(&self) -> Time {
+        self.gate.wanted(self.collections.scans(&self.plan))
+    }
+
+    /// The first second at which a document has to be evaluated again.
+    pub fn next_due_second(&self) -> Option<i64> {
+        self.gate.schedule().next_second()
+    }
+
+    pub fn witness_need(&self) -> Need {
+        Need::of(&self.place.identity, self.verdict().is_err() || self.plan.stage() != Stage::Active)
+    }
+
+    pub fn plan(&self) -> &Arc<Plan> {
+        &self.plan
+    }
+
+    pub fn position(&self) -> Time {
+        self.place.lsn.time()
+    }
+
+    pub fn clock(&self) -> Clock {
+        self.clock
+    }
+
+    pub fn collections(&self) -> &Collections {
+        &self.collections
+    }
+
+    /// The collections that the stream's documents are evaluated for.
+    pub fn targets(&self) -> Targets {
+        Targets::new(self.plan.clone(), self.collections.targets(&self.plan), self.collections.next_id())
     }
 
     pub fn has_heard(&self) -> bool {
@@ -112,281 +424,5 @@ impl<'a> Session<'a> {
     /// Whether the stream and the scan have both moved, so that an earlier error is over.
     pub fn is_working(&self) -> bool {
         self.has_heard() && (self.has_scanned || self.collections.next_job(&self.plan).is_none())
-    }
-
-    /// Waits for the next thing to do, and does it.
-    pub async fn step(&mut self) -> Result<Flow, Error> {
-        if self.reshapes >= RESHAPES_MAX {
-            return Ok(Flow::Reopen);
-        }
-        // The stream waits meanwhile, so that the closed time stands still until its checkpoint is out.
-        if let Err(Hold::Due(at) | Hold::Switch(at)) = self.gate.verdict(self.collections.scans(&self.plan)) {
-            return self.store_due(at).await;
-        }
-        if self.scanning.is_none()
-            && let Some(job) = self.collections.next_job(&self.plan)
-        {
-            let target = self.collections.target(&self.plan, job.collection);
-            self.scanning = Some(Scanning::start(self.context, &self.plan, job, target));
-        }
-        tokio::select! {
-            piece = self.feeds.changes.next() => self.store_changes(piece?).await,
-            step = Scanning::next(&mut self.scanning) => self.store_step(step?).await,
-            stamped = self.feeds.stamps.next() => self.store_stamps(stamped?).await,
-            catalog = self.feeds.catalogs.next() => self.store_catalog(catalog?).await,
-            witness = self.feeds.witness.next() => self.store_witness(witness?).await,
-            never = self.feeds.ticks.next() => match never? {},
-            Ok(()) = self.feeds.inbox.changed() => Ok(self.check_deployment()),
-        }
-    }
-
-    fn check_deployment(&self) -> Flow {
-        let is_known = self.feeds.inbox.borrow().deployment == self.plan.building();
-        if is_known || self.plan.is_switching() { Flow::Continue } else { Flow::Reopen }
-    }
-
-    /// Stores this piece and those that are waiting behind it: one change when idle, megabytes behind a backlog.
-    async fn store_changes(&mut self, first: Piece) -> Result<Flow, Error> {
-        let mut writer = self.writer.lock().await;
-        let mut pieces = Vec::new();
-        let mut bytes = 0;
-        let mut next = Some(first);
-        while let Some(piece) = next {
-            bytes += rows::bytes(&piece.evaluated);
-            let goes_on = bytes < BATCH_BYTES / 2 && piece.reshapes().is_empty();
-            pieces.push(piece);
-            // Going on into the middle of a transaction would cost this batch its checkpoint.
-            next = if goes_on { self.feeds.changes.next_if(|piece| piece.closed().is_some()) } else { None };
-        }
-        for piece in &pieces {
-            if !piece.evaluated.is_empty() {
-                self.gate.note_versions(piece.as_of);
-            }
-            for target in &piece.appeared {
-                self.collections.add(&self.plan, target.collection, &target.namespace);
-                self.catalog_hint.notify_one();
-            }
-        }
-
-        self.gate.note_stream(None);
-        let documents = pieces.iter().flat_map(|piece| rows::documents(&piece.evaluated));
-        let writes = self.diff_versions(&mut writer, documents).await?;
-        let is_closed = pieces.last().is_some_and(|piece| piece.closed().is_some());
-        for Piece { passed, read_at, .. } in pieces {
-            if let Some(passed) = passed {
-                self.pass(&mut writer, passed, read_at);
-            }
-        }
-        let flow = self.store(&mut writer, writes).await?;
-        if !is_closed {
-            writer.reach("commit.unclosed").await?;
-        }
-        Ok(flow)
-    }
-
-    /// Moves the position past a run of the stream.
-    fn pass(&mut self, writer: &mut Writer, passed: Passed, read_at: Instant) {
-        let now = Instant::now();
-        let written_ms = passed.written_ms.unwrap_or(i64::from(passed.position.time().seconds()) * 1000);
-        let age = self.clock.since(written_ms, now);
-        writer.reporter().note_stream(passed.position.time(), if passed.is_head { now - read_at } else { age }, now);
-        self.gate.note_stream(passed.closed);
-        if passed.position > self.place.lsn {
-            self.place.lsn = passed.position;
-            self.place.identity.note_filter(&self.filter);
-        }
-        if passed.witness.is_some() {
-            self.place.identity.note_witness(passed.witness);
-            self.context.metrics.checkpoint_delay_seconds.observe(age.as_secs_f64());
-        }
-        for reshape in &passed.reshapes {
-            if self.collections.reshape(&self.plan, reshape) {
-                tracing::info!("{reshape}, so its rows are reconciled");
-                self.reshapes += 1;
-                self.scanning = None;
-                self.catalog_hint.notify_one();
-            }
-        }
-    }
-
-    /// Evaluates some of the documents that a time window or the switch to new rules has made due. The gate opens once
-    /// storage has none left.
-    async fn store_due(&mut self, at: Time) -> Result<Flow, Error> {
-        let mut writer = self.writer.lock().await;
-        let due = writer.read_due(&self.plan, at).await?;
-        if due.documents.is_empty() {
-            self.gate.reset_due(due.next);
-            return self.store(&mut writer, Writes::default()).await;
-        }
-        drop(writer);
-
-        for documents in due.documents.chunk_by(|a, b| a.key.collection() == b.key.collection()) {
-            let target = Arc::new(self.collections.target(&self.plan, documents[0].key.collection()));
-            let dirty = |one: &DocumentId| Dirty {
-                namespace: target.namespace.clone(),
-                key: one.id.clone().into(),
-                must_exist: true,
-            };
-            let mut fetch = Fetch::at(&self.context.source, at, documents.iter().map(dirty).collect())?;
-            while !fetch.is_done() {
-                let versions = fetch.next().await?.into_iter();
-                let inputs: Vec<Input> = versions
-                    .map(|one| Input { target: target.clone(), bson: one.bson, existence: one.existence })
-                    .collect();
-                self.gate.note_versions(fetch.as_of());
-                let mut rest = &inputs[..];
-                while !rest.is_empty() {
-                    let evaluated = read::evaluate_batch(&mut rest, fetch.as_of(), &self.context.metrics)?;
-                    let mut writer = self.writer.lock().await;
-                    let writes = self.diff_versions(&mut writer, rows::documents(&evaluated)).await?;
-                    self.store(&mut writer, writes).await?;
-                }
-            }
-        }
-        let mut writer = self.writer.lock().await;
-        if self.plan.is_switching() {
-            let unstaged = due.documents.iter().map(|document| document.key).collect();
-            self.store(&mut writer, Writes { unstaged, ..Writes::default() }).await?;
-            writer.reach("deploy.switching").await?;
-        }
-        writer.reach("due.step").await?;
-        Ok(Flow::Continue)
-    }
-
-    /// Diffs versions that speak for every view. The gate must be closed, since all but their last part are committed.
-    async fn diff_versions(
-        &mut self,
-        writer: &mut Writer,
-        documents: impl DoubleEndedIterator<Item = Document<'_>>,
-    ) -> Result<Writes, Error> {
-        // Only a document's last version matters, since no checkpoint falls between them.
-        let mut keys = HashSet::default();
-        let mut documents: Vec<_> = documents.rev().filter(|document| keys.insert(document.key())).collect();
-        documents.reverse();
-        self.scanning.take_if(|scanning| !scanning.note_streamed(keys.iter().copied()));
-        self.diff(writer, Batch::new(documents), None).await
-    }
-
-    /// Commits all but the last part of a batch, and returns that. A `job` speaks only for its own views.
-    async fn diff(
-        &mut self,
-        writer: &mut Writer,
-        mut batch: Batch<Document<'_>>,
-        job: Option<&Job>,
-    ) -> Result<Writes, Error> {
-        loop {
-            let views = job.map(|job| &job.views[..]);
-            let writes =
-                writer.diff(&self.plan, &mut batch, |id| Scope { views, ..self.collections.scope(id) }).await?;
-            if batch.is_empty() {
-                return Ok(writes);
-            }
-            let is_hidden = views.is_some_and(|views| !views.iter().any(|view| self.plan.is_live(*view)));
-            let is_held = self.gate.verdict(self.collections.scans(&self.plan)).is_err();
-            assert!(is_held || is_hidden, "no checkpoint shows part of a batch");
-            self.store(writer, writes).await?;
-        }
-    }
-
-    async fn store_step(&mut self, step: Step) -> Result<Flow, Error> {
-        let scanning = self.scanning.take().expect("only a running job takes steps");
-        let job = scanning.job();
-        self.has_scanned = true;
-        let mut writer = self.writer.lock().await;
-        let Page { evaluated, as_of, after } = match step {
-            Step::Page(page) => page,
-            Step::Sweep => {
-                let unseen = writer.read_unseen(job.collection, &job.views, job.generation, &job.after).await?;
-                Page {
-                    evaluated: vec![Evaluated::absent(unseen.documents)],
-                    as_of: Time::default(),
-                    after: unseen.after,
-                }
-            }
-        };
-        if job.work != Work::Compare && job.views.iter().any(|view| self.plan.is_live(*view)) {
-            self.gate.note_versions(as_of);
-        } else {
-            self.gate.note_hidden_versions(as_of);
-        }
-
-        let scanned = if job.work == Work::Sweep { 0 } else { rows::documents(&evaluated).count() as u64 };
-        let documents = rows::documents(&evaluated).filter(|document| !scanning.is_overtaken(document.key())).collect();
-        let goes_on = after.is_some() && job.work != Work::Sweep;
-        let writes = if job.work == Work::Compare {
-            let compared = writer.compare(&self.plan, Batch::new(documents), &job.views).await?;
-            self.collections.note_compared(job.collection, scanned, compared.differing, after);
-            Writes { staged: compared.staged, ..Writes::default() }
-        } else {
-            let writes = self.diff(&mut writer, Batch::new(documents), Some(job)).await?;
-            self.collections.note_page(&self.plan, job.collection, scanned, after);
-            writes
-        };
-        // Before the wait for the commit in flight, during which the next page grows.
-        drop(evaluated);
-
-        if let Some(version) = self.plan.building()
-            && self.collections.is_cheaper_to_rebuild(&self.plan, job.collection)
-            && job.work == Work::Compare
-        {
-            tracing::info!(%version, "the new rules change most rows, so their streams are built anew");
-            writer.settle().await?.rebuild_edits(version).await?;
-            return Ok(Flow::Reopen);
-        }
-        let flow = self.store(&mut writer, writes).await?;
-        writer.reach(if job.work == Work::Sweep { "sweep.step" } else { "scan.page" }).await?;
-        self.scanning = Some(scanning).filter(|_| goes_on);
-        Ok(flow)
-    }
-
-    async fn store_stamps(&mut self, Stamped { requests, head }: Stamped) -> Result<Flow, Error> {
-        requests.into_iter().for_each(|(device, number)| self.gate.note_request(device, number, head));
-        self.store(&mut *self.writer.lock().await, Writes::default()).await
-    }
-
-    async fn store_catalog(&mut self, catalog: Catalog) -> Result<Flow, Error> {
-        let mut writer = self.writer.lock().await;
-        writer.warn(catalog.warnings);
-        self.collections.note_listing(&catalog.collections);
-        self.store(&mut writer, Writes::default()).await
-    }
-
-    async fn store_witness(&mut self, witness: Option<Witness>) -> Result<Flow, Error> {
-        // The stream may have brought a later one meanwhile.
-        if self.place.identity.needs_witness() {
-            self.place.identity.note_witness(witness);
-        }
-        let mut writer = self.writer.lock().await;
-        let flow = self.store(&mut writer, Writes::default()).await?;
-        writer.save().await?;
-        Ok(flow)
-    }
-
-    /// Hands the writer these writes with the session's position, and with whatever the gate lets through: a checkpoint,
-    /// write checkpoints and a deployment's next step.
-    async fn store(&mut self, writer: &mut Writer, writes: Writes) -> Result<Flow, Error> {
-        let scans = self.collections.scans(&self.plan);
-        self.gate.note_due(writes.ledger.first_due());
-        self.due.send_if_modified(|due| std::mem::replace(due, self.gate.due()) != self.gate.due());
-        self.demand.want(self.gate.wanted(scans));
-
-        let verdict = self.gate.verdict(scans);
-        let need = Need::of(&self.place.identity, verdict.is_err() || self.plan.stage() != Stage::Active);
-        self.witness_need.send_if_modified(|known| std::mem::replace(known, need) != need);
-        let step = verdict.ok().and_then(|publish| publish.step);
-        let checkpoint = verdict.map_err(Hold::cause).map(|publish| {
-            assert!(publish.at <= self.place.lsn.time(), "a checkpoint is stored with the position that closed it");
-            NewCheckpoint { reached: self.gate.take_reached(&publish), step }
-        });
-        let position = self.place.position(self.gate.waits());
-        if let Some(DeploymentStep::Switch(_)) = step {
-            writer.reach("deploy.before_switch").await?;
-        }
-        writer.advance(Progress { position, collections: self.collections.take_unsaved(), checkpoint }, writes).await?;
-        if let Some(DeploymentStep::Activate(version)) = step {
-            writer.reach("deploy.after_switch").await?;
-            tracing::info!(%version, "the sync rules are built");
-        }
-        Ok(if step.is_some() { Flow::Reopen } else { Flow::Continue })
     }
 }

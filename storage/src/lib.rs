@@ -33,9 +33,9 @@ pub use ids::{
 };
 pub use inspect::{BucketSize, Inspector, Server, Sizes, Status};
 pub use lead::{
-    Commit, DeploymentStep, DueDocuments, Excerpt, Handover, Inbox, LeadReader, LeadStore, Lease, LedgerRead,
-    LedgerWrites, LookupWrites, NewCheckpoint, Placement, Position, Presence, Publication, Retirement, Standby, Term,
-    Unseen, Writes, compact,
+    Commit, DeploymentStep, DueCursor, DueDocuments, Excerpt, Handover, Inbox, LeadReader, LeadStore, Lease,
+    LedgerRead, LedgerWrites, LookupWrites, NewCheckpoint, Placement, Position, Presence, Publication, Retirement,
+    Standby, Term, Unseen, Writes, compact,
 };
 pub use postgres::{ClientIdentity, Hints, Settings, SslMode, UriExtras};
 pub use requests::{Carrier, Requests};

@@ -108,3 +108,31 @@ async fn a_leader_that_keeps_its_lock_still_commits_only_on_the_state_that_it_le
     }
     assert_eq!(ann.op_count(), 3);
 }
+
+#[tokio::test]
+async fn a_panic_in_a_task_ends_the_process_with_its_own_message() {
+    let app = App::new().await;
+    let service = app.launch(&["start"], Launch::default().env("SAKIA_PANIC_AT", "commit.before"));
+    let ended = service.ended().await;
+    assert_eq!(ended.code, Some(101), "{}", ended.output());
+    assert!(ended.stdout.contains("stops because of a bug") && ended.stdout.contains("panicking at commit.before"));
+    assert!(!ended.output().contains("the lease"), "{}", ended.output());
+}
+
+#[tokio::test]
+async fn a_failed_read_of_compaction_does_not_end_the_term() {
+    let mut app = App::new().await;
+    app.configure(serde_json::json!({ "storage": { "compaction": { "delay_seconds": 0.1 } } }));
+    let service = app.start().await;
+    let ann = app.client("ann");
+    ann.synced().await;
+    let lease = app.number("SELECT lease FROM sakia.state").await;
+    // Only the read that looks for retired views names this column while the rules stay the same.
+    app.execute("ALTER TABLE sakia.views RENAME collections TO hidden").await;
+    app.until_logged(&service, "compaction is interrupted").await;
+    app.insert("todos", todos("ann", 0..3)).await;
+    app.todos_mirrored(&ann).await;
+    app.execute("ALTER TABLE sakia.views RENAME hidden TO collections").await;
+    app.until_logged(&service, "compaction has resumed").await;
+    assert_eq!(app.number("SELECT lease FROM sakia.state").await, lease);
+}

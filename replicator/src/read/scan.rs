@@ -45,7 +45,7 @@ pub fn scan(context: Context, target: Target, after: Vec<u8>) -> Feed<Page> {
         let mut replies = read_ahead(source.scan(&collection, after).await?, metrics.clone());
 
         // A test that crashes after a page wants many of them.
-        let page_bytes = if faults.crashes_at("scan.page") { PAGE_BYTES / 128 } else { PAGE_BYTES };
+        let page_bytes = if faults.fails_at("scan.page") { PAGE_BYTES / 128 } else { PAGE_BYTES };
         let mut evaluated = Vec::new();
         let mut sent_at = Instant::now();
         loop {

@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use sakia_source::{Namespace, Reshape};
-use sakia_storage::{Collection, CollectionId, Generation, Phase};
+use sakia_storage::{Collection, CollectionId, Generation, Phase, ViewId};
 
 use super::{
     job::{Job, Work},
@@ -15,7 +15,7 @@ use super::{
 };
 use crate::gate::Scans;
 use crate::plan::Plan;
-use crate::rows::{Scope, Target};
+use crate::rows::Target;
 
 /// Whether the stream goes on from the stored position.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -217,11 +217,10 @@ impl Collections {
         most_differ && plan.edits(&record::namespace(plan, collection))
     }
 
-    /// For versions that speak for every view, as the stream's do.
-    pub fn scope(&self, id: CollectionId) -> Scope<'_> {
+    /// The collection's generation, and the views that are being reconciled.
+    pub fn scope(&self, id: CollectionId) -> (Generation, Vec<ViewId>) {
         let collection = &self.all[&id];
-        let reconciling = collection.reconcile.as_ref().map_or(&[][..], |reconcile| &reconcile.views);
-        Scope { views: None, generation: collection.generation, reconciling }
+        (collection.generation, collection.reconcile.as_ref().map(|one| one.views.clone()).unwrap_or_default())
     }
 
     fn change(&mut self, id: CollectionId, change: impl FnOnce(&mut Collection)) {

@@ -7,4 +7,4 @@ mod scanning;
 
 pub use collections::{Collections, History};
 pub use job::{Job, Work};
-pub use scanning::{Scanning, Step};
+pub use scanning::Scanning;

@@ -118,6 +118,15 @@ pub fn documents(evaluated: &[Evaluated]) -> impl DoubleEndedIterator<Item = Doc
     evaluated.iter().flat_map(|all| all.documents.iter().map(move |record| Document { all, record }))
 }
 
+/// Drops the documents that are not wanted. It asks from the last to the first.
+pub fn retain(evaluated: &mut [Evaluated], mut is_wanted: impl FnMut(&DocumentKey) -> bool) {
+    for Evaluated { documents, .. } in evaluated.iter_mut().rev() {
+        documents.reverse();
+        documents.retain(|record| is_wanted(&record.key));
+        documents.reverse();
+    }
+}
+
 pub fn bytes(evaluated: &[Evaluated]) -> usize {
     evaluated.iter().map(|one| one.bytes).sum()
 }

@@ -7,5 +7,5 @@ mod target;
 
 pub use compute::{HEAVY_OPS, compute};
 pub use diff::{BucketOp, Diff, Difference, Scope};
-pub use evaluate::{Document, Evaluated, Input, are_scattered, bytes, documents, next_round};
+pub use evaluate::{Document, Evaluated, Input, are_scattered, bytes, documents, next_round, retain};
 pub use target::Target;

@@ -1,80 +1,91 @@
-//! Upkeep takes turns with replication at the writer, one small step at a time, and does its reading and computing
-//! between turns.
+//! Compaction takes turns with replication at the writer, one small step at a time, and does its reading and computing
+//! between turns. Each step stands alone, so after an error it simply starts again.
 
-use std::{convert::Infallible, time::Instant};
+use std::{sync::Arc, time::Instant};
 
+use futures_util::FutureExt;
 use sakia_storage::{
-    BucketKey, CompactionRequest, DocumentKey, Error, Inbox, LeadStore, OpId,
+    BucketKey, CompactionRequest, Error, Inbox, LeadStore, OpId,
     compact::{Chores, Job},
-    segment::{Action, Op, SEGMENT_BYTES},
+    segment::SEGMENT_BYTES,
 };
-use tokio::sync::{Mutex, watch};
+use tokio::sync::{mpsc, watch};
 
-use super::{
-    policy::{Cleaning, Litter, Policy, Traffic},
-    repeat::{self, Put},
-};
+use super::policy::{Cleaning, Litter, Policy, Traffic};
 use crate::faults::Faults;
 use crate::metrics::Metrics;
-use crate::writer::{Batch, Writer};
+use crate::writer::Writer;
 
 /// Of uncompressed segments. It takes some tens of milliseconds.
 const STEP_BYTES: usize = 2 << 20;
 
-pub struct Compactor<'a> {
-    store: &'a LeadStore,
-    writer: &'a Mutex<Writer>,
+pub struct Compactor {
+    store: LeadStore,
+    writer: Writer,
     policy: Policy,
-    metrics: &'a Metrics,
-    faults: &'a Faults,
+    metrics: Arc<Metrics>,
+    faults: Faults,
+    vacuums: mpsc::Sender<Cleaning>,
+    /// The checkpoint that becomes the floor next, and when it was the newest.
+    next_floor: Option<(OpId, Instant)>,
+    served: Option<CompactionRequest>,
     // Since the last vacuum.
     dropped_ops: i64,
     has_retired_view: bool,
     vacuumed_at: Instant,
 }
 
-impl<'a> Compactor<'a> {
+impl Compactor {
+    /// The future runs the vacuums that the compactor asks for, and ends after it. A vacuum can take an hour, which
+    /// erasure must not wait for.
     pub fn new(
-        store: &'a LeadStore,
-        writer: &'a Mutex<Writer>,
+        store: LeadStore,
+        writer: Writer,
         policy: Policy,
-        metrics: &'a Metrics,
-        faults: &'a Faults,
-    ) -> Self {
-        Self {
+        metrics: Arc<Metrics>,
+        faults: Faults,
+    ) -> (Self, impl Future<Output = ()>) {
+        let (vacuums, requests) = mpsc::channel(1);
+        let vacuuming = vacuum_on_request(store.clone(), requests);
+        let compactor = Self {
             store,
             writer,
             policy,
             metrics,
             faults,
+            vacuums,
+            next_floor: None,
+            served: None,
             dropped_ops: 0,
             has_retired_view: false,
             vacuumed_at: Instant::now(),
-        }
+        };
+        (compactor, vacuuming)
     }
 
-    pub async fn run(&mut self, mut inbox: watch::Receiver<Inbox>) -> Result<Infallible, Error> {
-        let mut next_floor = self.checkpoint_op().await?;
-        let mut next_floor_since = Instant::now();
-        let mut served = None;
-        loop {
-            let requested = async {
-                match inbox.wait_for(|inbox| inbox.compaction > served).await.map(|inbox| inbox.compaction) {
-                    Ok(request) => request,
-                    Err(_) => std::future::pending().await,
-                }
-            };
-            if let Ok(Some(request)) = tokio::time::timeout(self.policy.tick(), requested).await {
-                self.serve(request).await?;
-                served = Some(request);
+    /// Waits a moment for a request, and does whatever is due.
+    pub async fn turn(&mut self, inbox: &mut watch::Receiver<Inbox>) -> Result<(), Error> {
+        let served = self.served;
+        let requested = async {
+            match inbox.wait_for(|inbox| inbox.compaction > served).await.map(|inbox| inbox.compaction) {
+                Ok(request) => request,
+                Err(_) => std::future::pending().await,
             }
-            self.retire().await?;
-            if self.policy.may_be_floor(next_floor_since.elapsed()) {
-                let floor = std::mem::replace(&mut next_floor, self.checkpoint_op().await?);
-                next_floor_since = Instant::now();
-                self.keep_up(floor).await?;
-            }
+        };
+        if self.next_floor.is_none() {
+            self.next_floor = Some((self.checkpoint_op().await, Instant::now()));
         }
+        if let Ok(Some(request)) = tokio::time::timeout(self.policy.tick(), requested).await {
+            self.serve(request).await?;
+            self.served = Some(request);
+        }
+        self.retire().await?;
+        if let Some((floor, _)) = self.next_floor.filter(|(_, since)| self.policy.may_be_floor(since.elapsed())) {
+            let next_floor = (self.checkpoint_op().await, Instant::now());
+            self.keep_up(floor).await?;
+            self.next_floor = Some(next_floor);
+        }
+        Ok(())
     }
 
     async fn keep_up(&mut self, floor: OpId) -> Result<(), Error> {
@@ -82,14 +93,14 @@ impl<'a> Compactor<'a> {
         if backlog.has_work || backlog.floor < floor {
             self.pass(floor, Chores::Due).await?;
         }
-        let traffic = if self.checkpoint_op().await? == floor { Traffic::Quiet } else { Traffic::Busy };
+        let traffic = if self.checkpoint_op().await == floor { Traffic::Quiet } else { Traffic::Busy };
         let litter = Litter {
             dropped_ops: self.dropped_ops,
             has_retired_view: self.has_retired_view,
             age: self.vacuumed_at.elapsed(),
         };
         if let Some(cleaning) = self.policy.cleaning(litter, traffic) {
-            self.vacuum(cleaning).await;
+            self.ask_for_vacuum(cleaning);
         }
         Ok(())
     }
@@ -99,42 +110,44 @@ impl<'a> Compactor<'a> {
         self.retire().await?;
         // The second pass clears what the first has appended again.
         for _ in 0..2 {
-            let floor = self.checkpoint_op().await?;
+            let floor = self.checkpoint_op().await;
             self.pass(floor, Chores::All).await?;
         }
-        self.writer.lock().await.settle().await?.finish_compaction(request).await?;
-        self.vacuum(Cleaning::Shrink).await;
+        self.writer.with_lease(move |lease| lease.finish_compaction(request).boxed()).await;
+        self.ask_for_vacuum(Cleaning::Shrink);
         Ok(())
     }
 
-    async fn checkpoint_op(&self) -> Result<OpId, Error> {
-        Ok(self.writer.lock().await.settle().await?.checkpoint_op())
+    async fn checkpoint_op(&self) -> OpId {
+        self.writer.with_lease(|lease| async { Ok(lease.checkpoint_op()) }.boxed()).await
     }
 
     async fn retire(&mut self) -> Result<(), Error> {
         while let Some(mut retirement) = self.store.next_retirement().await? {
-            while self.writer.lock().await.settle().await?.retire_step(&mut retirement).await? {
-                self.faults.reach("retire.step");
+            while let Some(rest) = self.writer.with_lease(|lease| lease.retire_step(retirement).boxed()).await {
+                retirement = rest;
+                self.faults.failpoint("retire.step");
             }
             self.has_retired_view = true;
         }
         Ok(())
     }
 
-    async fn vacuum(&mut self, cleaning: Cleaning) {
-        if let Err(error) = self.store.vacuum(cleaning == Cleaning::Shrink).await {
-            tracing::warn!("deleted rows stay on disk until autovacuum runs: {error}");
+    /// While another vacuum already waits its turn, the litter stays counted, and a later turn asks again.
+    fn ask_for_vacuum(&mut self, cleaning: Cleaning) {
+        if self.vacuums.try_send(cleaning).is_ok() {
+            self.dropped_ops = 0;
+            self.has_retired_view = false;
+            self.vacuumed_at = Instant::now();
         }
-        self.dropped_ops = 0;
-        self.has_retired_view = false;
-        self.vacuumed_at = Instant::now();
     }
 
     /// Raises the floor, and does the chores.
     async fn pass(&mut self, floor: OpId, chores: Chores) -> Result<(), Error> {
-        while self.writer.lock().await.settle().await?.raise_floor(floor, &self.policy).await? {}
+        let policy = self.policy;
+        while self.writer.with_lease(move |lease| lease.raise_floor(floor, policy).boxed()).await {}
         loop {
-            match self.writer.lock().await.settle().await?.collect().await? {
+            match self.writer.with_lease(|lease| lease.collect().boxed()).await {
                 0 => break,
                 collected => self.dropped_ops += collected,
             }
@@ -147,7 +160,7 @@ impl<'a> Compactor<'a> {
             let mut done = 0;
             while done < jobs.len() {
                 done += self.step(&mut jobs[done..]).await?;
-                self.faults.reach("compact.step");
+                self.faults.failpoint("compact.step");
             }
             for job in jobs.iter().filter(|job| self.policy.is_worth_repeating(job.totals())) {
                 if let Some(through) = job.last_garbage() {
@@ -184,10 +197,7 @@ impl<'a> Compactor<'a> {
         })?;
         self.dropped_ops += rewrites.iter().map(|rewrite| rewrite.dropped).sum::<i64>();
 
-        let finished: Vec<BucketKey> = jobs[..done].iter().map(|job| job.bucket).collect();
-        let mut writer = self.writer.lock().await;
-        writer.settle().await?.rewrite(rewrites, &finished).await?;
-        jobs.iter().take(done + 1).for_each(|job| writer.forget(&job.bucket));
+        self.writer.rewrite(rewrites, jobs[..done].iter().map(|job| job.bucket).collect()).await;
         self.metrics.compact_seconds.observe(started.elapsed().as_secs_f64());
         Ok(done)
     }
@@ -204,36 +214,17 @@ impl<'a> Compactor<'a> {
                 bytes += stored.body.len();
                 page.push(stored.decode()?);
             }
-            let ops = page.iter().map(|segment| segment.ops(OpId::ZERO, None)).collect::<Result<Vec<_>, _>>()?.concat();
-            let put = |op: Op<'_>| match op.action {
-                Action::Put(row, _) => DocumentKey::from_bytes(row.document),
-                _ => None,
-            };
-            let puts = ops.into_iter().filter_map(|op| Some(Put { bucket, document: put(op)?, op }));
-            let mut batch = Batch::new(puts.collect());
-            while !batch.is_empty() {
-                self.repeat(&mut batch).await?;
-            }
+            self.writer.repeat(bucket, page).await?;
         }
         Ok(())
     }
+}
 
-    async fn repeat(&self, batch: &mut Batch<Put<'_>>) -> Result<(), Error> {
-        let mut writer = self.writer.lock().await;
-        writer.settle().await?;
-        let (mut puts, ledger) = writer.next_part(batch, |put| put.document).await?;
-        let mut rivals = Vec::new();
-        for rival in repeat::keep_live(&mut puts, &ledger)? {
-            // A retired view's segments may be gone already.
-            let Some(stored) = self.store.segment_from(rival.bucket, rival.op).await? else { continue };
-            rivals.push((stored.decode()?.only(rival.op)?, rival));
+async fn vacuum_on_request(store: LeadStore, mut requests: mpsc::Receiver<Cleaning>) {
+    while let Some(cleaning) = requests.recv().await {
+        if let Err(error) = store.vacuum(cleaning == Cleaning::Shrink).await {
+            tracing::warn!("deleted rows stay on disk until autovacuum runs: {error}");
         }
-        for (segment, rival) in &rivals {
-            let op = segment.ops(OpId::ZERO, None)?.into_iter().find(|op| op.id == rival.op);
-            puts.extend(op.map(|op| Put { bucket: rival.bucket, document: rival.document, op }));
-        }
-        let (ops, ledger) = repeat::renumber(puts, &ledger, writer.last_op())?;
-        writer.repeat(&ops, ledger).await
     }
 }
 

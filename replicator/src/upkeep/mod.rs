@@ -2,7 +2,6 @@
 
 mod compactor;
 mod policy;
-mod repeat;
 
 pub use compactor::Compactor;
 pub use policy::{Compaction, Policy};

@@ -16,7 +16,7 @@ pub struct Batch<T> {
     heavy: VecDeque<(T, usize)>,
 }
 
-pub(super) struct Part<T> {
+pub struct Part<T> {
     pub items: Vec<T>,
     /// The largest ledger row to read.
     pub row_bytes_max: usize,
@@ -32,7 +32,7 @@ impl<T> Batch<T> {
     }
 
     /// First all items, each with an equal share. Then those that were put back, a part's worth at a time.
-    pub(super) fn next_part(&mut self) -> Part<T> {
+    pub fn next_part(&mut self) -> Part<T> {
         if !self.unweighed.is_empty() {
             // A page of a scan has too many documents for each to get a useful share.
             let row_bytes_max = (PART_BYTES / self.unweighed.len()).max(PACKED_ENTRIES_BYTES_MAX);
@@ -50,11 +50,11 @@ impl<T> Batch<T> {
     }
 
     /// For items that the read did not come to.
-    pub(super) fn defer(&mut self, items: impl Iterator<Item = T>) {
+    pub fn defer(&mut self, items: impl Iterator<Item = T>) {
         self.unweighed.extend(items);
     }
 
-    pub(super) fn put_back(&mut self, item: T, size: usize) {
+    pub fn put_back(&mut self, item: T, size: usize) {
         self.heavy.push_back((item, size));
     }
 }

@@ -1,8 +1,28 @@
-//! Everything that is written to storage passes through here.
+//! The one writer: a task that owns the lease, and through which everything reaches storage.
+//!
+//! The session and upkeep each send it requests, which it serves whole and one at a time. That gives its invariants:
+//!
+//! - A diff and its commit are one request. A diff moves the op counter and the buckets' heads, so nothing may come
+//!   between the two, and a caller that goes away cannot leave a diff uncommitted.
+//! - One commit is in flight while the next request is diffed. What the writer remembers, and each read of the ledger,
+//!   covers that commit.
+//! - An error of Postgres ends the task, and the leader's term with it. The next writer trusts only storage.
+//!
+//! For example, with two batches of changes and one step of compaction:
+//!
+//! ```text
+//! writer     diff A | diff B       | wait | wait     | rewrite segments
+//! Postgres          | commit A            | commit B |
+//! session           ^ A is answered       ^ B is answered
+//! ```
 
 mod batch;
 mod heads;
 mod pipeline;
+mod repeat;
+mod request;
+mod stored_rows;
+mod task;
 
-pub use batch::Batch;
-pub use pipeline::{Progress, Writer};
+pub use request::{Apply, Documents, Progress, Scopes};
+pub use task::Writer;

@@ -1,92 +1,70 @@
-//! The one writer. It prepares a batch while the one before it commits, so what it remembers must cover that one.
+//! What the writer remembers, and how it serves each request.
 
 use std::{
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use sakia_source::Time;
 use sakia_storage::{
-    BucketKey, Cause, Collection, CollectionId, Commit, DocumentId, DocumentKey, DueDocuments, Error, Excerpt,
-    Generation, Handover, LeadReader, Lease, LedgerWrites, NewCheckpoint, OpId, Position, Publication, Unseen, ViewId,
-    Writes, segment::Segment,
+    BucketKey, Collection, Commit, DocumentId, DocumentKey, Error, Excerpt, Handover, LeadReader, LeadStore, Lease,
+    LedgerWrites, NewCheckpoint, OpId, Position, ViewId, Writes,
+    compact::Rewrite,
+    segment::{Decoded, Segment},
 };
 use tokio::task::JoinHandle;
-use tokio_util::sync::CancellationToken;
 
 use super::{
     batch::{Batch, Part},
     heads::{self, Heads},
+    repeat::{self, Put, Rival},
+    request::{Apply, Documents, Progress, Scopes},
+    stored_rows::StoredRows,
 };
 use crate::faults::Faults;
 use crate::metrics::Metrics;
 use crate::plan::Plan;
 use crate::reporter::Reporter;
-use crate::rows::{BucketOp, Diff, Difference, Document, Scope, compute};
+use crate::rows::{self, BucketOp, Diff, Difference, Document, Evaluated, compute};
 
+/// The position and the report are saved at least this often.
+const SAVE_PERIOD: Duration = Duration::from_secs(2);
 /// From here it pays to ask first whether their views are empty, as they are before a first snapshot.
 const MANY_BUCKETS: usize = 100;
-
-/// Where a session stands once some writes are stored.
-pub struct Progress {
-    pub position: Position,
-    pub collections: Vec<Collection>,
-    /// Or why there is none.
-    pub checkpoint: Result<NewCheckpoint, Cause>,
-}
-
-#[derive(Default)]
-pub struct Compared {
-    pub staged: Vec<DocumentId>,
-    /// How many of them get other rows.
-    pub differing: u64,
-}
-
-/// What the stored rows are, counting the commit in flight.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Standing {
-    /// Those of the newest checkpoint.
-    Published,
-    /// The source at the position, which no commit has said yet.
-    Publishable,
-    /// No moment of the source.
-    Torn,
-}
 
 struct InFlight {
     task: JoinHandle<Result<(Lease, Duration), Error>>,
     commit: Arc<Commit>,
 }
 
-pub struct Writer {
-    /// Away while a commit is in flight, and gone once one has failed.
+pub struct Pipeline {
+    /// It is away while a commit is in flight.
     lease: Option<Lease>,
     in_flight: Option<InFlight>,
-    failure: CancellationToken,
     committed_at: Instant,
+    store: LeadStore,
     reader: LeadReader,
     /// Stored with the next commit. It must never be ahead of the ops that go with it.
     position: Position,
     last_op: OpId,
-    standing: Standing,
+    stored_rows: StoredRows,
     heads: Heads,
     reporter: Reporter,
     metrics: Arc<Metrics>,
     faults: Faults,
 }
 
-impl Writer {
-    pub fn new(lease: Lease, handover: Handover, reader: LeadReader, metrics: Arc<Metrics>, faults: Faults) -> Self {
+impl Pipeline {
+    pub fn new(lease: Lease, handover: Handover, store: LeadStore, metrics: Arc<Metrics>, faults: Faults) -> Self {
         let now = Instant::now();
         Self {
             lease: Some(lease),
             in_flight: None,
-            failure: CancellationToken::new(),
             committed_at: now,
-            reader,
+            reader: store.reader(),
+            store,
             position: handover.position,
             last_op: handover.last_op,
-            standing: if handover.is_published { Standing::Published } else { Standing::Torn },
+            stored_rows: if handover.is_published { StoredRows::Published } else { StoredRows::Torn },
             heads: Heads::default(),
             reporter: Reporter::new(handover.report, handover.report_age, now),
             metrics,
@@ -94,101 +72,124 @@ impl Writer {
         }
     }
 
-    /// Cancelled when a commit in flight fails. [`Self::settle`] then gives the error.
-    pub fn failure(&self) -> CancellationToken {
-        self.failure.clone()
-    }
-
-    pub fn idle_for(&self) -> Duration {
-        self.committed_at.elapsed()
-    }
-
-    pub fn is_committing(&self) -> bool {
-        self.in_flight.as_ref().is_some_and(|in_flight| !in_flight.task.is_finished())
-    }
-
-    pub fn position(&self) -> &Position {
-        &self.position
-    }
-
-    pub fn last_op(&self) -> OpId {
-        self.last_op
-    }
-
     pub fn reporter(&mut self) -> &mut Reporter {
         &mut self.reporter
     }
 
-    /// Replaces the warnings, and logs the new ones.
-    pub fn warn(&mut self, warnings: Vec<String>) {
-        self.reporter.note_warnings(warnings).iter().for_each(|warning| tracing::warn!("{warning}"));
-    }
-
-    /// Waits for the commit in flight.
-    pub async fn settle(&mut self) -> Result<&mut Lease, Error> {
-        if let Some(InFlight { task, .. }) = self.in_flight.take() {
-            let (lease, took) = task.await.map_err(|_| Error::LeaseLost)??;
-            self.lease = Some(lease);
+    /// Waits for the commit in flight. Cancel-safe.
+    pub async fn await_commit(&mut self) -> Result<&mut Lease, Error> {
+        if let Some(InFlight { task, .. }) = &mut self.in_flight {
+            let (lease, took) = task.await.expect("a commit does not panic")?;
+            (self.lease, self.in_flight) = (Some(lease), None);
             self.reporter.note_commit(took);
         }
-        self.lease.as_mut().ok_or(Error::LeaseLost)
+        Ok(self.lease.as_mut().expect("a commit gives the lease back, or ends the writer"))
     }
 
-    /// A crash point that lies after the commit in flight.
-    pub async fn reach(&mut self, point: &str) -> Result<(), Error> {
-        if self.faults.crashes_at(point) {
-            self.settle().await?;
-            self.faults.reach(point);
-        }
+    /// Fails as soon as the commit in flight does. Cancel-safe.
+    pub async fn until_save_is_due(&mut self) -> Result<(), Error> {
+        self.await_commit().await?;
+        tokio::time::sleep_until((self.committed_at + SAVE_PERIOD).into()).await;
         Ok(())
     }
 
-    /// Commits the writes with the progress. With nothing to tell, it leaves that to the next [`Self::save`].
-    pub async fn advance(&mut self, progress: Progress, writes: Writes) -> Result<(), Error> {
-        let Progress { position, collections, checkpoint } = progress;
+    pub async fn stored_position(&mut self) -> Result<Position, Error> {
+        self.await_commit().await?;
+        Ok(self.position.clone())
+    }
+
+    pub async fn reader(&mut self) -> Result<&mut LeadReader, Error> {
+        self.await_commit().await?;
+        Ok(&mut self.reader)
+    }
+
+    pub async fn apply(&mut self, Apply { documents, unstaged, mut progress }: Apply) -> Result<(), Error> {
+        let mut writes = Writes::default();
+        // The documents are dropped before the wait for the commit in flight, during which the next ones are read.
+        if let Some(Documents { plan, evaluated, scopes, mut meanwhile }) = documents {
+            let mut batch = Batch::new(rows::documents(&evaluated).collect());
+            writes = self.diff(&plan, &mut batch, &scopes).await?;
+            while !batch.is_empty() {
+                let collections = std::mem::take(&mut meanwhile.collections);
+                self.advance(Progress { collections, ..meanwhile.clone() }, writes).await?;
+                writes = self.diff(&plan, &mut batch, &scopes).await?;
+            }
+            meanwhile.collections.retain(|older| progress.collections.iter().all(|newer| newer.id != older.id));
+            progress.collections.append(&mut meanwhile.collections);
+        }
+        self.advance(progress, Writes { unstaged, ..writes }).await
+    }
+
+    pub async fn save(&mut self) -> Result<(), Error> {
+        self.commit_alone(Writes::default()).await
+    }
+
+    pub async fn rewrite(&mut self, rewrites: Vec<Rewrite>, done: Vec<BucketKey>) -> Result<(), Error> {
+        let buckets: Vec<BucketKey> = rewrites.iter().map(Rewrite::bucket).collect();
+        self.await_commit().await?.rewrite(rewrites, &done).await?;
+        // Their counts have changed.
+        buckets.iter().for_each(|bucket| self.heads.forget(bucket));
+        Ok(())
+    }
+
+    /// The inner error is that of reading a segment, which leaves the writer sound.
+    pub async fn repeat(&mut self, bucket: BucketKey, segments: Vec<Decoded>) -> Result<Result<(), Error>, Error> {
+        let mut batch = match repeat::puts(bucket, &segments) {
+            Ok(puts) => Batch::new(puts),
+            Err(error) => return Ok(Err(error)),
+        };
+        while !batch.is_empty() {
+            self.await_commit().await?;
+            let (mut puts, ledger) = self.next_part(&mut batch, |put| put.document).await?;
+            let rivals = match read_rivals(&self.store, repeat::keep_live(&mut puts, &ledger)?).await {
+                Ok(rivals) => rivals,
+                Err(error) => return Ok(Err(error)),
+            };
+            for (rival, segment) in &rivals {
+                puts.extend(
+                    repeat::puts(rival.bucket, std::slice::from_ref(segment))?
+                        .into_iter()
+                        .filter(|put: &Put| put.op.id == rival.op),
+                );
+            }
+            let (ops, ledger) = repeat::renumber(puts, &ledger, self.last_op)?;
+            let segments = self.build_segments(&ops, |_| true).await?;
+            self.last_op = ops.last().map_or(self.last_op, |last| last.op.id);
+            self.commit_alone(Writes { segments, ledger, ..Writes::default() }).await?;
+        }
+        Ok(Ok(()))
+    }
+
+    /// Commits the writes with the progress. With nothing to tell, it leaves that to the next save.
+    async fn advance(&mut self, progress: Progress, writes: Writes) -> Result<(), Error> {
+        let Progress { position, collections, checkpoint, stream, window_lag } = progress;
         assert!(
             (position.epoch, &position.lsn) >= (self.position.epoch, &self.position.lsn),
             "within an epoch the position only rises"
         );
         self.position = position;
+        if let Some((position, behind)) = stream {
+            self.reporter.note_stream(position, behind, Instant::now());
+        }
         self.reporter.note_hold(checkpoint.as_ref().err().copied());
-        let was_torn = self.standing == Standing::Torn;
-        self.standing = match checkpoint {
-            Ok(_) => Standing::Publishable,
-            Err(_) if was_torn || writes.has_ops() => Standing::Torn,
-            Err(_) => Standing::Published,
-        };
-        let has_news = checkpoint.as_ref().is_ok_and(|checkpoint| was_torn || !checkpoint.is_empty());
-        if has_news || !writes.is_empty() || !collections.is_empty() {
+        self.reporter.note_window_lag(window_lag);
+        let is_awaited = self.stored_rows.advance(&checkpoint, writes.has_ops());
+        if is_awaited || !writes.is_empty() || !collections.is_empty() {
             self.commit(writes, collections, checkpoint.unwrap_or_default()).await?;
         }
         Ok(())
     }
 
-    /// Commits the position and the report.
-    pub async fn save(&mut self) -> Result<(), Error> {
-        self.commit(Writes::default(), Vec::new(), NewCheckpoint::default()).await
-    }
-
-    /// Commits ops that only repeat live rows, numbered on from [`Self::last_op`]. They tear nothing.
-    pub async fn repeat(&mut self, ops: &[BucketOp<'_>], ledger: LedgerWrites) -> Result<(), Error> {
-        let segments = self.build_segments(ops, |_| true).await?;
-        self.last_op = ops.last().map_or(self.last_op, |last| last.op.id);
-        self.commit(Writes { segments, ledger, ..Writes::default() }, Vec::new(), NewCheckpoint::default()).await
+    /// Commits writes that change no row on any device, and so come with no progress.
+    async fn commit_alone(&mut self, writes: Writes) -> Result<(), Error> {
+        self.commit(writes, Vec::new(), NewCheckpoint::default()).await
     }
 
     /// Starts a commit, once the one before it is done.
     async fn commit(&mut self, writes: Writes, collections: Vec<Collection>, new: NewCheckpoint) -> Result<(), Error> {
-        self.settle().await?;
-        let mut lease = self.lease.take().ok_or(Error::LeaseLost)?;
-        let publication = match self.standing {
-            Standing::Publishable => Publication::New(new),
-            Standing::Published => Publication::Unchanged,
-            Standing::Torn => Publication::None,
-        };
-        if self.standing == Standing::Publishable {
-            self.standing = Standing::Published;
-        }
+        self.await_commit().await?;
+        let mut lease = self.lease.take().expect("no commit is in flight");
+        let publication = self.stored_rows.commit(new);
         self.committed_at = Instant::now();
         let commit = Arc::new(Commit {
             position: self.position.clone(),
@@ -200,14 +201,13 @@ impl Writer {
         });
 
         let stored = commit.clone();
-        let failure = self.failure.clone();
         let metrics = self.metrics.clone();
         let faults = self.faults.clone();
         let task = tokio::spawn(async move {
             let started = Instant::now();
-            faults.reach("commit.before");
-            lease.commit(&stored).await.inspect_err(|_| failure.cancel())?;
-            faults.reach("commit.after");
+            faults.failpoint("commit.before");
+            lease.commit(&stored).await?;
+            faults.failpoint("commit.after");
             metrics.commit_seconds.observe(started.elapsed().as_secs_f64());
             Ok((lease, started.elapsed()))
         });
@@ -215,23 +215,15 @@ impl Writer {
         Ok(())
     }
 
-    /// Turns the batch's next part into writes, which must go with the next commit. The documents are distinct.
-    pub async fn diff<'a>(
-        &mut self,
-        plan: &Plan,
-        batch: &mut Batch<Document<'_>>,
-        scope: impl Fn(CollectionId) -> Scope<'a>,
-    ) -> Result<Writes, Error> {
-        if batch.is_empty() {
-            return Ok(Writes::default());
-        }
+    /// Turns the batch's next part into writes. The documents are distinct.
+    async fn diff(&mut self, plan: &Plan, batch: &mut Batch<Document<'_>>, scopes: &Scopes) -> Result<Writes, Error> {
         let started = Instant::now();
         let (documents, ledger) = self.next_part(batch, |document| *document.key()).await?;
         let mut diff = Diff::new(plan, self.last_op, documents.len());
         compute(documents.len(), || {
             documents.iter().try_for_each(|document| {
                 let rows = ledger.rows_of(document.key());
-                diff.add(*document, rows, scope(document.key().collection()))
+                diff.add(*document, rows, scopes.of(document.key().collection()))
             })
         })?;
         let outcome = diff.finish();
@@ -252,34 +244,39 @@ impl Writer {
         Ok(Writes { segments, ledger: written, ..outcome.writes })
     }
 
-    /// Finds the documents whose ledger rows in these views a diff would change.
+    /// Returns how many of the documents get other rows.
     pub async fn compare(
         &mut self,
-        plan: &Plan,
-        mut batch: Batch<Document<'_>>,
-        views: &[ViewId],
-    ) -> Result<Compared, Error> {
-        let mut compared = Compared::default();
+        plan: Arc<Plan>,
+        evaluated: Vec<Evaluated>,
+        views: Vec<ViewId>,
+    ) -> Result<u64, Error> {
+        let mut batch = Batch::new(rows::documents(&evaluated).collect());
+        let mut staged = Vec::new();
+        let mut differing = 0;
         while !batch.is_empty() {
             let (documents, ledger) = self.next_part(&mut batch, |document| *document.key()).await?;
-            let mut diff = Diff::new(plan, self.last_op, 0);
+            let mut diff = Diff::new(&plan, self.last_op, 0);
             compute(documents.len(), || {
                 documents.iter().try_for_each(|document| {
                     let rows = ledger.rows_of(document.key());
-                    let difference = diff.compare(*document, rows, views)?;
-                    compared.differing += u64::from(difference == Difference::Rows);
+                    let difference = diff.compare(*document, rows, &views)?;
+                    differing += u64::from(difference == Difference::Rows);
                     if difference != Difference::None {
-                        compared.staged.push(DocumentId { key: *document.key(), id: document.id().to_vec() });
+                        staged.push(DocumentId { key: *document.key(), id: document.id().to_vec() });
                     }
                     Ok::<_, Error>(())
                 })
             })?;
         }
-        Ok(compared)
+        if !staged.is_empty() {
+            self.commit_alone(Writes { staged, ..Writes::default() }).await?;
+        }
+        Ok(differing)
     }
 
     /// The batch's next items with their ledger rows, as all earlier commits leave them.
-    pub async fn next_part<T>(
+    async fn next_part<T>(
         &mut self,
         batch: &mut Batch<T>,
         key: impl Fn(&T) -> DocumentKey,
@@ -300,30 +297,6 @@ impl Writer {
         Ok((items, read.excerpt))
     }
 
-    /// One step of a sweep.
-    pub async fn read_unseen(
-        &mut self,
-        collection: CollectionId,
-        views: &[ViewId],
-        generation: Generation,
-        after: &[u8],
-    ) -> Result<Unseen, Error> {
-        self.settle().await?;
-        self.reader.unseen(collection, views, generation, after).await
-    }
-
-    /// Some documents that must be evaluated again before `at` is published.
-    pub async fn read_due(&mut self, plan: &Plan, at: Time) -> Result<DueDocuments, Error> {
-        self.settle().await?;
-        if plan.is_switching() {
-            let documents = self.reader.staged().await?;
-            if !documents.is_empty() {
-                return Ok(DueDocuments { documents, next: None });
-            }
-        }
-        self.reader.due(&plan.view_ids(), at.seconds().into()).await
-    }
-
     async fn build_segments(
         &mut self,
         ops: &[BucketOp<'_>],
@@ -332,7 +305,7 @@ impl Writer {
         let tails = heads::by_bucket(ops);
         let mut missing = self.heads.missing(&tails);
         if !self.heads.has_room_for(missing.len()) {
-            self.settle().await?;
+            self.await_commit().await?;
             self.heads.clear();
             missing = self.heads.missing(&tails);
         }
@@ -345,10 +318,17 @@ impl Writer {
         self.heads.learn(self.reader.bucket_states(&missing).await?);
         Ok(self.heads.extend(&tails, is_live))
     }
+}
 
-    /// For after compaction has changed a bucket's count.
-    pub fn forget(&mut self, bucket: &BucketKey) {
-        assert!(self.in_flight.is_none(), "storage has the newest state of a bucket that is forgotten");
-        self.heads.forget(bucket);
+/// Gives each rival with a segment that holds it.
+async fn read_rivals(store: &LeadStore, rivals: Vec<Rival>) -> Result<Vec<(Rival, Decoded)>, Error> {
+    let mut read = Vec::new();
+    for rival in rivals {
+        // A retired view's segments may be gone already.
+        if let Some(stored) = store.segment_from(rival.bucket, rival.op).await? {
+            let segment = stored.decode()?.only(rival.op)?;
+            read.push((rival, segment));
+        }
     }
+    Ok(read)
 }

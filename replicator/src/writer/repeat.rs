@@ -1,6 +1,9 @@
 //! Appending live rows again, so that compaction can clear the history before them. No I/O.
 
-use sakia_storage::{BucketKey, DocumentKey, Error, Excerpt, LedgerEntry, LedgerRow, LedgerWrites, OpId, segment::Op};
+use sakia_storage::{
+    BucketKey, DocumentKey, Error, Excerpt, LedgerEntry, LedgerRow, LedgerWrites, OpId,
+    segment::{Action, Decoded, Op},
+};
 
 use crate::rows::BucketOp;
 
@@ -15,8 +18,20 @@ pub struct Put<'a> {
 /// A PUT in some bucket that has to be read.
 pub struct Rival {
     pub bucket: BucketKey,
-    pub document: DocumentKey,
     pub op: OpId,
+}
+
+/// The PUTs of these segments of one bucket.
+pub fn puts(bucket: BucketKey, segments: &[Decoded]) -> Result<Vec<Put<'_>>, Error> {
+    let mut puts = Vec::new();
+    for segment in segments {
+        for op in segment.ops(OpId::ZERO, None)? {
+            if let Action::Put(row, _) = op.action {
+                puts.extend(DocumentKey::from_bytes(row.document).map(|document| Put { bucket, document, op }));
+            }
+        }
+    }
+    Ok(puts)
 }
 
 /// Keeps the PUTs that still hold their row. Returns those that beat them on devices, and must still do so afterwards.
@@ -31,8 +46,7 @@ pub fn keep_live(puts: &mut Vec<Put<'_>>, ledger: &Excerpt) -> Result<Vec<Rival>
             .iter()
             .filter(|entry| entry.op > own.op && entry.table == own.table && entry.id.as_bytes() == own.id.as_bytes());
         if later_copies.clone().any(|entry| entry.hash != own.hash) {
-            let rival =
-                |entry: &LedgerEntry<'_>| Rival { bucket: entry.key.as_bucket(), document: put.document, op: entry.op };
+            let rival = |entry: &LedgerEntry<'_>| Rival { bucket: entry.key.as_bucket(), op: entry.op };
             rivals.extend(later_copies.map(rival));
         }
     }

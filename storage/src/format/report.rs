@@ -14,6 +14,8 @@ pub struct Report {
     pub warnings: Vec<String>,
     /// The age of what devices can see.
     pub lag_ms: u64,
+    /// How far the clock of the rows in time windows trails the newest checkpoint.
+    pub window_lag_ms: u64,
     pub held: Option<Held>,
     /// Documents replicated under this lease.
     pub documents: u64,

@@ -24,7 +24,7 @@ pub enum Publication {
 }
 
 /// What goes with a checkpoint at the commit's position.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct NewCheckpoint {
     pub reached: Vec<(DeviceKey, WriteCheckpoint)>,
     pub step: Option<DeploymentStep>,

@@ -106,12 +106,12 @@ impl Lease {
     }
 
     /// Gives a requested deployment its views.
-    pub async fn adopt(&mut self, version: Version, placements: &[Placement], evaluator: i32) -> Result<(), Error> {
-        self.write(async |connection| views::adopt(connection, version, placements, evaluator).await).await
+    pub async fn adopt(&mut self, version: Version, placements: Vec<Placement>, evaluator: i32) -> Result<(), Error> {
+        self.write(async |connection| views::adopt(connection, version, &placements, evaluator).await).await
     }
 
-    pub async fn reject(&mut self, version: Version, error: &str) -> Result<(), Error> {
-        self.write(async |connection| views::reject(connection, version, error).await).await
+    pub async fn reject(&mut self, version: Version, error: String) -> Result<(), Error> {
+        self.write(async |connection| views::reject(connection, version, &error).await).await
     }
 
     /// Has a building deployment adopted again, with a new view for each that it edits.
@@ -138,19 +138,20 @@ impl Lease {
         self.write(async |connection| Ok(connection.execute(sql).await?)).await.map(drop)
     }
 
-    pub async fn retire_other_views(&mut self, used: &[ViewId]) -> Result<(), Error> {
-        self.write(async |connection| views::retire_others(connection, used).await).await
+    pub async fn retire_other_views(&mut self, used: Vec<ViewId>) -> Result<(), Error> {
+        self.write(async |connection| views::retire_others(connection, &used).await).await
     }
 
-    /// Returns whether more is left.
-    pub async fn retire_step(&mut self, retirement: &mut Retirement) -> Result<bool, Error> {
-        self.write(async |connection| retirement.step(connection).await).await
+    /// Returns the retirement, unless nothing is left of it.
+    pub async fn retire_step(&mut self, mut retirement: Retirement) -> Result<Option<Retirement>, Error> {
+        let goes_on = self.write(async |connection| retirement.step(connection).await).await?;
+        Ok(goes_on.then_some(retirement))
     }
 
     /// Raises the floor to an op id that was a checkpoint, and surveys one page. Returns whether more is left.
-    pub async fn raise_floor(&mut self, op: OpId, rule: &impl ChoreRule) -> Result<bool, Error> {
+    pub async fn raise_floor(&mut self, op: OpId, rule: impl ChoreRule) -> Result<bool, Error> {
         assert!(op <= self.checkpoint_op, "compaction works only on published history");
-        self.write(async |connection| compact::raise_floor(connection, op, rule).await).await
+        self.write(async |connection| compact::raise_floor(connection, op, &rule).await).await
     }
 
     /// Deletes some lookup entries that ended at or below the floor, and expired checkpoint requests. Returns how many.

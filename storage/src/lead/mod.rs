@@ -24,7 +24,7 @@ pub use lookups::LookupWrites;
 pub use position::Position;
 pub use presence::Presence;
 pub(crate) use presence::has_leader;
-pub use reader::{DueDocuments, LeadReader};
+pub use reader::{DueCursor, DueDocuments, LeadReader};
 pub use retire::Retirement;
 pub use standby::{Standby, Term};
 pub use store::LeadStore;

@@ -62,7 +62,7 @@ impl Presence {
 
     /// Returns once another process may have the lock.
     pub async fn lost(&mut self) -> Error {
-        (&mut self.task).await.unwrap_or(Error::LeaseLost)
+        (&mut self.task).await.expect("reading the inbox does not panic")
     }
 }
 

@@ -10,17 +10,36 @@ use crate::{
     postgres::{LONG, Line, Pool, rows},
 };
 
-/// The documents that are read again in one step.
-const DUE_DOCUMENTS: i64 = 5000;
-
 /// The writer's second connection, so that it can read the ledger for one batch while another commits.
 pub struct LeadReader(Line);
+
+/// A place among the documents that are read again, which are in the order of their second and then their key.
+///
+/// Each read goes on from one. Beside an old transaction Postgres keeps the index entries that earlier steps made
+/// obsolete, and reading from the start would pass them all again.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct DueCursor {
+    /// In epoch seconds. Staged documents have none.
+    pub second: i64,
+    pub document: Option<DocumentKey>,
+}
+
+impl DueCursor {
+    /// Before every document of this second.
+    pub fn at(second: i64) -> Self {
+        Self { second, document: None }
+    }
+
+    fn key(&self) -> &[u8] {
+        self.document.as_ref().map_or(&[], DocumentKey::as_bytes)
+    }
+}
 
 pub struct DueDocuments {
     /// In key order.
     pub documents: Vec<DocumentId>,
-    /// If there are none: the second at which the next one is due.
-    pub next: Option<i64>,
+    /// Where the next read starts: at the last of these, or if there are none, at the first that is not due yet.
+    pub next: Option<DueCursor>,
 }
 
 impl LeadReader {
@@ -50,27 +69,44 @@ impl LeadReader {
         ledger::unseen(&mut self.0, collection, views, generation, after).await
     }
 
-    /// Some of the documents that are due in these views by the second `now`.
-    pub async fn due(&mut self, views: &[ViewId], now: i64) -> Result<DueDocuments, Error> {
-        let sql = "(SELECT document, id, due FROM sakia.ledger WHERE due <= $2 AND view = ANY($1) ORDER BY due LIMIT $3)
-            UNION ALL (SELECT NULL, NULL, due FROM sakia.ledger WHERE due > $2 AND view = ANY($1) ORDER BY due LIMIT 1)";
-        let query = sqlx::query(sql).bind(views).bind(now).bind(DUE_DOCUMENTS);
-        let mut due = DueDocuments { documents: Vec::new(), next: None };
+    /// The first documents from `from` on that are due in these views by the second `now`.
+    pub async fn due(
+        &mut self,
+        views: Vec<ViewId>,
+        from: DueCursor,
+        now: i64,
+        limit: usize,
+    ) -> Result<DueDocuments, Error> {
+        let sql = "(SELECT l.* FROM unnest($1::integer[]) v(view), LATERAL (SELECT document, id, due FROM sakia.ledger
+                WHERE view = v.view AND (due, document) >= ($2, $3) AND due <= $4 ORDER BY due, document LIMIT $5) l
+                ORDER BY due, document LIMIT $5)
+            UNION ALL (SELECT NULL, NULL, due FROM unnest($1::integer[]) v(view), LATERAL (SELECT due FROM sakia.ledger
+                WHERE view = v.view AND due > $4 ORDER BY due LIMIT 1) l ORDER BY due LIMIT 1)";
+        let query = sqlx::query(sql).bind(views).bind(from.second).bind(from.key()).bind(now).bind(limit as i64);
+        let mut documents = Vec::new();
+        let (mut last, mut later) = (None, None);
         for row in self.0.fetch(LONG, query).await? {
-            match row.try_get("due")? {
-                second if second > now => due.next = Some(second),
-                _ => due.documents.push(document_id(&row)?),
+            let second = row.try_get("due")?;
+            if second > now {
+                later = Some(DueCursor::at(second));
+            } else {
+                let document = document_id(&row)?;
+                last = last.max(Some(DueCursor { second, document: Some(document.key) }));
+                documents.push(document);
             }
         }
-        due.documents.sort_unstable_by_key(|document| document.key);
-        due.documents.dedup_by_key(|document| document.key);
-        Ok(due)
+        documents.sort_unstable_by_key(|document| document.key);
+        documents.dedup_by_key(|document| document.key);
+        Ok(DueDocuments { documents, next: last.or(later) })
     }
 
-    /// Some of the documents that the next rules change, in key order.
-    pub async fn staged(&mut self) -> Result<Vec<DocumentId>, Error> {
-        let query = sqlx::query("SELECT document, id FROM sakia.staged ORDER BY document LIMIT $1").bind(DUE_DOCUMENTS);
-        self.0.fetch(LONG, query).await?.iter().map(document_id).collect()
+    /// The first documents from `from` on that the next rules change.
+    pub async fn staged(&mut self, from: DueCursor, limit: usize) -> Result<DueDocuments, Error> {
+        let sql = "SELECT document, id FROM sakia.staged WHERE document >= $1 ORDER BY document LIMIT $2";
+        let rows = self.0.fetch(LONG, sqlx::query(sql).bind(from.key()).bind(limit as i64)).await?;
+        let documents = rows.iter().map(document_id).collect::<Result<Vec<_>, _>>()?;
+        let next = documents.last().map(|last| DueCursor { second: 0, document: Some(last.key) });
+        Ok(DueDocuments { documents, next })
     }
 
     /// Those of these views that have no segment.

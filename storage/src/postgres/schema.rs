@@ -24,6 +24,7 @@ const MIGRATIONS: &[(&str, &str, &str)] = &[
     files!("0003_serving"),
     files!("0004_devices"),
     files!("0005_packs"),
+    files!("0006_due"),
 ];
 
 fn migrator() -> Migrator {

@@ -62,6 +62,12 @@ pub struct Job {
     runs: VecDeque<Run>,
 }
 
+impl Rewrite {
+    pub fn bucket(&self) -> BucketKey {
+        self.run.bucket
+    }
+}
+
 impl Job {
     /// `outlines` are all of the bucket's segments up to the floor.
     pub fn new(bucket: BucketKey, mut outlines: Vec<Outline>) -> Self {

@@ -26,11 +26,6 @@ impl LedgerWrites {
         self.packs.is_empty() && self.inserted.is_empty() && self.updated.is_empty() && self.deleted.is_empty()
     }
 
-    /// The first second at which one of these rows is due.
-    pub fn first_due(&self) -> Option<i64> {
-        self.loose().filter_map(|row| Some(row.due.as_ref()?.second)).min()
-    }
-
     fn loose(&self) -> impl Iterator<Item = &LedgerRow> {
         self.inserted.iter().chain(&self.updated)
     }

@@ -1,0 +1,3 @@
+-- Due rows are read for some views at a time, and each read goes on from where the last one ended.
+DROP INDEX sakia.ledger_due;
+CREATE INDEX ledger_due ON sakia.ledger (view, due, document) WHERE due IS NOT NULL;

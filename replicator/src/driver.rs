@@ -1,0 +1,225 @@
+//! The I/O around a [`Session`]: it waits for the next event, hands it over, and carries out the effects.
+
+use std::{collections::VecDeque, convert::Infallible, future::pending, sync::Arc, time::Instant};
+
+use futures_util::FutureExt;
+use sakia_source::{Demand, Dirty, Feed, Fetch, Time, Witness};
+use sakia_storage::{DocumentId, DueDocuments, Inbox};
+use tokio::sync::{Notify, watch};
+
+use crate::context::Context;
+use crate::due::Reread;
+use crate::error::Error;
+use crate::open::Opened;
+use crate::read::{self, BATCH_BYTES, Catalog, Need, Page, Piece, Stamped};
+use crate::reconcile::{Job, Work};
+use crate::rows::{self, Evaluated, Input};
+use crate::session::{Effect, Event, Session, Step};
+use crate::writer::Writer;
+
+pub struct Driver<'a> {
+    context: &'a Context,
+    writer: &'a Writer,
+    session: Session,
+    is_over: bool,
+
+    // The tasks that bring events.
+    changes: Feed<Piece>,
+    /// Those of the running scan.
+    pages: Option<Feed<Page>>,
+    stamps: Feed<Stamped>,
+    catalogs: Feed<Catalog>,
+    witness: Feed<Option<Witness>>,
+    ticks: Feed<Infallible>,
+    inbox: watch::Receiver<Inbox>,
+
+    // What those tasks are told.
+    demand: Demand,
+    due: watch::Sender<Option<i64>>,
+    witness_need: watch::Sender<Need>,
+    catalog_hint: Arc<Notify>,
+}
+
+impl<'a> Driver<'a> {
+    pub async fn start(
+        context: &'a Context,
+        writer: &'a Writer,
+        mut inbox: watch::Receiver<Inbox>,
+        Opened { session, demand, changes, warnings }: Opened,
+    ) -> Self {
+        let (source, filter) = (&context.source, session.plan().filter());
+        let due = watch::Sender::new(None);
+        let witness_need = watch::Sender::new(session.witness_need());
+        let catalog_hint = Arc::new(Notify::new());
+        // What it holds now may be older than the plan.
+        inbox.mark_unchanged();
+        let mut driver = Self {
+            changes: read::follow(changes, session.targets(), context.metrics.clone()),
+            pages: None,
+            stamps: read::stamp(source.clone(), inbox.clone(), demand.clone()),
+            catalogs: read::watch_catalog(source.clone(), filter.clone(), catalog_hint.clone()),
+            witness: read::search_witness(source.clone(), filter, witness_need.subscribe(), session.position()),
+            ticks: read::tick(source.clone(), session.clock(), due.subscribe(), demand.clone()),
+            context,
+            writer,
+            session,
+            is_over: false,
+            inbox,
+            demand,
+            due,
+            witness_need,
+            catalog_hint,
+        };
+        writer.report(|reporter| reporter.warn(warnings)).await;
+        driver.handle(Event::Opened).await;
+        driver
+    }
+
+    pub fn session(&self) -> &Session {
+        &self.session
+    }
+
+    /// Whether the plan has changed, so that another session has to be opened.
+    pub fn is_over(&self) -> bool {
+        self.is_over
+    }
+
+    /// Waits for the next thing to do, and does it.
+    pub async fn turn(&mut self) -> Result<(), Error> {
+        let mut step = self.session.next_step();
+        if let Some(owed) = step.take_if(|step| step.is_owed) {
+            return self.reread(owed).await;
+        }
+        if let Some((job, target)) = self.session.start_job() {
+            self.pages = (job.work != Work::Sweep).then(|| read::scan(self.context.clone(), target, job.after));
+        }
+        self.pages.take_if(|_| self.session.job().is_none());
+        let sweep = self.session.job().filter(|job| job.work == Work::Sweep).cloned();
+
+        // Among the branches that are ready one is chosen at random, so none starves another.
+        let event = tokio::select! {
+            piece = self.changes.next() => Event::Changes(self.with_waiting_pieces(piece?)),
+            page = next_page(&mut self.pages) => Event::Page(page?),
+            Some(job) = async { sweep } => Event::Page(self.read_unseen(job).await),
+            Some(step) = async { step } => return self.reread(step).await,
+            stamped = self.stamps.next() => Event::WriteCheckpoints(stamped?),
+            catalog = self.catalogs.next() => Event::Catalog(catalog?),
+            witness = self.witness.next() => Event::Witness(witness?),
+            never = self.ticks.next() => match never? {},
+            Ok(()) = self.inbox.changed() => Event::Deployment(self.inbox.borrow().deployment),
+        };
+        self.handle(event).await;
+        Ok(())
+    }
+
+    async fn handle(&mut self, event: Event) {
+        let mut effects = self.tell(event);
+        while let Some(effect) = effects.pop_front() {
+            match effect {
+                Effect::Apply(apply) => self.writer.apply(*apply).await,
+                Effect::Compare { page, scanned, views } => {
+                    let differing = self.writer.compare(self.session.plan().clone(), page.evaluated, views).await;
+                    effects.extend(self.tell(Event::Compared { scanned, differing, after: page.after }));
+                }
+                Effect::Save => self.writer.save().await,
+                Effect::RebuildEdits(version) => {
+                    self.writer.with_lease(move |lease| lease.rebuild_edits(version).boxed()).await;
+                }
+                Effect::ListCollections => self.catalog_hint.notify_one(),
+                Effect::Warn(warnings) => self.writer.report(|reporter| reporter.warn(warnings)).await,
+                Effect::ObserveDelay(delay) => {
+                    self.context.metrics.checkpoint_delay_seconds.observe(delay.as_secs_f64());
+                }
+                Effect::Failpoint(point) => self.writer.failpoint(&self.context.faults, point).await,
+                Effect::Reopen => self.is_over = true,
+            }
+        }
+    }
+
+    /// Gives the session an event, and tells the tasks at once what it needs of them now.
+    fn tell(&mut self, event: Event) -> VecDeque<Effect> {
+        let effects = self.session.on(event, Instant::now());
+        self.demand.want(self.session.wanted_time());
+        send_if_new(&self.due, self.session.next_due_second());
+        send_if_new(&self.witness_need, self.session.witness_need());
+        effects.into()
+    }
+
+    /// Adds the pieces that wait behind this one: none when idle, megabytes behind a backlog.
+    fn with_waiting_pieces(&mut self, first: Piece) -> Vec<Piece> {
+        let mut pieces = Vec::new();
+        let mut bytes = 0;
+        let mut next = Some(first);
+        while let Some(piece) = next {
+            bytes += rows::bytes(&piece.evaluated);
+            let goes_on = bytes < BATCH_BYTES / 2 && piece.reshapes().is_empty();
+            pieces.push(piece);
+            // Going on into the middle of a transaction would cost this batch its checkpoint.
+            next = if goes_on { self.changes.next_if(|piece| piece.closed().is_some()) } else { None };
+        }
+        pieces
+    }
+
+    /// A sweep's next page: the documents that neither the scan nor the stream has seen, as absent.
+    async fn read_unseen(&mut self, job: Job) -> Page {
+        let Job { collection, views, generation, after, .. } = job;
+        let read = self
+            .writer
+            .read(move |reader| async move { reader.unseen(collection, &views, generation, &after).await }.boxed());
+        let unseen = read.await;
+        Page { evaluated: vec![Evaluated::absent(unseen.documents)], as_of: Time::default(), after: unseen.after }
+    }
+
+    /// Finds the step's documents in storage, and reads them from the source.
+    async fn reread(&mut self, step: Step) -> Result<(), Error> {
+        let started = Instant::now();
+        let (kind, at) = (step.kind, step.at);
+        let DueDocuments { documents, next } = self.read_due(step).await;
+        for documents in documents.chunk_by(|a, b| a.key.collection() == b.key.collection()) {
+            let target =
+                Arc::new(self.session.collections().target(self.session.plan(), documents[0].key.collection()));
+            let dirty = |one: &DocumentId| Dirty {
+                namespace: target.namespace.clone(),
+                key: one.id.clone().into(),
+                must_exist: true,
+            };
+            let mut fetch = Fetch::at(&self.context.source, at, documents.iter().map(dirty).collect())?;
+            while !fetch.is_done() {
+                let versions = fetch.next().await?.into_iter();
+                let inputs: Vec<Input> = versions
+                    .map(|one| Input { target: target.clone(), bson: one.bson, existence: one.existence })
+                    .collect();
+                let mut rest = &inputs[..];
+                while !rest.is_empty() {
+                    let evaluated = read::evaluate_batch(&mut rest, fetch.as_of(), &self.context.metrics)?;
+                    self.handle(Event::Reread { evaluated, as_of: fetch.as_of() }).await;
+                }
+            }
+        }
+        let documents = documents.iter().map(|document| document.key).collect();
+        self.handle(Event::StepDone { kind, documents, took: started.elapsed(), next }).await;
+        Ok(())
+    }
+
+    async fn read_due(&mut self, Step { kind, at, from, documents_max, .. }: Step) -> DueDocuments {
+        let views = self.session.plan().views().iter().filter(|view| Reread::when_due_in(view) == kind);
+        let views: Vec<_> = views.map(|view| view.id).collect();
+        let read = self.writer.read(move |reader| match kind {
+            Reread::Staged => reader.staged(from, documents_max).boxed(),
+            Reread::Grants | Reread::Rows => reader.due(views, from, at.seconds().into(), documents_max).boxed(),
+        });
+        read.await
+    }
+}
+
+/// Waits for ever unless a scan is running. Cancel-safe.
+async fn next_page(pages: &mut Option<Feed<Page>>) -> Result<Page, sakia_source::Error> {
+    match pages {
+        Some(pages) => pages.next().await,
+        None => pending().await,
+    }
+}
+
+fn send_if_new<T: Copy + PartialEq>(sender: &watch::Sender<T>, value: T) {
+    sender.send_if_modified(|known| std::mem::replace(known, value) != value);
+}

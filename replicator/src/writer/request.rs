@@ -1,0 +1,55 @@
+//! What a session asks the writer to store.
+
+use std::{sync::Arc, time::Duration};
+
+use foldhash::HashMap;
+use sakia_source::Time;
+use sakia_storage::{Cause, Collection, CollectionId, DocumentKey, Generation, NewCheckpoint, Position, ViewId};
+
+use crate::plan::Plan;
+use crate::rows::{Evaluated, Scope};
+
+/// Documents, and where the session stands once they are stored. Both are committed together.
+pub struct Apply {
+    pub documents: Option<Documents>,
+    /// Documents that no longer wait for the switch to new rules.
+    pub unstaged: Vec<DocumentKey>,
+    pub progress: Progress,
+}
+
+/// Distinct documents to diff against the ledger.
+pub struct Documents {
+    pub plan: Arc<Plan>,
+    pub evaluated: Vec<Evaluated>,
+    pub scopes: Scopes,
+    /// Documents with very many rows take several commits. All but the last are stored with this progress.
+    pub meanwhile: Progress,
+}
+
+/// Which ledger rows some documents speak for.
+pub struct Scopes {
+    /// `None` is every view of the plan.
+    pub views: Option<Vec<ViewId>>,
+    /// For each of the documents' collections: its generation, and the views that are being reconciled.
+    pub collections: HashMap<CollectionId, (Generation, Vec<ViewId>)>,
+}
+
+impl Scopes {
+    pub fn of(&self, collection: CollectionId) -> Scope<'_> {
+        let (generation, reconciling) = &self.collections[&collection];
+        Scope { views: self.views.as_deref(), generation: *generation, reconciling }
+    }
+}
+
+#[derive(Clone)]
+pub struct Progress {
+    pub position: Position,
+    /// The records that have changed.
+    pub collections: Vec<Collection>,
+    /// What goes with the checkpoint, or why there is none.
+    pub checkpoint: Result<NewCheckpoint, Cause>,
+    /// The stream's position and how far it trailed the source, if the stream has answered since the last progress.
+    pub stream: Option<(Time, Duration)>,
+    /// How far the clock of the rows in time windows trails the checkpoint.
+    pub window_lag: Duration,
+}
