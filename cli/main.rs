@@ -1,6 +1,5 @@
 //! The command line. Each command is a file with its arguments and a `run` that gives the exit code.
 
-mod client_names;
 mod demo;
 mod dev;
 mod devices;
@@ -11,7 +10,6 @@ mod key;
 #[cfg(test)]
 mod manual;
 mod output;
-mod propose;
 mod rules;
 mod signals;
 mod start;

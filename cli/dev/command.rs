@@ -11,6 +11,7 @@ use sakia::auth::{self, Keyring};
 use sakia::config::{Config, ConfigArgs, RulesSource, read_text};
 use sakia::connect;
 use sakia::observe::logging::escape;
+use sakia::propose::some_user;
 use sakia::{Role, serve};
 use sakia_sandbox::Port;
 use sakia_source::Source;
@@ -22,7 +23,6 @@ use super::private_postgres::{PrivatePostgres, settings_of};
 use super::saves::Deployer;
 use super::secrets::Secrets;
 use crate::output::{note, print};
-use crate::propose::some_user;
 use crate::signals::{exit_on_panic, shutdown_on_signal};
 
 const TOKEN_LIFETIME: Duration = Duration::from_hours(12);

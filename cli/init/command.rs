@@ -4,14 +4,14 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use sakia::observe::logging::escape;
+use sakia::propose::{Proposal, sample_database};
 use sakia_sandbox::Port;
 use sakia_source::{Login, Settings, Source};
 
+use super::choose::{Named, describe_choices};
 use super::project::{CONFIG, EXAMPLE_RULES, Mongo, Project};
 use crate::files::{PRIVATE_FOLDER, create, create_secret};
 use crate::output::{note, print};
-use crate::propose::{Proposal, propose, sample_database};
 
 const CONFIG_FILE: &str = "powersync.yaml";
 const RULES_FILE: &str = "sync.yaml";
@@ -22,13 +22,16 @@ const POSTGRES_SECRETS_FILE: &str = "postgres.env";
 
 #[derive(clap::Args)]
 #[command(after_help = "Writes powersync.yaml, sync.yaml and compose.yaml, and fresh secrets in .sakia/, which git \
-    ignores. If one of the files exists, it writes none.")]
+    ignores. If one of the files exists, it writes none.\n\nWith --from, no rule is live until you name its collection. On a \
+    terminal it asks, and in a script the flags name them.")]
 pub struct Args {
     /// Where to write [default: this folder]
     folder: Option<PathBuf>,
     /// Sample this MongoDB database, and propose rules for its collections. It is only read
     #[arg(long, value_name = "MONGO_URI")]
     from: Option<String>,
+    #[command(flatten)]
+    named: Named,
 }
 
 impl Args {
@@ -57,7 +60,7 @@ impl Args {
                 settings.address()
             );
             mongo = Mongo::at(uri, &settings.address());
-            proposal = Some(propose(&shapes));
+            self.named.choose(proposal.insert(Proposal::new(&shapes))).context("nothing was written")?;
         }
 
         let project = Project::new(mongo, Port::reserve()?.number());
@@ -66,7 +69,7 @@ impl Args {
         create_secret(&folder, COMPOSE_SECRETS_FILE, &project.compose_env())?;
         create_secret(&folder, POSTGRES_SECRETS_FILE, &project.postgres_env())?;
         create(&folder.join(CONFIG_FILE), CONFIG)?;
-        create(&folder.join(RULES_FILE), proposal.as_ref().map_or(EXAMPLE_RULES, |proposal| &proposal.rules))?;
+        create(&folder.join(RULES_FILE), &proposal.as_ref().map_or(EXAMPLE_RULES.into(), Proposal::rules))?;
         create(&folder.join(COMPOSE_FILE), &project.compose())?;
 
         let [config, rules, compose] = public.map(|path| path.display().to_string());
@@ -76,7 +79,7 @@ impl Args {
             secrets.display()
         ));
         match &proposal {
-            Some(proposal) => summarize(proposal),
+            Some(proposal) => print(describe_choices(proposal, &rules)),
             None => print(format!(
                 "\nStart MongoDB with `docker compose up --wait mongo`, or name your own in {}.",
                 secrets.join(SECRETS_FILE).display()
@@ -93,14 +96,4 @@ fn settings_of(uri: &str) -> Result<Settings> {
         Settings::from_uri(uri, &Login::default()).map_err(|why| anyhow!("--from {why}"))?;
     ensure!(!settings.database.is_empty(), "--from names no database: end the URI's path with /DATABASE");
     Ok(settings)
-}
-
-fn summarize(proposal: &Proposal) {
-    let names: Vec<_> = proposal.findings.iter().map(|finding| escape(&finding.collection)).collect();
-    let width = names.iter().map(|name| name.chars().count()).max().unwrap_or(0);
-    print("");
-    for (name, finding) in names.iter().zip(&proposal.findings) {
-        print(format!("  {name:width$}  {}", escape(&finding.summary)));
-    }
-    print(format!("\nThese are guesses from names and samples. Read {RULES_FILE} before real users sign in."));
 }

@@ -1,5 +1,6 @@
 //! `sakia init`: the files of a new project.
 
+mod choose;
 mod command;
 mod project;
 

@@ -5,11 +5,13 @@
 //! both the command line and the admin routes ask.
 
 pub mod auth;
+pub mod client_names;
 pub mod config;
 pub mod deploy;
 mod devices;
 mod http;
 pub mod observe;
+pub mod propose;
 mod start;
 pub mod trace;
 pub mod uploads;

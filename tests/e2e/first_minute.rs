@@ -12,6 +12,8 @@ use jsonwebtoken::{Algorithm, EncodingKey, Header};
 use sakia_testkit::*;
 use serde_json::{Value, json};
 
+use crate::uploads::support::{patch, put, start, upload};
+
 fn launch(app: &App, arguments: &[&str]) -> Service {
     app.launch(arguments, Launch { without_config: true, ..Launch::default() })
 }
@@ -75,6 +77,38 @@ async fn init_that_is_refused_writes_nothing() {
     assert_eq!(fs::read_to_string(mine).unwrap(), "mine");
     assert_eq!(fs::read_dir(app.folder().join("taken")).unwrap().count(), 1);
     assert!(!app.folder().join("new").exists());
+}
+
+#[tokio::test]
+async fn init_makes_live_only_what_a_person_names_and_keeps_each_tenant_to_itself() {
+    let mut app = App::new().await;
+    app.insert("memberships", [doc! { "_id": "m", "userId": "ann", "orgId": "hers", "role": "admin" }]).await;
+    app.insert("payroll", [doc! { "_id": "march", "total": 1 }]).await;
+    app.insert("projects", ["hers", "his"].map(|id| doc! { "_id": id, "orgId": id, "name": "n" })).await;
+    app.insert("tasks", ["hers", "his"].map(|id| doc! { "_id": id, "projectId": id, "title": "t" })).await;
+    let uri = app.mongo.url(&app.name);
+    let rules_in = |folder: &str| fs::read_to_string(app.folder().join(folder).join("sync.yaml"));
+
+    let unnamed = run(&app, &["init", "unnamed", "--from", &uri]).await.success();
+    assert!(unnamed.stdout.contains("nothing syncs yet"), "{}", unnamed.stdout);
+    assert!(sakia_rules::compile(&rules_in("unnamed").unwrap()).rules.unwrap().streams().is_empty());
+    let refused = run(&app, &["init", "refused", "--from", &uri, "--sync", "payroll"]).await;
+    assert!(refused.stderr.contains("no readers are proposed") && rules_in("refused").is_err(), "{refused:?}");
+
+    run(&app, &["init", "flags", "--from", &uri, "--sync", "memberships", "--write", "projects,tasks"]).await.success();
+    let rules = rules_in("flags").unwrap();
+    start(&mut app, &rules).await;
+    for (operation, verdict) in [
+        (put("tasks", "new", json!({ "projectId": "hers", "title": "t" })), "success"),
+        (put("tasks", "planted", json!({ "projectId": "his", "title": "t" })), "UNAUTHORIZED"),
+        (patch("projects", "hers", json!({ "orgId": "his" }), json!({})), "UNAUTHORIZED"),
+        (patch("memberships", "m", json!({ "orgId": "his" }), json!({})), "UNAUTHORIZED"),
+    ] {
+        assert_eq!(upload(&app, "ann", std::slice::from_ref(&operation)).await, verdict, "{operation}");
+    }
+    let client = app.client("ann");
+    client.shows("tasks", ["hers", "new"].map(|id| json!({ "id": id, "projectId": "hers", "title": "t" }))).await;
+    assert!(client.rows("payroll").is_empty());
 }
 
 pub struct NewKey {

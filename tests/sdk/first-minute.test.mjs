@@ -1,7 +1,7 @@
 // A new user's way: a copy of the binary, an empty folder outside the checkout, and a MongoDB with data.
 
 import { spawn, spawnSync } from 'node:child_process';
-import { copyFileSync, mkdirSync, readFileSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
+import { copyFileSync, existsSync, mkdirSync, readFileSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
 import { join, resolve } from 'node:path';
 import { pathToFileURL } from 'node:url';
 import { PowerSyncDatabase } from '@powersync/node';
@@ -33,6 +33,12 @@ class Project {
     const { status, stdout, stderr } = spawnSync('sh', ['-ec', script], { ...this.options, timeout: 120_000 });
     assert.equal(status, 0, `${script}\n${stdout}${stderr}`);
     return String(stdout);
+  }
+
+  /** Types the answers and then Ctrl-D, and returns the screen. @param {string} command @param {string} answers */
+  runOnTerminal(command, answers) {
+    const mode = process.platform === 'darwin' ? ['/dev/null', 'sh', '-c', command] : ['-c', command, '/dev/null'];
+    return String(spawnSync('script', ['-q', ...mode], { ...this.options, input: answers, timeout: 120_000 }).stdout);
   }
 
   /** @param {string} name @param {string} text */
@@ -91,7 +97,7 @@ ownServer('init --from and dev get a user their own rows, with no line edited', 
   await app.db.collection('payroll').insertOne({ _id: 'march', total: 1, remark: 'hidden' });
 
   const project = new Project(app, test);
-  project.run('sakia init --from "$MONGO_URI"');
+  project.run('sakia init --from "$MONGO_URI" --sync users,workOrders');
   const port = await freePort();
   const dev = await project.dev(port);
   assert.equal(dev.printed('User'), ann.toHexString());
@@ -133,6 +139,22 @@ ownServer('init --from and dev get a user their own rows, with no line edited', 
   await again.says('active, as version 2');
   await app.until('the old token still syncs', async () => (await rows('SELECT * FROM workOrders'))[0].done === 1);
   assert.match(project.run('sakia rules history'), /^ *2 +active/m);
+});
+
+ownServer('on a terminal, init asks until it understands, and writes what the flags would', async (app, test) => {
+  await app.members.insertOne({ _id: 'm', userId: 'ann', orgId: 'o' });
+  await app.notices.insertOne({ _id: 'n', title: 'For all' });
+  await app.todos.insertOne({ _id: 't', orgId: 'o', title: 'For one tenant' });
+  const project = new Project(app, test);
+  const rulesIn = (/** @type {string} */ folder) => readFileSync(join(project.folder, folder, 'sync.yaml'), 'utf8');
+
+  assert.match(project.runOnTerminal('sakia init abandoned --from "$MONGO_URI"', 'todos\n'), /not answered/);
+  assert.ok(!existsSync(join(project.folder, 'abandoned')));
+
+  const screen = project.runOnTerminal('sakia init asked --from "$MONGO_URI"', 'todo\n1, todos\n2\nmembers\n3\n');
+  assert.match(screen, /the nearest is `todos`[^]*no write rule is proposed for `members`/);
+  project.run('sakia init flags --from "$MONGO_URI" --sync members --public notices --write todos');
+  assert.equal(rulesIn('asked'), rulesIn('flags'));
 });
 
 ownServer('the steps of docs/first-app.md work as they are written', async (app, test) => {

@@ -2,12 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use sakia::client_names::{self, COLUMNS_MAX};
 use sakia_rules::{ClientTable, ColumnType};
-
-use crate::client_names;
-
-/// SQLite allows 2,000, and `id` is one.
-const COLUMNS_MAX: usize = 1999;
 
 #[derive(Default)]
 pub struct Schema {

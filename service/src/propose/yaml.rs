@@ -1,7 +1,7 @@
 //! Writes YAML line by line, since a library would drop the comments, which are half of a proposal.
 
 /// Lines that can be nested under a key, or commented out, as a whole.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Block(Vec<String>);
 
 impl Block {

@@ -52,16 +52,28 @@ impl Kind {
 
 pub type Kinds = BTreeSet<Kind>;
 
+/// Whether rules read the values as text.
+pub fn is_text(kinds: &Kinds) -> bool {
+    is_only(kinds, &[Kind::String, Kind::ObjectId, Kind::Uuid])
+}
+
+fn is_only(kinds: &Kinds, allowed: &[Kind]) -> bool {
+    !kinds.is_empty() && kinds.iter().all(|kind| allowed.contains(kind))
+}
+
 pub struct Shape {
-    pub collection: String,
+    pub(super) collection: String,
     /// By name, so that the order of the sample does not show.
-    pub fields: BTreeMap<String, Field>,
+    pub(super) fields: BTreeMap<String, Field>,
+    documents: usize,
 }
 
 #[derive(Default)]
 pub struct Field {
     pub name: String,
     pub kinds: Kinds,
+    /// How many documents have a value in it.
+    values: usize,
     /// The values inside it, by a path such as `address.city`. The step `*` is any element, or any key that is data.
     pub inner: BTreeMap<String, Kinds>,
     /// Whether its name, or a key anywhere inside it, looks like that of a secret.
@@ -72,10 +84,19 @@ pub struct Field {
 
 impl Shape {
     pub fn new(collection: &str) -> Self {
-        Self { collection: collection.to_owned(), fields: BTreeMap::new() }
+        Self { collection: collection.to_owned(), fields: BTreeMap::new(), documents: 0 }
+    }
+
+    pub(super) fn is_named_like_a_wildcard(&self) -> bool {
+        self.collection.ends_with('%')
+    }
+
+    pub(super) fn always_has(&self, field: &Field) -> bool {
+        field.values >= self.documents
     }
 
     pub fn add(&mut self, document: &RawDocument) {
+        self.documents += 1;
         for (name, value) in document.iter().map_while(Result::ok) {
             let name = name.as_str();
             let field = self.fields.entry(name.to_owned()).or_insert_with(|| Field {
@@ -84,6 +105,7 @@ impl Shape {
                 ..Field::default()
             });
             field.kinds.extend(Kind::of(value));
+            field.values += usize::from(Kind::of(value).is_some());
             field.offer_example(value);
             field.add_inner("", value, 0);
         }
@@ -91,6 +113,15 @@ impl Shape {
 }
 
 impl Field {
+    pub fn can_be_id(&self) -> bool {
+        is_only(&self.kinds, &[Kind::String, Kind::ObjectId, Kind::Uuid, Kind::Int, Kind::Long])
+    }
+
+    /// Whether both hold ids that rules can find equal. Text equals no number.
+    pub fn can_equal(&self, other: &Self) -> bool {
+        self.can_be_id() && other.can_be_id() && is_text(&self.kinds) == is_text(&other.kinds)
+    }
+
     /// The kinds of its elements, where it is an array.
     pub fn elements(&self) -> Option<&Kinds> {
         self.inner.get("*").filter(|_| self.kinds == Kinds::from([Kind::Array]))

@@ -1,11 +1,11 @@
 //! Draws the samples.
 
-use sakia::deploy::survey::in_source;
 use sakia_rules::Rules;
 use sakia_source::{Error, Namespace, Pattern, Source};
 
+use super::owners::Owners;
 use super::shape::Shape;
-use super::tie::Tie;
+use crate::deploy::survey::in_source;
 
 /// Finds a field that one document in forty has, 99 times out of 100.
 const SAMPLE_DOCUMENTS: i32 = 200;
@@ -20,15 +20,15 @@ pub async fn sample_database(source: &Source) -> Result<Vec<Shape>, Error> {
     Ok(shapes)
 }
 
-/// Someone who owns a document in a collection that the rules read.
+/// Someone whom a document names, in a collection that the rules read.
 pub async fn some_user(source: &Source, rules: &Rules) -> Result<Option<String>, Error> {
     let patterns: Vec<_> = rules.patterns().iter().map(|pattern| in_source(source, pattern)).collect();
     let mut account = None;
     for namespace in namespaces(source, &patterns).await? {
         let shape = sample(source, &namespace).await?;
-        match Tie::of(&shape) {
-            Some(Tie::Account(id)) => account = id.example.clone(),
-            Some(Tie::Owner(field) | Tie::Members(field) | Tie::OwnerOrMembers { owner: field, .. }) => {
+        match Owners::of(&shape) {
+            Some(Owners::Account(id)) => account = id.example.clone(),
+            Some(Owners::One(field) | Owners::Many(field) | Owners::OneAndMany { owner: field, .. }) => {
                 return Ok(field.example.clone());
             }
             None => {}

@@ -1,5 +1,8 @@
 //! The names that client SDKs accept in a schema.
 
+/// SQLite allows 2,000, and `id` is one.
+pub const COLUMNS_MAX: usize = 1999;
+
 pub fn is_table(name: &str) -> bool {
     !name.is_empty() && !name.contains(is_refused)
 }
