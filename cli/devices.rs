@@ -3,19 +3,17 @@
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use indicatif::HumanDuration;
 use sakia::config::ConfigArgs;
 use sakia::connect;
+use sakia::devices::revoke;
 use sakia::observe::health::iso_time;
 use sakia::observe::logging::escape;
-use sakia_storage::{DEVICE_RETENTION, Device, DeviceList, Greeting, RevocationStore, Storage};
+use sakia_storage::{DEVICE_RETENTION, Device, DeviceList, Greeting};
 use serde_json::{Value, json};
 
 use super::output::{ago, note, print, print_json};
-
-/// By then the revoked second is over, and processes, which ask each second, have heard.
-const REVOCATION_SPREAD: Duration = Duration::from_millis(1500);
 
 #[derive(clap::Args)]
 #[command(args_conflicts_with_subcommands = true)]
@@ -51,7 +49,13 @@ impl Args {
         let storage = connect(&config.load()?).await?;
         match self.command {
             Some(Command::Revoke { user, json }) => {
-                let issued_before = revoke(&storage, &user).await?;
+                let revoked = revoke(&storage, &user).await?;
+                let issued_before = iso_time(revoked.issued_before * 1000);
+                if !revoked.has_devices {
+                    note(format!(
+                        "warning: no device of {user:?} is known. Check that this is exactly the `sub` of their tokens"
+                    ));
+                }
                 if json {
                     print_json(&json!({ "user": user, "issued_before": issued_before }));
                 } else {
@@ -67,22 +71,6 @@ impl Args {
         }
         Ok(ExitCode::SUCCESS)
     }
-}
-
-/// Returns the time from which tokens are accepted again.
-async fn revoke(storage: &Storage, user: &str) -> Result<String> {
-    ensure!(!user.is_empty(), "the user is empty: give the `sub` of their tokens");
-    let revocation = storage.revocations().revoke(user).await?.with_context(|| {
-        format!(
-            "{} users are revoked already, which is the limit. To refuse that many tokens, replace the signing key",
-            RevocationStore::USERS_MAX
-        )
-    })?;
-    if storage.devices().list(Some(user), 1).await?.total == 0 {
-        note(format!("warning: no device of {user:?} is known. Check that this is exactly the `sub` of their tokens"));
-    }
-    tokio::time::sleep(REVOCATION_SPREAD).await;
-    Ok(iso_time(revocation.issued_before * 1000))
 }
 
 fn to_json(list: &DeviceList) -> Value {

@@ -82,10 +82,12 @@ fn lines(trace: &Trace) -> Vec<String> {
                 None => format!("granted if `{}`", placement.conditions.join(" AND ")),
             };
             let row = &placement.row;
-            lines.push(format!("  Row {} of {}, in bucket {}: {access}", row.id, row.table, placement.bucket));
+            let alike =
+                if placement.alike > 0 { format!(" and {} more like it", placement.alike) } else { String::new() };
+            lines.push(format!("  Row {} of {}, in bucket {}{alike}: {access}", row.id, row.table, placement.bucket));
             lines.extend(placement.reasons.iter().map(|reason| format!("    {reason}")));
         }
-        let unlisted = stream.placement_count - stream.placements.len();
+        let unlisted = stream.placement_count - stream.placements.iter().map(|each| 1 + each.alike).sum::<usize>();
         lines.extend((unlisted > 0).then(|| format!("  And {unlisted} more. Granted buckets come first.")));
         let kept_out = if stream.placement_count > 0 { "Not by one branch" } else { "Kept out" };
         lines.extend(stream.obstacles.iter().map(|obstacle| format!("  {kept_out}: {obstacle}")));

@@ -13,7 +13,7 @@ use tokio::time::{sleep, timeout};
 
 use super::client::Client;
 use super::deployment::{AUDIENCE, Deployment, KEY_ID};
-use crate::output::print;
+use crate::output::{note, print};
 
 /// Bounds a hang on a loaded machine. The round trip itself takes a fraction of a second.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -110,9 +110,15 @@ async fn show_round_trip(deployment: &Deployment, token: &str) -> Result<()> {
 
 async fn keep_writing(deployment: &Deployment) -> Result<ExitCode> {
     let mut step = 0;
+    let mut was_failing = false;
     loop {
         sleep(WRITE_INTERVAL).await;
-        deployment.sample.stir(step).await.context("cannot write to the private MongoDB")?;
+        // After a laptop has slept, the driver's deadlines have passed. That must not end the demo and delete its data.
+        let failure = deployment.sample.stir(step).await.err();
+        if let Some(error) = failure.as_ref().filter(|_| !was_failing) {
+            note(format!("warning: a sample write failed, and the next will be tried: {error:#}"));
+        }
+        was_failing = failure.is_some();
         step += 1;
     }
 }

@@ -1,6 +1,9 @@
 //! Why a request is not granted a bucket, in sentences that quote the rules.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet, btree_map::Entry},
+    sync::Arc,
+};
 
 use serde_json::Map;
 
@@ -15,18 +18,19 @@ use crate::{
 /// How many alternatives a sentence lists.
 const ALTERNATIVES_MAX: usize = 5;
 
-/// A bucket of one stream.
+/// Some buckets of one view, as one stream would grant them.
 #[derive(Clone, Copy)]
 pub struct Wanted<'a> {
     pub stream: &'a SyncStream,
     /// An index in `Rules::views`.
     pub view: usize,
-    pub parameters: &'a str,
+    /// The parameters of each bucket.
+    pub buckets: &'a [&'a str],
 }
 
 impl Rules {
-    /// One sentence for each way to the bucket that is closed to the request. It asks `lookups` only for keys that
-    /// [`Self::resolve`] asks for too.
+    /// One sentence for each way to the buckets that is closed to the request, however many buckets and subscriptions
+    /// there are. It asks `lookups` only for keys that [`Self::resolve`] asks for too.
     pub fn denials(&self, wanted: Wanted, request: &Request, limits: Limits, lookups: Lookups) -> Vec<String> {
         let stream = wanted.stream;
         let none = Map::new();
@@ -40,15 +44,21 @@ impl Rules {
         }
 
         let mut denials = BTreeSet::new();
-        for subscription in subscriptions {
-            let values = RequestValues { claims: &request.claims, connection: &request.parameters, subscription };
-            for grant in stream.grants.iter().filter(|grant| grant.view == wanted.view) {
-                match dead_end(&grant.resolver, wanted.parameters, values, limits, lookups) {
+        for grant in stream.grants.iter().filter(|grant| grant.view == wanted.view) {
+            // Subscriptions that stop at the same step share a sentence, which lists the values of all.
+            let mut ends: BTreeMap<(usize, bool), (DeadEnd, RequestValues)> = BTreeMap::new();
+            for subscription in &subscriptions {
+                let values = RequestValues { claims: &request.claims, connection: &request.parameters, subscription };
+                match dead_end(&grant.resolver, wanted.buckets, values, limits, lookups) {
                     Ok(None) => {}
-                    Ok(Some(end)) => _ = denials.insert(self.describe(&grant.resolver, &end, values)),
+                    Ok(Some(end)) => match ends.entry((end.step, end.offered.is_empty())) {
+                        Entry::Vacant(first) => _ = first.insert((end, values)),
+                        Entry::Occupied(mut earlier) => earlier.get_mut().0.absorb(end),
+                    },
                     Err(fault) => _ = denials.insert(format!("The device's values cannot be evaluated: {fault}")),
                 }
             }
+            denials.extend(ends.values().map(|(end, values)| self.describe(&grant.resolver, end, *values)));
         }
         denials.into_iter().collect()
     }
@@ -78,6 +88,15 @@ impl Rules {
     /// A lookup view has one query, with one branch.
     fn lookup_query(&self, view: usize) -> &Query {
         &self.views[view].queries()[0]
+    }
+}
+
+impl DeadEnd {
+    fn absorb(&mut self, other: Self) {
+        self.reached.extend(other.reached);
+        self.reached.sort();
+        self.reached.dedup();
+        self.offered.extend(other.offered);
     }
 }
 

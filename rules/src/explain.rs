@@ -40,6 +40,32 @@ pub struct Change {
 }
 
 impl View {
+    /// What each branch of each query makes of the document. `index` is the view's own in `Rules::views`.
+    pub fn explain(&self, index: usize, collection: &Collection, document: &Document) -> Vec<Verdict> {
+        let mut verdicts = Vec::new();
+        let mut output = Output::default();
+        // A document that yields too much loses its rows from all branches.
+        self.evaluate(collection, document, &mut output);
+        let excess = output.problems().last().filter(|_| output.rows().len() == 0).cloned();
+        for query in self.queries().iter().filter(|query| query.pattern.matches(collection)) {
+            for branch in &query.branches {
+                let context = || Context::of_document(collection, document, self.format());
+                output.clear();
+                output.add_branch(&mut context(), query, branch);
+                let mut buckets: Vec<_> = output.rows().map(|row| row.parameters.to_owned()).collect();
+                buckets.sort_unstable();
+                buckets.dedup();
+                let obstacle = match buckets.is_empty() {
+                    true => output.problems().first().cloned().or_else(|| obstacle(&mut context(), branch).ok()),
+                    false => excess.clone().inspect(|_| buckets.clear()),
+                };
+                let matches = branch.keys.iter().map(|key| key.text.to_string()).collect();
+                verdicts.push(Verdict { view: index, buckets, matches, obstacle });
+            }
+        }
+        verdicts
+    }
+
     /// The first time after the document's `now` at which it enters or leaves the view with no write.
     pub fn forecast(&self, collection: &Collection, document: &Document) -> Option<Change> {
         let rows_at = |now| {
@@ -65,31 +91,7 @@ impl View {
 impl SyncStream {
     /// Empty if no query of the stream outputs this collection.
     pub fn explain(&self, collection: &Collection, document: &Document) -> Vec<Verdict> {
-        let mut verdicts = Vec::new();
-        let mut output = Output::default();
-        for (index, view) in &self.worded {
-            // A document that yields too much loses its rows from all branches.
-            output.clear();
-            view.evaluate(collection, document, &mut output);
-            let excess = output.problems().last().filter(|_| output.rows().len() == 0).cloned();
-            for query in view.queries().iter().filter(|query| query.pattern.matches(collection)) {
-                for branch in &query.branches {
-                    let context = || Context::of_document(collection, document, view.format());
-                    output.clear();
-                    output.add_branch(&mut context(), query, branch);
-                    let mut buckets: Vec<_> = output.rows().map(|row| row.parameters.to_owned()).collect();
-                    buckets.sort_unstable();
-                    buckets.dedup();
-                    let obstacle = match buckets.is_empty() {
-                        true => output.problems().first().cloned().or_else(|| obstacle(&mut context(), branch).ok()),
-                        false => excess.clone().inspect(|_| buckets.clear()),
-                    };
-                    let matches = branch.keys.iter().map(|key| key.text.to_string()).collect();
-                    verdicts.push(Verdict { view: *index, buckets, matches, obstacle });
-                }
-            }
-        }
-        verdicts
+        self.worded.iter().flat_map(|(index, view)| view.explain(*index, collection, document)).collect()
     }
 }
 
@@ -111,6 +113,9 @@ fn obstacle<'a>(context: &mut Context<'a>, branch: &'a Branch) -> Result<String,
     })?;
     if let Some(key) = unmatched {
         return Ok(format!("`{}` matches nobody, since the document's value is missing, NULL or binary", key.text));
+    }
+    if branch.loops.is_empty() {
+        return Ok("a value that the subquery selects is missing, NULL or binary".into());
     }
     let tests: Vec<_> = branch.element_filters.iter().map(|filter| &*filter.text).collect();
     let arrays: Vec<_> = branch.loops.iter().map(|each| &*each.source.text).collect();

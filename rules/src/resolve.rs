@@ -170,21 +170,22 @@ pub(crate) struct DeadEnd {
     pub offered: Vec<Vec<Arc<str>>>,
 }
 
-/// Joins as a request is resolved, but towards one bucket. `None` if the resolver grants it.
+/// Joins as a request is resolved, but towards some buckets only. `None` if the resolver grants one of them.
 pub(crate) fn dead_end<'a>(
     resolver: &'a Resolver,
-    parameters: &str,
+    buckets: &[&str],
     request: RequestValues<'a>,
     limits: Limits,
     lookups: Lookups,
 ) -> Result<Option<DeadEnd>, Fault> {
     let mut join = Join::new(limits, lookups);
     join.context.request = Some(request);
-    let values = join.interner.numbers(parameters);
-    let Some(start) = bind(&vec![UNBOUND; resolver.variables], &resolver.parameters, &values) else {
+    let unbound = vec![UNBOUND; resolver.variables];
+    let start = |parameters: &&str| bind(&unbound, &resolver.parameters, &join.interner.numbers(parameters));
+    let mut combinations: Vec<_> = buckets.iter().filter_map(start).collect();
+    if combinations.is_empty() {
         return Err("one value is matched to several of the document's, which differ".into());
-    };
-    let mut combinations = vec![start];
+    }
     for (index, step) in resolver.steps.iter().enumerate() {
         let joined = join.step(step, &combinations).map_err(|stop| match stop {
             Stop::Fault(fault) => fault,

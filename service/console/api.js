@@ -16,6 +16,9 @@ export const token = {
 /** Thrown when the service does not accept the token. */
 export class Refused extends Error {}
 
+/** Thrown when no answer of the service arrives, so asking again may help. */
+export class Unreachable extends Error {}
+
 /** So that a service which hangs is noticed at once. */
 const HEALTH_TIMEOUT_MS = 4000;
 
@@ -32,12 +35,13 @@ async function call(route, { question, timeoutMs = 60_000 } = {}) {
     signal: AbortSignal.timeout(timeoutMs)
   };
   const response = await fetch(`console/api/${route}`, request).catch(() => {
-    throw new Error('The service does not answer');
+    throw new Unreachable('The service does not answer');
   });
   const { data, error } = await response.json().catch(() => ({}));
   if (data) return data;
   const message = error ? [error.description, error.details].filter(Boolean).join(': ') : `HTTP ${response.status}`;
-  throw response.status === 401 ? new Refused(message) : new Error(message);
+  if (response.status === 401) throw new Refused(message);
+  throw error ? new Error(message) : new Unreachable(message);
 }
 
 /**
@@ -64,16 +68,15 @@ async function call(route, { question, timeoutMs = 60_000 } = {}) {
  * @property {number} documents Replicated by the present leader.
  * @property {{ connections: number, ops_sent: number }} process
  *
- * @typedef {object} Greeting
+ * @typedef {object} Device
  * @property {string} user
  * @property {string | null} client_id
  * @property {string | null} sdk
  * @property {boolean} includes_defaults
  * @property {string[]} subscriptions The first few, each a name and then its parameters.
  * @property {number} subscription_count
- *
- * @typedef {object} Device
- * @property {Greeting} greeting
+ * @property {DeviceForm} form What to ask about this device.
+ * @property {boolean} is_form_whole It is false if the subscriptions were too large to store.
  * @property {boolean} is_connected
  * @property {string | null} process
  * @property {number} connected_at_ms
@@ -93,7 +96,9 @@ async function call(route, { question, timeoutMs = 60_000 } = {}) {
  *
  * @typedef {{ rule: string, count: number, last_at_ms: number, last_message: string }} RuleRefusals
  * @typedef {{ collection: string, id: string, reason: string }} Skipped
- * @typedef {{ view: string, key: string, rows: number, ops: number, bytes: number }} BucketSize
+ * @typedef {{ collection: string, id: string | null }} DocumentName
+ * @typedef {{ example: DocumentName | null, parameters: string | null, conditions: string[] }} BucketOwner
+ * @typedef {{ view: string, key: string, rows: number, ops: number, bytes: number, owner: BucketOwner }} BucketSize
  * @typedef {{ sizes: { segments: number, lookups: number, ledger: number }, buckets: BucketSize[] }} Stored
  *
  * @typedef {{ user: string, claims: string, parameters: string, subscriptions: string, include_defaults: boolean }} DeviceForm
@@ -108,12 +113,18 @@ async function call(route, { question, timeoutMs = 60_000 } = {}) {
  * @property {boolean} has_more
  * @property {string[]} warnings
  *
- * @typedef {{ bucket: string, is_granted: boolean | null, reasons: string[], conditions: string[], row: Row }} Placement
+ * @typedef {object} Placement
+ * @property {string} bucket
+ * @property {number} alike How many more rows and buckets it stands for.
+ * @property {boolean | null} is_granted
+ * @property {string[]} reasons
+ * @property {string[]} conditions
+ * @property {Row} row
  *
  * @typedef {object} StreamTrace
  * @property {string} name
  * @property {boolean | null} is_sent
- * @property {Placement[]} placements The first few, of which those that are granted come first.
+ * @property {Placement[]} placements One for each way in. Those that are granted come first.
  * @property {number} placement_count
  * @property {string[]} obstacles
  * @property {string[]} lookups

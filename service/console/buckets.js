@@ -1,8 +1,22 @@
 // What is stored. Finding the largest buckets visits them all, so this page loads once and does not poll.
 import * as api from './api.js';
-import { bytes, card, code, count, h, load, note, table } from './dom.js';
+import { bytes, card, code, count, h, note, table } from './dom.js';
+import { askAt, load } from './load.js';
 
 const NUMBERS = ['Rows', 'Ops', 'Stored'];
+
+const ANYONE = { user: '', claims: '', parameters: '', subscriptions: '', include_defaults: true };
+
+function whose(/** @type {api.BucketSize} */ { view, key, owner: { parameters, conditions, example } }) {
+  const onclick = example?.id ? askAt('#document', { ...example, device: ANYONE }) : null;
+  return h(
+    'div',
+    'lines',
+    code(parameters ? view + parameters : `${view}, key ${key.slice(-12)}`),
+    conditions.length > 0 && h('p', 'note', 'Granted if ', code(conditions.join(' AND '))),
+    onclick && h('a', { className: 'link', href: '#document', onclick }, 'Trace one of its documents')
+  );
+}
 
 async function contents() {
   const { sizes, buckets } = await api.stored();
@@ -14,8 +28,7 @@ async function contents() {
   ];
   const figures = parts.map(([name, size]) => card(name, h('p', 'figure', h('strong', '', bytes(size)), ' on disk')));
   const rows = buckets.map((bucket) => [
-    code(bucket.view),
-    code(bucket.key.slice(-12)),
+    whose(bucket),
     h('progress', { max: Math.max(buckets[0].rows, 1), value: bucket.rows }),
     count(bucket.rows),
     count(bucket.ops),
@@ -25,8 +38,8 @@ async function contents() {
     h('div', 'plots', ...figures),
     card(
       'Largest buckets',
-      rows.length > 0 && table(['View', 'Key', '', ...NUMBERS], rows, NUMBERS),
-      note(rows.length ? 'A bucket’s parameters are stored only as a hash, its key.' : 'No bucket holds a row.')
+      rows.length > 0 && table(['Bucket', '', ...NUMBERS], rows, NUMBERS),
+      rows.length === 0 && note('No bucket holds a row.')
     )
   ];
 }

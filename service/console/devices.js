@@ -1,25 +1,30 @@
 // Who is connected to any process, or was lately.
 import * as api from './api.js';
-import { fillDevice } from './device-form.js';
-import { ago, badge, card, code, count, duration, field, form, h, load, note, table, textInput } from './dom.js';
+import { noteLink } from './device-form.js';
+import { ago, badge, card, code, count, duration, field, form, h, note, table, textInput } from './dom.js';
+import { ask, askAt, load } from './load.js';
 
 const REFRESH_MS = 5000;
+const SUBSCRIPTIONS_SHOWN = 3;
 
 /** @param {import('./dom.js').Child[]} lines */
 const cell = (...lines) => h('div', 'lines', ...lines);
 
-function who(/** @type {api.Greeting} */ { user, client_id, subscriptions, includes_defaults }) {
-  const typed = subscriptions.map((subscription) => subscription.replace(' {', '={')).join(', ');
-  const onclick = () => fillDevice({ user, subscriptions: typed, include_defaults: includes_defaults });
-  const link = h('a', { className: 'link', href: '#user', title: 'View as this user', onclick }, user);
-  return cell(link, note(client_id ?? 'no client id'));
+function who(/** @type {api.Device} */ device) {
+  function onclick(/** @type {Event} */ click) {
+    noteLink(device);
+    askAt('#user', { device: device.form, bucket: null, search: '' })(click);
+  }
+  const link = h('a', { className: 'link', href: '#user', title: 'View as this user', onclick }, device.user);
+  return cell(link, note(device.client_id ?? 'no client id'));
 }
 
-function streams(/** @type {api.Greeting} */ { includes_defaults, subscriptions, subscription_count }) {
-  const unlisted = subscription_count - subscriptions.length;
+function streams(/** @type {api.Device} */ { includes_defaults, subscriptions, subscription_count }) {
+  const shown = subscriptions.slice(0, SUBSCRIPTIONS_SHOWN);
+  const unlisted = subscription_count - shown.length;
   return cell(
     includes_defaults && h('p', '', 'the defaults'),
-    ...subscriptions.map((subscription) => h('p', '', code(subscription))),
+    ...shown.map((subscription) => h('p', '', code(subscription))),
     unlisted > 0 && note(`and ${count(unlisted)} more`)
   );
 }
@@ -42,8 +47,7 @@ function standing(/** @type {api.Device} */ { behind_ms, pending_write_checkpoin
   return cell(behind_ms > 0 ? badge('busy', `${duration(behind_ms)} behind`) : badge('good', 'Up to date'), waiting);
 }
 
-/** @param {string} user */
-async function contents(user) {
+async function contents(/** @type {{ user: string }} */ { user }) {
   const { now_ms, total, connected, devices } = await api.devices({ user });
   if (total === 0) {
     const none = user.trim()
@@ -52,17 +56,17 @@ async function contents(user) {
     return [note(none || 'No device has connected lately.')];
   }
   // The service sorts by time, which would shuffle the rows at each refresh.
-  const rank = (/** @type {api.Device} */ { is_connected, greeting }) =>
-    `${is_connected ? 0 : 1} ${greeting.user} ${greeting.client_id}`;
+  const rank = (/** @type {api.Device} */ { is_connected, user, client_id }) =>
+    `${is_connected ? 0 : 1} ${user} ${client_id}`;
   const rows = devices
     .toSorted((a, b) => rank(a).localeCompare(rank(b)))
     .map((device) => [
-      who(device.greeting),
-      device.greeting.sdk ?? 'unknown',
+      who(device),
+      cell(h('p', '', device.sdk ?? 'unknown')),
       connection(device, now_ms),
-      streams(device.greeting),
+      streams(device),
       standing(device),
-      device.last_error && cell(device.last_error.message, note(ago(device.last_error.at_ms, now_ms)))
+      device.last_error && cell(h('p', '', device.last_error.message), note(ago(device.last_error.at_ms, now_ms)))
     ]);
   return [
     card(
@@ -76,20 +80,21 @@ async function contents(user) {
 /** @returns {import('./main.js').Page} */
 export function devices() {
   const result = h('div', 'stack');
-  const input = textInput({ placeholder: 'the sub of their token, or blank for everyone' });
-  let user = '';
+  /** @type {{ user: string }} */
+  let question = history.state ?? { user: '' };
+  const input = textInput({ placeholder: 'the sub of their token, or blank for everyone', value: question.user });
   let loadedAt = 0;
 
   function find() {
-    user = input.value;
-    load(result, () => contents(user));
+    question = { user: input.value };
+    ask(result, question, contents);
   }
   return {
     element: h('div', 'stack', card('Devices', form('Find', find, field('User', input))), result),
     update({ now_ms }) {
       if (now_ms - loadedAt < REFRESH_MS || result.ariaBusy) return;
       loadedAt = now_ms;
-      load(result, () => contents(user));
+      load(result, () => contents(question));
     }
   };
 }

@@ -33,11 +33,15 @@ export function redraw(element, ...children) {
   const wanted = nodes(children);
   const kinds = new Set(wanted.map(kindOf));
   for (const node of [...element.childNodes]) if (!kinds.has(kindOf(node))) node.remove();
+  const focused = document.activeElement;
   for (const [index, node] of wanted.entries()) {
-    const present = element.childNodes.item(index);
-    if (present && kindOf(present) === kindOf(node)) copy(node, present);
-    else element.insertBefore(node, present);
+    const rest = [...element.childNodes].slice(index);
+    const same = rest.find((present) => kindOf(present) === kindOf(node));
+    if (!same || same !== rest[0]) element.insertBefore(same ?? node, rest[0] ?? null);
+    if (same) copy(node, same);
   }
+  // A node that has moved has lost the focus.
+  if (focused instanceof HTMLElement && focused !== document.activeElement) focused.focus({ preventScroll: true });
   for (const node of [...element.childNodes].slice(wanted.length)) node.remove();
 }
 
@@ -122,24 +126,6 @@ export function form(action, submit, ...children) {
     submit();
   };
   return h('form', { onsubmit }, ...children, h('button', 'primary', action));
-}
-
-/** @type {WeakMap<Element, object>} */
-const latestLoads = new WeakMap();
-
-/**
- * Shows what `render` gives, or why it failed. An answer that a later call has overtaken is dropped.
- * @param {HTMLElement} element
- * @param {() => Promise<Child[]>} render
- */
-export async function load(element, render) {
-  const call = {};
-  latestLoads.set(element, call);
-  element.ariaBusy = 'true';
-  const children = await render().catch((error) => [notice('bad', error.message)]);
-  if (latestLoads.get(element) !== call) return;
-  element.ariaBusy = null;
-  redraw(element, ...children);
 }
 
 export const count = (/** @type {number} */ value) => Math.round(value).toLocaleString('en');

@@ -1,14 +1,16 @@
 // "View as user": the buckets and rows that a device would download.
 import * as api from './api.js';
-import { deviceFields, readDevice } from './device-form.js';
-import { card, code, count, field, form, h, load, note, notice, textInput } from './dom.js';
+import { deviceFields, fillDevice, linkCaveat, readDevice } from './device-form.js';
+import { card, code, count, field, form, h, note, notice, textInput } from './dom.js';
+import { ask } from './load.js';
 import { rowTables } from './rows.js';
 
 /**
  * @param {api.Holdings} holdings
+ * @param {string} search
  * @param {(bucket: string) => void} open
  */
-function bucketsCard({ buckets, bucket_count, bucket }, open) {
+function bucketsCard({ buckets, bucket_count, bucket }, search, open) {
   const buttons = buckets.map(({ name, streams, priority, ops }) =>
     h(
       'button',
@@ -20,21 +22,19 @@ function bucketsCard({ buckets, bucket_count, bucket }, open) {
   return card(
     `Buckets (${count(bucket_count)})`,
     h('div', 'buckets', ...buttons),
-    bucket_count > buckets.length && note(`${buckets.length} are listed. To find a row in any of them, trace it.`),
+    search
+      ? note(`${buckets.length ? 'Listed are those that hold' : 'None of them holds'} a row with that in its id.`)
+      : bucket_count > buckets.length && note(`${buckets.length} are listed. A search for a row id covers them all.`),
     bucket_count === 0 &&
       note('No stream gives this device a bucket. Check the user’s spelling, claims and subscriptions.')
   );
 }
 
-/**
- * @param {api.Holdings} holdings
- * @param {string} search
- */
-function rowsCard({ rows, has_more }, search) {
+function rowsCard(/** @type {api.Holdings} */ { rows, has_more }) {
   return card(
     `Rows (${count(rows.length)}${has_more ? ' and more' : ''})`,
     ...rowTables(rows),
-    !rows.length && note(search ? 'No row of this bucket has that in its id.' : 'This bucket is empty.')
+    !rows.length && note('This bucket is empty.')
   );
 }
 
@@ -42,25 +42,27 @@ function rowsCard({ rows, has_more }, search) {
 export function holdings() {
   const result = h('div', 'stack');
   const search = textInput({ placeholder: 'part of a row’s id' });
-  /** @type {string | null} The service opens another if the device lacks this one. */
-  let bucket = null;
 
-  /** @param {string} name */
-  function open(name) {
-    bucket = name;
-    load(result, contents);
-  }
-
-  async function contents() {
-    const question = { device: readDevice(), bucket, search: search.value };
+  /** @param {Parameters<typeof api.holdings>[0]} question */
+  async function contents(question) {
     const answer = await api.holdings(question);
+    const open = (/** @type {string} */ bucket) => ask(result, { ...question, bucket }, contents);
+    const buckets = bucketsCard(answer, question.search.trim(), open);
     return [
+      linkCaveat(question.device),
       ...answer.warnings.map((warning) => notice('busy', warning)),
-      h('div', 'split', bucketsCard(answer, open), answer.bucket !== null && rowsCard(answer, question.search))
+      h('div', 'split', buckets, answer.bucket !== null && rowsCard(answer))
     ];
   }
 
-  const asking = form('View', () => load(result, contents), ...deviceFields(), field('Row id', search));
+  // The service opens another bucket if the device lacks the one that was open.
+  const view = () => ask(result, { device: readDevice(), bucket: history.state?.bucket, search: search.value }, contents);
+  if (history.state) {
+    fillDevice(history.state.device);
+    search.value = history.state.search;
+    view();
+  }
+  const asking = form('View', view, ...deviceFields(), field('Row id', search));
   return {
     element: h('div', 'stack', card('View as user', note('What this device would download now.'), asking), result)
   };

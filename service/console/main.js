@@ -4,6 +4,7 @@ import { buckets } from './buckets.js';
 import { devices } from './devices.js';
 import { badge, date, field, form, h, note, notice, redraw } from './dom.js';
 import { holdings } from './holdings.js';
+import { retry } from './load.js';
 import { overview, verdict } from './overview.js';
 import { WINDOW_MS } from './plot.js';
 import { rules } from './rules.js';
@@ -89,6 +90,7 @@ async function run() {
     const { tone, word } = verdict(health);
     redraw(state, badge(tone, word));
     redraw(failure);
+    retry(content, content.classList.contains('stale'));
     content.classList.remove('stale');
     page.update?.(health, samples);
   }

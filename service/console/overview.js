@@ -1,7 +1,8 @@
 // Health at a glance.
 import * as api from './api.js';
-import { ago, badge, card, code, count, date, duration, h, load, note, notice, prose, redraw, table } from './dom.js';
-import { plot } from './plot.js';
+import { ago, badge, card, code, count, date, duration, h, note, notice, prose, redraw, table } from './dom.js';
+import { load } from './load.js';
+import { plot, runs } from './plot.js';
 
 const BEHIND_AFTER_SECONDS = 10;
 /** Shorter holds are part of normal work. */
@@ -77,11 +78,13 @@ function plots(history) {
   const level = (read) => history.map((health) => ({ at: health.now_ms, value: read(health) }));
   /** @param {(health: api.Health) => number} read A counter, which starts again with its process. */
   const rate = (read) =>
-    level(read).flatMap(({ at, value }, index, totals) => {
-      // Over a few samples, since the leader reports only when it commits.
-      const before = totals[Math.max(0, index - 3)];
-      return at > before.at ? [{ at, value: (Math.max(0, value - before.value) * 1000) / (at - before.at) }] : [];
-    });
+    runs(level(read)).flatMap((totals) =>
+      totals.flatMap(({ at, value }, index) => {
+        // The rate is taken over a few samples, since the leader reports only when it commits.
+        const before = totals[Math.max(0, index - 3)];
+        return at > before.at ? [{ at, value: (Math.max(0, value - before.value) * 1000) / (at - before.at) }] : [];
+      })
+    );
   return [
     plot(
       'Lag',

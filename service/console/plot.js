@@ -4,6 +4,8 @@ import { count, h } from './dom.js';
 /** @typedef {{ at: number, value: number }} Point */
 
 export const WINDOW_MS = 120_000;
+/** A poll that succeeds comes at most five seconds after the one before. */
+const GAP_MS = 6000;
 const WIDTH = 300;
 const HEIGHT = 80;
 
@@ -23,6 +25,17 @@ function roundUp(/** @type {number} */ value) {
   return unit * ([1, 2, 5].find((step) => step * unit >= value) ?? 10);
 }
 
+/** Cuts the points where samples are missing, since nothing is known of that time. */
+export function runs(/** @type {Point[]} */ points) {
+  /** @type {Point[][]} */
+  const all = [];
+  for (const [index, point] of points.entries()) {
+    if (index === 0 || point.at - points[index - 1].at > GAP_MS) all.push([]);
+    all[all.length - 1].push(point);
+  }
+  return all;
+}
+
 /**
  * @param {string} title
  * @param {string} unit
@@ -35,10 +48,10 @@ export function plot(title, unit, points) {
   picture.append(svg('path', { class: 'grid', d: [0, HEIGHT / 2, HEIGHT].map((y) => `M0 ${y}H${WIDTH}`).join('') }));
   // The axis grows with the history, so that a page which has just opened shows more than a sliver.
   const span = Math.max(last ? last.at - points[0].at : 0, 10_000);
-  if (last) {
-    const x = (/** @type {Point} */ { at }) => WIDTH * (1 - (last.at - at) / span);
-    const line = `M${points.map((point) => `${x(point)} ${HEIGHT * (1 - point.value / top)}`).join('L')}`;
-    picture.append(svg('path', { class: 'area', d: `${line}V${HEIGHT}H${x(points[0])}Z` }));
+  const x = (/** @type {Point} */ { at }) => WIDTH * (1 - ((last?.at ?? at) - at) / span);
+  for (const run of runs(points)) {
+    const line = `M${run.map((point) => `${x(point)} ${HEIGHT * (1 - point.value / top)}`).join('L')}`;
+    picture.append(svg('path', { class: 'area', d: `${line}V${HEIGHT}H${x(run[0])}Z` }));
     picture.append(svg('path', { class: 'line', d: line }));
   }
   return h(

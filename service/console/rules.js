@@ -1,6 +1,7 @@
 // The rules' history.
 import * as api from './api.js';
-import { badge, card, date, duration, h, load, note, notice, redraw, table } from './dom.js';
+import { badge, card, date, duration, h, note, notice, redraw, table } from './dom.js';
+import { load } from './load.js';
 
 /** @type {Record<string, 'good' | 'busy' | 'bad'>} */
 const TONES = { active: 'good', requested: 'busy', building: 'busy', switching: 'busy', failed: 'bad' };

@@ -8,11 +8,12 @@ pub mod auth;
 pub mod client_names;
 pub mod config;
 pub mod deploy;
-mod devices;
+pub mod devices;
 mod http;
 pub mod observe;
 pub mod propose;
 mod start;
+pub mod status;
 pub mod trace;
 pub mod uploads;
 

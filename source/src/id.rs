@@ -36,6 +36,21 @@ impl<'a> Id<'a> {
         }
     }
 
+    /// The document `{_id: id}` for a key that [`Self::write_key`] wrote. A whole number comes back as 64 bits.
+    pub fn wrapped_from_key(key: &[u8]) -> Option<RawDocumentBuf> {
+        let (tag, rest) = key.split_first()?;
+        let kind = ElementType::from(*tag)?;
+        let with_length = |length: usize| [&(length as i32).to_le_bytes(), rest].concat();
+        let value = match kind {
+            ElementType::Int64 => (u64::from_be_bytes(rest.try_into().ok()?) ^ 1 << 63).to_le_bytes().to_vec(),
+            ElementType::String => with_length(rest.len()),
+            // The length leaves out the byte of the subtype.
+            ElementType::Binary => with_length(rest.len().checked_sub(1)?),
+            _ => rest.to_vec(),
+        };
+        Some(Id { kind, value: &value }.wrapped("_id"))
+    }
+
     /// What [`Self::write_key`] writes.
     pub(crate) fn key(self) -> Vec<u8> {
         let mut key = Vec::with_capacity(self.value.len() + 5);
@@ -106,6 +121,14 @@ mod tests {
         assert_ne!(key(7), key(7.5));
         assert_ne!(key(7), key("7"));
         assert!(key(-1) < key(0) && key(255) < key(256) && key("ab") < key("b"));
+    }
+
+    #[test]
+    fn a_key_gives_its_id_back() {
+        let binary = bson::Binary::from(bson::Uuid::new());
+        for id in [RawBson::from(-7i64), 7.5.into(), "ab".into(), binary.into(), bson::oid::ObjectId::new().into()] {
+            assert_eq!(Id::wrapped_from_key(&key(id.clone())), Some(rawdoc! { "_id": id }));
+        }
     }
 
     #[test]

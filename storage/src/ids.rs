@@ -273,6 +273,11 @@ impl DocumentKey {
         &self.bytes[..self.length.into()]
     }
 
+    /// The `_id` that the key was made from, unless that was so long that the key holds only its hash.
+    pub fn id(&self) -> Option<&[u8]> {
+        (!self.is_hashed()).then(|| &self.as_bytes()[4..])
+    }
+
     pub(crate) fn is_hashed(&self) -> bool {
         self.bytes[4] == HASHED
     }

@@ -15,8 +15,8 @@ mod serve;
 mod storage;
 
 pub use devices::{
-    DEVICE_RETENTION, Device, DeviceError, DeviceList, DeviceStore, Greeting, Process, REVOCATION_RETENTION,
-    Revocation, RevocationNews, RevocationStore, Sighting, UserKey,
+    DEVICE_RETENTION, Device, DeviceError, DeviceList, DeviceStore, ExactRequest, Greeting, Process,
+    REVOCATION_RETENTION, Revocation, RevocationNews, RevocationStore, Sighting, UserKey,
 };
 pub use error::Error;
 pub use format::{

@@ -1,5 +1,6 @@
 // The operator's console, against `sakia demo`. tests/e2e/trace.rs holds the trace's answers to what devices get.
 import assert from 'node:assert/strict';
+import { createHmac } from 'node:crypto';
 import { readFile, writeFile } from 'node:fs/promises';
 import { after, test } from 'node:test';
 import pg from 'pg';
@@ -13,7 +14,17 @@ const MORE_STREAMS = `streams:
   staff:
     auto_subscribe: true
     query: SELECT _id AS id, title FROM todos WHERE list_id = 'groceries' AND auth.parameter('role') = 'staff'
+  note:
+    accept_potentially_dangerous_queries: true
+    query: SELECT _id AS id FROM notes WHERE _id = subscription.parameter('id')
+  own_notes:
+    query: SELECT _id AS id FROM notes WHERE owner = auth.parameter('sub') OR auth.user_id() IN readers
+  shared:
+    query: SELECT _id AS id FROM notes WHERE _id IN (SELECT note FROM shares WHERE person = auth.user_id() AND active)
+  slugs:
+    query: SELECT slug AS id, title FROM notes AS slugs WHERE slug IS NOT NULL
 `;
+const LONG_ID = 'x'.repeat(300);
 
 const demo = await startDemo();
 await deployThenCancel();
@@ -46,6 +57,15 @@ async function seed() {
     { _id: MARKUP, list_id: 'nowhere', title: '\x01'.repeat(3 << 20) }
   ]);
   await demo.db.collection('todos').deleteOne({ _id: 'removed' });
+  await demo.db.collection('notes').insertMany([
+    { _id: 'note-24' },
+    { _id: LONG_ID },
+    { _id: 'numbered', owner: 7 },
+    { _id: 'popular', owner: 'ann', readers: Array.from({ length: 60 }, (_, index) => `reader-${index}`) },
+    { _id: 'draft', slug: 'home', title: 'First' },
+    { _id: 'final', slug: 'start', title: 'Second' }
+  ]);
+  await demo.db.collection('shares').insertOne({ _id: 'lapsed', person: 'zoe', note: 'popular', active: false });
 }
 
 /** Ann's phone stays connected, and has had an upload refused. */
@@ -165,6 +185,10 @@ for (const screen of Object.keys(SCREENS)) {
       await open('Buckets');
       await page.getByRole('cell', { name: /finished/ }).waitFor();
       await look('buckets');
+      const largest = page.getByRole('cell', { name: /\["site-1"\] Granted if \w+ IN mine/ });
+      await largest.getByRole('link').click();
+      await page.getByText('This document is in').waitFor();
+      assert.match(await page.locator('main').innerText(), /\["site-1"\]/);
     });
 
     await t.test('devices lists who is connected, and leads to what they get', async () => {
@@ -188,6 +212,9 @@ for (const screen of Object.keys(SCREENS)) {
       await page.getByRole('cell', { name: '9007199254740993' }).waitFor();
       await look('user');
       await ask(page, { 'Row id': ' mark ' }, 'View', /Rows \(1\)/);
+      await ask(page, { 'Row id': 'last' }, 'View', /\["spare-9"\][^]*Rows \(1\)[^]*In the last of many buckets/);
+      assert.equal(await page.locator('.bucket').count(), 1);
+      await ask(page, { 'Row id': 'absent' }, 'View', /None of them holds a row/);
       await ask(page, { User: 'nobody', Subscriptions: 'nope' }, 'View', /no stream "nope"[^]*Buckets \(0\)/);
       await ask(page, { 'Other claims': '{“role”: 1}' }, 'View', /claims must be a JSON object with straight/);
     });
@@ -203,13 +230,15 @@ for (const screen of Object.keys(SCREENS)) {
       await trace({}, /Stream finished\s+Kept out done = true does not hold/);
       await trace({ _id: 'groceries-002' }, /members has no document with user_id = "zoe" and list_id = "groceries"/);
       await trace({}, /does not get this document[^]*has not subscribed[^]*= 'staff' does not hold for this device/);
+      const answer = await page.getByText('does not get this document').boundingBox();
+      assert.ok(answer.y >= 0 && answer.y + answer.height <= page.viewportSize().height, 'the answer is in view');
       await look('trace');
       await trace({ 'Other claims': '{"role": "staff"}' }, /gets this document, through staff\./);
       await trace({ ...plain, Subscriptions: 'finished' }, /gets this document, through finished\./);
       await trace({ ...plain, User: '', 'Other claims': demo.token }, /gets this document, through my_lists\./);
       await trace(
         { Collection: 'Todos' },
-        /No stream of the active rules reads "Todos": they read lists, members, todos/
+        /No stream of the active rules reads "Todos": they read lists, members, notes, shares, todos/
       );
       await trace({ Collection: 'todos', _id: '7' }, /no document with the _id 7/);
     });
@@ -221,4 +250,146 @@ test('console: a skipped document leaves the overview when it is mended', async 
   await page.getByRole('cell', { name: MARKUP }).waitFor();
   await demo.db.collection('todos').deleteOne({ _id: MARKUP });
   await page.getByText('Every document that the rules select is synced').waitFor();
+});
+
+const openConsole = async (t, hash) => {
+  const page = await openPage(t, `${demo.url}/console#token=${demo.adminToken}`, 'desktop');
+  await page.getByRole('status').waitFor();
+  await page.evaluate((to) => (location.hash = to), hash);
+  return page;
+};
+
+/** Opens a sync stream until the test ends, and returns a function that ends it sooner. */
+async function connect(t, sub, client_id, subscriptions = []) {
+  const encode = (part) => Buffer.from(JSON.stringify(part)).toString('base64url');
+  const [header, payload] = demo.token.split('.');
+  const signed = `${header}.${encode({ ...JSON.parse(Buffer.from(payload, 'base64url')), sub })}`;
+  const [, key] = (await readFile(demo.config, 'utf8')).match(/k: '(.+)'/);
+  const signature = createHmac('sha256', Buffer.from(key, 'base64url')).update(signed).digest('base64url');
+  const abort = new AbortController();
+  t.after(() => abort.abort());
+  const listed = subscriptions.map((each) => ({ parameters: null, override_priority: null, ...each }));
+  const stream = await fetch(`${demo.url}/sync/stream`, {
+    method: 'POST',
+    headers: { authorization: `Bearer ${signed}.${signature}`, 'content-type': 'application/json' },
+    body: JSON.stringify({ client_id, streams: { subscriptions: listed } }),
+    signal: abort.signal
+  });
+  assert.equal(stream.status, 200);
+  stream.body.pipeTo(new WritableStream()).catch(() => {});
+  return () => abort.abort();
+}
+
+const openTab = (page, name) => page.getByRole('navigation').getByRole('link', { name }).click();
+
+test('console: a device is connected while its older stream is open', async (t) => {
+  const page = await openConsole(t, '#devices');
+  await connect(t, 'tabs', 'laptop', [{ stream: 'finished' }]);
+  await ask(page, { User: 'tabs' }, 'Find', /Connected[^]*finished/);
+  const endNewer = await connect(t, 'tabs', 'laptop', [{ stream: 'slugs' }]);
+  await ask(page, {}, 'Find', /Connected[^]*slugs/);
+  endNewer();
+  await ask(page, {}, 'Find', /Connected[^]*finished[^]*Up to date/);
+});
+
+test("console: a device's link brings all its subscriptions, and its sub as it is", async (t) => {
+  const page = await openConsole(t, '#devices');
+  const note = (id) => ({ stream: 'note', parameters: { id } });
+  const notes = (count) => Array.from({ length: count }, (_, index) => note(`note-${index}`));
+  for (const [sub, subscriptions, _id, expected] of [
+    ['many', notes(25), 'note-24', /The device gets this document/],
+    ['long', [note(LONG_ID)], LONG_ID, /The device gets this document/],
+    [7, [{ stream: 'own_notes' }], 'numbered', /The device gets this document/],
+    ['endless', notes(2000), 'note-24', /too large to store, so this answer leaves them out/]
+  ]) {
+    await connect(t, sub, 'tablet', subscriptions);
+    await openTab(page, 'Devices');
+    await ask(page, { User: String(sub) }, 'Find', /Connected/);
+    await page.getByRole('link', { name: String(sub), exact: true }).click();
+    await page.getByRole('heading', { name: /^Buckets/ }).waitFor();
+    await openTab(page, 'Trace a document');
+    await ask(page, { Collection: 'notes', _id }, 'Trace', expected);
+  }
+});
+
+test('console: a trace names a clash of row ids, the condition that fails, and each way in once', async (t) => {
+  const page = await openConsole(t, '#document');
+  const trace = (fields, expected) => ask(page, fields, 'Trace', expected);
+  await trace({ Collection: 'notes', _id: 'draft', User: 'zoe', Subscriptions: 'slugs' }, /gets this document/);
+  await demo.db.collection('notes').updateOne({ _id: 'final' }, { $set: { slug: 'home' } });
+  await trace({}, /does not show this document[^]*Devices show "final" of notes, which hides "draft" of notes/);
+  await screenshot(page, 'console-clash');
+
+  await trace({ _id: 'popular', Subscriptions: 'own_notes' }, /and 59 more like it/);
+  const reasons = await page.locator('.card', { hasText: 'Stream own_notes' }).innerText();
+  assert.equal(reasons.match(/Not granted/g).length, 2, reasons);
+  assert.match(reasons, /needs "ann", and the device has "zoe"/);
+  assert.match(reasons, /or 55 more\), and the device has "zoe"/);
+  await screenshot(page, 'console-readers');
+  await trace({ Collection: 'shares', _id: 'lapsed' }, /left out: active does not hold/);
+});
+
+test('console: a long user id stays in its column', async (t) => {
+  const user = 'google-oauth2|103547991597142817347';
+  await connect(t, user, '0b9f6d3c-5f0e-4d4b-9d57-1c1f0a4e8b21');
+  const page = await openConsole(t, '#devices');
+  await ask(page, {}, 'Find', /google-oauth2/);
+  for (const width of [768, 1280]) {
+    await page.setViewportSize({ width, height: 720 });
+    await screenshot(page, `console-devices-${width}`);
+    const fits = await page.getByRole('link', { name: user }).evaluate((link) => {
+      const text = new Range();
+      text.selectNodeContents(link);
+      const { right, width } = text.getBoundingClientRect();
+      return right <= link.closest('td').getBoundingClientRect().right && width > 80;
+    });
+    assert.ok(fits, `at ${width} px`);
+  }
+});
+
+test('console: an outage leaves a gap in the plots, and its errors clear', async (t) => {
+  const page = await openConsole(t, '#overview');
+  const lines = page.locator('.plot', { hasText: 'Connections' }).locator('.line');
+  await eventually(async () => assert.match(await lines.last().getAttribute('d'), /L.*L/));
+  await page.context().setOffline(true);
+  await openTab(page, 'Buckets');
+  await page.locator('.failed').getByText('The service does not answer').waitFor();
+  for (let poll = 0; poll < 7; poll++) await page.waitForEvent('requestfailed');
+  await page.context().setOffline(false);
+  await page.getByRole('heading', { name: 'Largest buckets' }).waitFor();
+  assert.equal(await page.getByRole('alert').count(), 0);
+  await openTab(page, 'Overview');
+  await eventually(async () => assert.match(await lines.last().getAttribute('d'), /L.*L/));
+  assert.ok((await lines.count()) >= 2);
+  await screenshot(page, 'console-gap');
+});
+
+test('console: Back and a reload keep a trace and a filter', async (t) => {
+  const page = await openConsole(t, '#devices');
+  await ask(page, { User: 'nobody' }, 'Find', /No device of this user/);
+  await openTab(page, 'Trace a document');
+  await ask(page, { Collection: 'todos', _id: 'last', User: 'zoe' }, 'Trace', /gets this document/);
+  await openTab(page, 'Rules');
+  for (const [answer, user] of [
+    ['The device gets this document', 'zoe'],
+    ['No device of this user', 'nobody']
+  ]) {
+    for (const move of ['goBack', 'reload']) {
+      await page[move]();
+      await page.getByText(answer).waitFor();
+      assert.equal(await page.getByLabel('User', { exact: true }).inputValue(), user);
+    }
+  }
+});
+
+test('console: a refresh that moves a row keeps the focus in it', async (t) => {
+  const endFirst = await connect(t, 'pair', 'first');
+  await connect(t, 'pair', 'second');
+  const page = await openConsole(t, '#devices');
+  await ask(page, { User: 'pair' }, 'Find', /2 connected/);
+  const link = page.getByRole('row', { name: 'second' }).getByRole('link');
+  await link.focus();
+  endFirst();
+  await page.getByText('1 connected, of 2 known').waitFor();
+  assert.ok(await link.evaluate((element) => element === document.activeElement));
 });

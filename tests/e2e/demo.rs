@@ -29,6 +29,14 @@ async fn the_demo_serves_what_it_prints_and_leaves_nothing_behind() {
     })
     .await;
 
+    // Writes fail for a moment after a laptop has slept. Here a validator refuses them, which needs no wait.
+    let source = mongodb::Client::with_uri_str(field("MongoDB")).await.unwrap().default_database().unwrap();
+    source
+        .run_command(bson::doc! { "collMod": "todos", "validator": { "_id": null }, "validationLevel": "strict" })
+        .await
+        .unwrap();
+    app.until_logged(&demo, "a sample write failed").await;
+
     let signs_of_life = || {
         let address = |name| field(name).split('/').nth(2).unwrap().rsplit('@').next().unwrap();
         let ports = ["Sync URL", "MongoDB", "Postgres"].map(|name| TcpStream::connect(address(name)).is_ok());

@@ -219,3 +219,22 @@ async fn a_process_that_has_not_read_the_revocations_accepts_no_token() {
     drop(blocker);
     app.until("the token is accepted", async || ask().await.status == 200).await;
 }
+
+#[tokio::test]
+async fn a_device_stays_connected_when_its_newer_stream_on_another_process_ends() {
+    let app = App::new().await;
+    let first = app.start().await;
+    let second = app.start_another("api").await;
+    let stream_to =
+        |service| app.client_with("ann", ClientOptions { body: json!({ "client_id": "tabs" }), ..at(service) });
+    let is_served_by = async |service: &Service| {
+        let device = &listed(&app, &["ann"]).await["devices"][0];
+        device["connected"] == true && device["process"].as_str().unwrap().contains(&service.id().to_string())
+    };
+    let _older = stream_to(&first);
+    until_listed(&app, "ann", json!({ "behind_seconds": 0.0 })).await;
+    let mut newer = stream_to(&second);
+    app.until("the newer stream is listed", async || is_served_by(&second).await).await;
+    newer.disconnect().await;
+    app.until("the older stream is listed again", async || is_served_by(&first).await).await;
+}

@@ -187,7 +187,7 @@ async fn the_command_names_what_a_device_lacks() {
         r#"`boards` has no document with"#,
         "which is where `teams` leads this device",
         "since the device's value is missing or NULL",
-        "And 100 more",
+        "and 119 more like it: not granted",
         "At 2100-01-03T00:00:00Z the document leaves a time window of `recent`",
         "At 2100-01-02T00:00:00Z the document enters a time window of `later`",
     ] {
@@ -195,6 +195,20 @@ async fn the_command_names_what_a_device_lacks() {
     }
     let said = trace(&["cleo", "--subscribe", r#"teamed={"board":7}"#]).await.success().stdout;
     assert!(said.contains(r#"`teams` has no document with "cleo" in `people`"#), "{said}");
+
+    // Each way in is explained once, however many buckets and subscriptions it has.
+    let boards: Vec<_> = (10..35).map(|board| format!(r#"teamed={{"board":{board}}}"#)).collect();
+    let said =
+        trace(&["ann", "--claims", r#"{"tags":[500]}"#, "--subscribe", &boards.join(",")]).await.success().stdout;
+    assert_eq!(said.matches("or 115 more), and the device has 500").count(), 1, "{said}");
+    assert_eq!(said.matches("needs 7, and the device has (10 or").count(), 1, "{said}");
+
+    app.insert("seats", [doc! { "_id": 1, "person": "ann", "board": 7, "active": false }]).await;
+    app.insert("seats", [doc! { "_id": 2, "person": "ann", "active": true }]).await;
+    for (seat, expected) in [("1", "left out: `active` does not hold"), ("2", "selects is missing")] {
+        let said = app.command(&["trace", "seats", seat]).await.success().stdout;
+        assert!(said.contains(expected), "{said}");
+    }
 
     let said = trace(&["ann", "--claims", r#"{"tags":[119]}"#, "--json"]).await.success().stdout;
     let answer: Value = serde_json::from_str(&said).unwrap();
@@ -207,4 +221,58 @@ async fn the_command_names_what_a_device_lacks() {
     app.configure(json!({ "api": { "parameters": { "max_buckets_per_connection": 1 } } }));
     let said = app.command(&["trace", "cards", "c", "--user", "bob", "--claims", r#"{"tags":[1]}"#]).await;
     assert!(said.success().stdout.starts_with("The device gets nothing, since it cannot connect: too many"));
+}
+
+async fn trace_for_ann(app: &App, collection: &str, id: &str) -> Value {
+    let said = app.command(&["trace", collection, id, "--user", "ann", "--json"]).await.success().stdout;
+    serde_json::from_str(&said).unwrap()
+}
+
+#[tokio::test]
+async fn a_trace_tells_what_is_stored_while_mongodb_is_ahead() {
+    let app = App::new().await;
+    app.insert("todos", todos("ann", 0..2)).await;
+    app.start().await;
+    app.client("ann").synced().await;
+    app.stop().await;
+    app.set("todos", doc! { "_id": "ann-0" }, doc! { "owner": "bob" }).await;
+    app.delete("todos", doc! { "_id": "ann-1" }).await;
+    app.insert("todos", todos("ann", 2..3)).await;
+
+    for (id, is_sent, note) in
+        [("ann-0", true, "has changed"), ("ann-1", true, "no longer"), ("ann-2", false, "has changed")]
+    {
+        let trace = trace_for_ann(&app, "todos", id).await;
+        assert!(trace["is_sent"] == is_sent && trace["notes"].to_string().contains(note), "{trace:#}");
+    }
+}
+
+#[tokio::test]
+async fn documents_that_give_one_row_id_are_named_by_trace_and_status() {
+    let mut app = App::new().await;
+    app.rules += "  pages:\n    auto_subscribe: true\n    \
+        query: SELECT slug AS id, n FROM pages WHERE owner = auth.user_id() OR owner = 'all'\n";
+    let page = |id: i32, slug: &str, owner: &str| doc! { "_id": id, "slug": slug, "owner": owner, "n": id };
+    app.insert("pages", [page(1, "home", "ann"), page(2, "help", "all"), page(3, "home", "bob")]).await;
+    app.start().await;
+    let ann = app.client("ann");
+    ann.synced().await;
+    assert!(!app.command(&["status"]).await.stdout.contains("Clash"), "no device has both homes");
+    app.insert("pages", [page(4, "home", "ann"), page(5, "help", "ann")]).await;
+    let shown = ann.caught_up().await.rows("pages");
+
+    let home = "2 documents give the row `home` of `pages`. Devices show `4` of `pages`, which hides `1` of `pages`.";
+    let help = "Devices show `5` of `pages`, which hides `2` of `pages`.";
+    for (id, clash) in [(1, home), (4, home), (2, help), (5, help)] {
+        let trace = trace_for_ann(&app, "pages", &id.to_string()).await;
+        assert_eq!(trace["is_sent"], shown.iter().any(|row| row["n"] == id), "{trace:#}");
+        assert!(trace["notes"][0].as_str().unwrap().contains(clash), "{trace:#}");
+    }
+    let status = app.command(&["status"]).await.stdout;
+    assert!(status.contains(home) && status.matches("Clash").count() == 1, "{status}");
+
+    app.set("pages", doc! { "_id": 4 }, doc! { "slug": "start" }).await;
+    ann.caught_up().await;
+    assert_eq!(trace_for_ann(&app, "pages", "1").await["is_sent"], true);
+    assert!(!app.command(&["status"]).await.stdout.contains("Clash"));
 }

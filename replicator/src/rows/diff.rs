@@ -4,7 +4,6 @@ use sakia_storage::{
     BucketKey, DocumentId, Due, Error, Generation, LedgerEntry, LedgerRow, OpId, Problem, ViewId, Writes,
     segment::{Action, Op, RowId, RowKey},
 };
-use xxhash_rust::xxh3::xxh3_64;
 
 use super::evaluate::{Document, FiledRow};
 use crate::plan::Plan;
@@ -144,8 +143,7 @@ impl<'a> Diff<'a> {
                 self.old[index].is_kept = true;
                 self.old[index].entry
             });
-            // The first storage format holds a hash of the text instead of the digest.
-            let is_same = old.is_some_and(|old| old.hash == row.digest || old.hash == xxh3_64(row.data));
+            let is_same = old.is_some_and(|old| old.has_data(row.digest, row.data));
             self.new.push(NewRow { row, op: old.map(|old| old.op), needs_put: !is_same });
         }
         Ok(())

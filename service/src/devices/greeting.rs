@@ -1,12 +1,16 @@
-//! The part of a sync request that is kept for operators. A client chooses all of it, so all of it is cut short.
+//! The part of a sync request that is kept for operators. A client chooses all of it, so all of it is bounded.
 
 use axum::http::{HeaderMap, header};
 use sakia_rules::Subscription;
-use sakia_storage::Greeting;
+use sakia_storage::{ExactRequest, Greeting};
+use sakia_sync::Token;
 use sakia_sync::refusal::excerpt;
 use sakia_sync::request::SyncRequest;
+use serde_json::{Value, json};
 
 const SUBSCRIPTIONS_MAX: usize = 20;
+/// This holds about a thousand subscriptions with an id each.
+const EXACT_BYTES_MAX: usize = 64 << 10;
 
 /// A browser does not let a page set `User-Agent`, so SDKs there send a header of their own.
 pub fn sdk(headers: &HeaderMap) -> Option<String> {
@@ -14,15 +18,24 @@ pub fn sdk(headers: &HeaderMap) -> Option<String> {
     Some(excerpt(&String::from_utf8_lossy(agent.as_bytes())))
 }
 
-pub fn greeting(user: &str, request: &SyncRequest, sdk: Option<&str>) -> Greeting {
+pub fn greeting(token: &Token, request: &SyncRequest, sdk: Option<&str>) -> Greeting {
     Greeting {
-        user: excerpt(user),
+        user: excerpt(&token.user),
         client_id: request.client_id.as_deref().map(excerpt),
         sdk: sdk.map(excerpt),
         includes_defaults: request.include_defaults,
         subscriptions: request.subscriptions.iter().take(SUBSCRIPTIONS_MAX).map(describe).collect(),
         subscription_count: request.subscriptions.len(),
+        exact: exact(token, request),
     }
+}
+
+fn exact(token: &Token, request: &SyncRequest) -> Option<ExactRequest> {
+    let listed =
+        request.subscriptions.iter().map(|each| json!({ "stream": each.stream, "parameters": each.parameters }));
+    let subscriptions = listed.collect::<Value>().to_string();
+    let sub = token.claims.get("sub")?.to_string();
+    (sub.len() + subscriptions.len() <= EXACT_BYTES_MAX).then_some(ExactRequest { sub, subscriptions })
 }
 
 fn describe(subscription: &Subscription) -> String {

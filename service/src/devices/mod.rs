@@ -4,9 +4,11 @@
 
 mod greeting;
 mod presence;
+mod revoke;
 mod roster;
 mod upkeep;
 
-pub use self::greeting::sdk;
-pub use self::presence::{Devices, Presence};
-pub use self::upkeep::keep_up;
+pub(crate) use self::greeting::sdk;
+pub(crate) use self::presence::{Devices, Presence};
+pub use self::revoke::{Revoked, revoke};
+pub(crate) use self::upkeep::keep_up;

@@ -46,7 +46,7 @@ impl Devices {
             device: DeviceKey::new(&token.user, request.client_id.as_deref()),
             user: UserKey::new(&token.user),
             issued_at: token.issued_at,
-            greeting: Arc::new(greeting(&token.user, request, sdk)),
+            greeting: Arc::new(greeting(token, request, sdk)),
             revoked: revoked.clone(),
         };
         let stream = self.roster().open(arrival, Instant::now());

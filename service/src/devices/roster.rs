@@ -3,14 +3,13 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use sakia_storage::{DeviceKey, Greeting, REVOCATION_RETENTION, RevocationNews, Sighting, UserKey};
 use tokio_util::sync::CancellationToken;
 
 /// A stream that trails by less counts as current, or each checkpoint would cost a write for each of its devices.
 const SLACK: Duration = Duration::from_secs(2);
-/// An open stream is written this often though nothing has changed, so that it does not expire, and so that it
-/// reappears if another stream of its device has hidden it.
+/// An open stream is written this often though nothing has changed, so that it does not expire.
 const REWRITE_AFTER: Duration = Duration::from_mins(15);
 /// While Postgres takes no writes, the ends of further streams are dropped, unless it has them as open.
 const UNWRITTEN_ENDS_MAX: usize = 20_000;
@@ -130,6 +129,15 @@ impl Roster {
         entry.life = Life::Ended;
         entry.error = error;
         self.unwritten_ends += 1;
+    }
+
+    /// Postgres has one row for each device, so the end of one stream hides the device's other streams. This has the
+    /// open streams of such devices written again.
+    pub fn rewrite(&mut self, away: &[DeviceKey]) {
+        let away: HashSet<_> = away.iter().collect();
+        for entry in self.entries.values_mut().filter(|entry| away.contains(&entry.arrival.device)) {
+            entry.written = None;
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -282,6 +290,21 @@ mod tests {
         let [sighting] = &write(&mut roster, now)[..] else { panic!("one device is one row") };
         assert!(sighting.is_open);
         assert_eq!(sighting.error.as_deref(), Some("too many buckets"));
+    }
+
+    #[test]
+    fn an_older_stream_is_written_again_once_a_newer_one_has_ended() {
+        let now = Instant::now();
+        let mut roster = Roster::default();
+        roster.open(arrival("ann", 0), now);
+        roster.open(arrival("bob", 0), now);
+        let newer = roster.open(arrival("ann", 0), now);
+        write(&mut roster, now);
+        roster.end(newer, None);
+        let [end] = &write(&mut roster, now)[..] else { panic!("only the end is news") };
+        roster.rewrite(&[end.device]);
+        let [older] = &write(&mut roster, now)[..] else { panic!("only that device is written") };
+        assert!(older.is_open && older.device == end.device);
     }
 
     #[test]

@@ -55,10 +55,21 @@ async fn follow_revocations(devices: &Devices, store: &RevocationStore) -> Infal
 async fn keep_writing(devices: &Devices, store: &DeviceStore, process: &Process) -> Infallible {
     let mut trouble = Trouble::new("recording devices");
     let mut expire_at = Instant::now();
+    let mut compared_at = Instant::now();
     loop {
         sleep(WRITE_INTERVAL).await;
         let round = async {
             write(devices, store, process).await?;
+            let now = Instant::now();
+            if !devices.roster().is_empty() {
+                // The rounds overlap, so a row that was committed late is not missed.
+                let away = store.lately_away(now - compared_at + WRITE_INTERVAL).await?;
+                if !away.is_empty() {
+                    devices.roster().rewrite(&away);
+                    write(devices, store, process).await?;
+                }
+            }
+            compared_at = now;
             if Instant::now() >= expire_at && store.expire().await? {
                 expire_at = Instant::now() + EXPIRY_INTERVAL;
             }

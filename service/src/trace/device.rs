@@ -3,8 +3,9 @@
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use sakia_rules::{Request, Subscription};
+use sakia_storage::Greeting;
 use sakia_sync::refusal::{Kind, Refusal, excerpt};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::pasted::{bare, trimmed};
@@ -13,7 +14,7 @@ use crate::auth::user_of;
 type Object = Map<String, Value>;
 
 /// Any text may be blank.
-#[derive(Deserialize)]
+#[derive(Deserialize, Serialize)]
 pub struct DeviceForm {
     pub user: String,
     /// A JSON object, or a token, whose signature is not checked.
@@ -32,6 +33,28 @@ struct Listed {
 }
 
 impl DeviceForm {
+    /// The form for a device that has connected. Its other claims and its parameters are not stored.
+    pub fn of_device(greeting: &Greeting) -> Self {
+        let mut form = Self {
+            user: greeting.user.clone(),
+            claims: String::new(),
+            parameters: String::new(),
+            subscriptions: String::new(),
+            include_defaults: greeting.includes_defaults,
+        };
+        if let Some(exact) = &greeting.exact {
+            // The field for the user takes only text, and drops the quotes and spaces around it.
+            if serde_json::from_str::<String>(&exact.sub).ok().as_deref() != Some(bare(&form.user)) {
+                form.user.clear();
+                form.claims = format!(r#"{{"sub": {}}}"#, exact.sub);
+            }
+            if greeting.subscription_count > 0 {
+                form.subscriptions.clone_from(&exact.subscriptions);
+            }
+        }
+        form
+    }
+
     pub fn is_blank(&self) -> bool {
         [&self.user, &self.claims, &self.parameters, &self.subscriptions].iter().all(|text| trimmed(text).is_empty())
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use sakia_common::deployed::Deployed;
 use sakia_rules::{Access, Bucket, Limits, Reason, Request, Resolution, ResolveError, Resolved, Wanted};
-use sakia_storage::{Checkpoint, LookupKey, ServeStore};
+use sakia_storage::{BucketKey, Checkpoint, LookupKey, ServeStore};
 use sakia_sync::refusal::excerpt;
 
 pub struct Grants<'a> {
@@ -13,8 +13,8 @@ pub struct Grants<'a> {
     request: &'a Request,
     limits: Limits,
     resolution: Resolution,
-    /// Where each view's buckets are in the resolution, by their parameters.
-    places: Vec<HashMap<String, usize>>,
+    /// Where each bucket is in the resolution.
+    places: HashMap<BucketKey, usize>,
     lookups: HashMap<LookupKey, Arc<[String]>>,
 }
 
@@ -46,10 +46,8 @@ impl<'a> Grants<'a> {
                 return Ok(Err(error));
             }
         };
-        let mut places = vec![HashMap::new(); deployed.views.len()];
-        for (place, bucket) in resolution.buckets.iter().enumerate() {
-            places[bucket.view].insert(bucket.parameters.clone(), place);
-        }
+        let keys = resolution.buckets.iter().map(|bucket| deployed.key(bucket.view, &bucket.parameters).as_bucket());
+        let places = keys.zip(0..).collect();
         let lookups = lookups.into_iter().map(|(key, values)| (key, values.into())).collect();
         Ok(Ok(Self { deployed, request, limits, resolution, places, lookups }))
     }
@@ -67,9 +65,13 @@ impl<'a> Grants<'a> {
         bucket.reasons.iter().map(name).collect()
     }
 
-    pub fn includes(&self, wanted: Wanted) -> bool {
-        let place = self.places[wanted.view].get(wanted.parameters);
-        place.is_some_and(|place| self.streams_of(&self.buckets()[*place]).contains(wanted.stream.name.as_str()))
+    pub fn key(&self, bucket: &Bucket) -> BucketKey {
+        self.deployed.key(bucket.view, &bucket.parameters).as_bucket()
+    }
+
+    /// The device's bucket with this key, if it has one.
+    pub fn bucket(&self, key: BucketKey) -> Option<&Bucket> {
+        self.places.get(&key).map(|place| &self.buckets()[*place])
     }
 
     pub fn denials(&self, wanted: Wanted) -> Vec<String> {

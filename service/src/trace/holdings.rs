@@ -1,23 +1,22 @@
 //! What one device would download: its buckets, and the stored rows of one of them.
 
 use std::collections::HashMap;
+use std::ops::ControlFlow;
 
 use sakia_common::deployed::Deployed;
 use sakia_rules::Bucket;
-use sakia_storage::segment::Action;
-use sakia_storage::{BucketKey, Checkpoint, Error, Known, OpId, PageSize, ServeStore};
+use sakia_storage::{BucketKey, Checkpoint, Error, ServeStore};
 use serde::Serialize;
 
 use super::grants::Grants;
-use super::row::ShownRow;
+use super::rows::{LiveRow, ShownRow, walk_buckets};
 
 const BUCKETS_SHOWN: usize = 200;
 const ROWS_SHOWN: usize = 200;
-const PAGE: PageSize = PageSize { bytes: 2 << 20, segments: 1024 };
 
 #[derive(Serialize)]
 pub struct Holdings {
-    /// The first few, and the open one.
+    /// The first few, and the open one. A search lists only those that hold a row with a matching id.
     buckets: Vec<ShownBucket>,
     bucket_count: usize,
     /// The open one, whose rows follow.
@@ -43,6 +42,12 @@ pub struct Choice<'a> {
     pub search: &'a str,
 }
 
+impl Choice<'_> {
+    fn matches(&self, row: &LiveRow) -> bool {
+        String::from_utf8_lossy(row.key.id.as_bytes()).contains(self.search)
+    }
+}
+
 impl Holdings {
     pub async fn read(
         store: &ServeStore,
@@ -52,19 +57,22 @@ impl Holdings {
         choice: Choice<'_>,
     ) -> Result<Self, Error> {
         let name = |bucket: &Bucket| deployed.bucket_name(bucket.view, &bucket.parameters);
-        let key = |bucket: &Bucket| deployed.key(bucket.view, &bucket.parameters).as_bucket();
-        let all = grants.buckets();
+        let key = |bucket: &Bucket| grants.key(bucket);
+        let all = match choice.search {
+            "" => grants.buckets().iter().collect(),
+            _ => buckets_with_match(store, checkpoint, grants, &choice).await?,
+        };
         let named = all.iter().position(|bucket| choice.bucket == Some(&name(bucket)));
         let places = (0..all.len().min(BUCKETS_SHOWN)).chain(named.filter(|place| *place >= BUCKETS_SHOWN));
-        let listed: Vec<_> = places.map(|place| &all[place]).collect();
+        let listed: Vec<_> = places.map(|place| all[place]).collect();
 
         let keys: Vec<_> = listed.iter().map(|bucket| key(bucket)).collect();
         let states: HashMap<_, _> = store.bucket_states(checkpoint, &keys).await?.into_iter().collect();
         let state = |bucket: &Bucket| states.get(&key(bucket)).copied().unwrap_or_default();
         let with_rows = listed.iter().copied().find(|bucket| state(bucket).live > 0);
-        let open = named.map(|place| &all[place]).or(with_rows).or(all.first());
+        let open = named.map(|place| all[place]).or(with_rows).or(all.first().copied());
         let mut rows = match open {
-            Some(bucket) => live_rows(store, checkpoint, key(bucket), choice.search).await?,
+            Some(bucket) => matching_rows(store, checkpoint, key(bucket), &choice).await?,
             None => Vec::new(),
         };
         let has_more = rows.len() > ROWS_SHOWN;
@@ -79,7 +87,7 @@ impl Holdings {
         });
         Ok(Self {
             buckets: buckets.collect(),
-            bucket_count: all.len(),
+            bucket_count: grants.buckets().len(),
             bucket: open.map(name),
             rows,
             has_more,
@@ -88,32 +96,39 @@ impl Holdings {
     }
 }
 
-/// The bucket's first rows whose id contains `search`, and at most one more than is shown.
-async fn live_rows(
+/// The device's first buckets that hold a matching row.
+async fn buckets_with_match<'a>(
+    store: &ServeStore,
+    at: &Checkpoint,
+    grants: &'a Grants<'_>,
+    choice: &Choice<'_>,
+) -> Result<Vec<&'a Bucket>, Error> {
+    let keys: Vec<_> = grants.buckets().iter().map(|bucket| grants.key(bucket)).collect();
+    let mut found = Vec::new();
+    let _ = walk_buckets(store, at, keys, |row| {
+        if found.last() != Some(&row.bucket) && choice.matches(&row) {
+            found.push(row.bucket);
+        }
+        if found.len() < BUCKETS_SHOWN { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+    })
+    .await?;
+    Ok(found.into_iter().filter_map(|key| grants.bucket(key)).collect())
+}
+
+/// The bucket's first matching rows, and at most one more than is shown.
+async fn matching_rows(
     store: &ServeStore,
     at: &Checkpoint,
     bucket: BucketKey,
-    search: &str,
+    choice: &Choice<'_>,
 ) -> Result<Vec<ShownRow>, Error> {
-    let mut page = store.page(at, &[(bucket, OpId::default())], PAGE, &Known::default()).await?;
-    // The first page names those of the whole bucket.
-    let superseded = std::mem::take(&mut page.superseded);
-    let known = Known { buckets: vec![bucket], read_at: page.read_at };
     let mut rows = Vec::new();
-    while let Some(last_op) = page.segments.last().map(|segment| segment.last_op) {
-        for segment in &page.segments {
-            for op in segment.decode()?.ops(OpId::default(), None)? {
-                let Action::Put(row, data) = op.action else { continue };
-                let id = String::from_utf8_lossy(row.id.as_bytes());
-                if id.contains(search) && superseded.binary_search(&op.id).is_err() {
-                    rows.push(ShownRow::new(&String::from_utf8_lossy(row.table), &id, &String::from_utf8_lossy(data)));
-                }
-                if rows.len() > ROWS_SHOWN {
-                    return Ok(rows);
-                }
-            }
+    let _ = walk_buckets(store, at, [bucket], |row| {
+        if choice.matches(&row) {
+            rows.push(ShownRow::new(row.key.table, row.key.id.as_bytes(), row.data));
         }
-        page = store.page(at, &[(bucket, last_op)], PAGE, &known).await?;
-    }
+        if rows.len() > ROWS_SHOWN { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    })
+    .await?;
     Ok(rows)
 }

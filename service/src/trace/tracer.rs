@@ -1,18 +1,22 @@
 //! Reads what an operator's question needs from both databases.
 
+use std::ops::ControlFlow;
+
 use jiff::Timestamp;
 use sakia_common::deployed::Deployed;
-use sakia_rules::{Document, Limits};
-use sakia_source::Source;
-use sakia_storage::{Checkpoint, Storage};
+use sakia_rules::{Collection, Document, Limits};
+use sakia_source::{Id, Namespace, Source};
+use sakia_storage::{BucketKey, Checkpoint, DocumentKey, Storage};
 use sakia_sync::refusal::{Kind, Refusal};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
+use super::clashes::Clashes;
 use super::device::DeviceForm;
-use super::document;
+use super::document::{self, DocumentName, Found, unavailable};
 use super::grants::Grants;
 use super::holdings::{Choice, Holdings};
 use super::pasted::bare;
+use super::rows::walk_buckets;
 use super::verdict::{Audience, Case, Trace};
 use crate::observe::health::Health;
 
@@ -37,6 +41,17 @@ pub struct HoldingsQuestion {
     search: String,
 }
 
+/// Whose a bucket is. Its parameters are stored only as a hash, so they are worked out from one of its documents.
+#[derive(Default, Serialize)]
+pub struct BucketOwner {
+    /// A document in the bucket.
+    example: Option<DocumentName>,
+    /// The values that name the bucket, as a JSON array.
+    parameters: Option<String>,
+    /// The SQL that ties those values to a device.
+    conditions: Vec<String>,
+}
+
 pub struct Tracer<'a> {
     storage: &'a Storage,
     limits: Limits,
@@ -58,7 +73,7 @@ impl From<sakia_storage::Error> for Halt {
     fn from(error: sakia_storage::Error) -> Self {
         match error {
             sakia_storage::Error::Moved => Self::Moved,
-            error => Self::Refused(Refusal::new(Kind::Unavailable, error.to_string())),
+            error => Self::Refused(unavailable(error)),
         }
     }
 }
@@ -76,9 +91,20 @@ impl<'a> Tracer<'a> {
         until_steady(|| self.try_holdings(question)).await
     }
 
+    /// Gives an owner for each bucket. Without `source`, or while it fails, each has only its example.
+    pub async fn owners(&self, source: Option<&Source>, buckets: &[BucketKey]) -> Result<Vec<BucketOwner>, Refusal> {
+        until_steady(|| self.try_owners(source, buckets)).await
+    }
+
     async fn try_trace(&self, source: &Source, question: &TraceQuestion, now: Timestamp) -> Result<Trace, Halt> {
         let request = (!question.device.is_blank()).then(|| question.device.request()).transpose()?;
-        let (checkpoint, deployed) = self.published().await?;
+        let (earlier, deployed) = self.published().await?;
+        let collection = document::collection(&deployed.rules, &source.settings().database, &question.collection)?;
+        let Found { ledger, present } =
+            document::find(source, self.storage.inspect(), &collection, &question.id).await?;
+        // This checkpoint is read after the ledger, so it lacks the ledger's ops only if something holds them back.
+        let checkpoint = self.storage.serve().checkpoint().await?;
+        let checkpoint = checkpoint.filter(|newest| newest.deployment == earlier.deployment).ok_or(Halt::Moved)?;
         let audience = match &request {
             None => Audience::Anyone,
             Some(request) => {
@@ -88,14 +114,48 @@ impl<'a> Tracer<'a> {
                 }
             }
         };
-        let collection = document::collection(&deployed.rules, &source.settings().database, &question.collection)?;
-        let bytes = document::fetch(source, &collection, &question.id).await?;
+        let document = present.as_ref().ok().map(|bytes| Document::new(bytes, now.as_second()));
+        let case = Case::new(&deployed, collection, document, &ledger, audience)?;
+        let key = ledger.first().map(|row| row.document);
+        let clashes = match (key, case.received()) {
+            (Some(key), (entries, buckets)) if !entries.is_empty() => {
+                Clashes::with_document(self.storage, &checkpoint, key, &entries, buckets).await?
+            }
+            _ => Clashes::default(),
+        };
         let health = Health::of(&self.storage.inspect().status().await?);
 
-        let case = Case { deployed: &deployed, collection, document: Document::new(&bytes, now.as_second()), audience };
-        let mut trace = case.judge(document::readable(&bytes));
+        let shown = present.as_ref().map_or_else(String::clone, |bytes| document::readable(bytes));
+        let mut trace = case.judge(key, &clashes, checkpoint.op, shown);
+        trace.notes.extend(present.as_ref().err().cloned());
         trace.notes.extend(delay_note(health));
         Ok(trace)
+    }
+
+    async fn try_owners(&self, mut source: Option<&Source>, buckets: &[BucketKey]) -> Result<Vec<BucketOwner>, Halt> {
+        if buckets.is_empty() {
+            return Ok(Vec::new());
+        }
+        let (checkpoint, deployed) = self.published().await?;
+        let collections = self.storage.inspect().collections().await?;
+        let mut owners = Vec::new();
+        for bucket in buckets {
+            let mut example = None;
+            let _ = walk_buckets(self.storage.serve(), &checkpoint, [*bucket], |row| {
+                example = DocumentKey::from_bytes(row.key.document);
+                ControlFlow::Break(())
+            })
+            .await?;
+            let mut owner = BucketOwner::default();
+            if let Some((reachable, example)) = source.zip(example) {
+                match owner_of(reachable, &deployed, &collections, *bucket, &example).await {
+                    Ok(found) => owner = found.unwrap_or_default(),
+                    Err(_) => source = None,
+                }
+            }
+            owners.push(BucketOwner { example: example.map(|key| DocumentName::new(&key, &collections)), ..owner });
+        }
+        Ok(owners)
     }
 
     async fn try_holdings(&self, question: &HoldingsQuestion) -> Result<Holdings, Halt> {
@@ -116,6 +176,30 @@ impl<'a> Tracer<'a> {
         let deployed = Deployed::load(self.storage, checkpoint.deployment).await;
         Ok((checkpoint, deployed.map_err(|error| Refusal::new(Kind::Unavailable, format!("{error:#}")))?))
     }
+}
+
+/// Evaluates a document of the bucket, to find the parameters that hash to the bucket's key.
+async fn owner_of(
+    source: &Source,
+    deployed: &Deployed,
+    collections: &[sakia_storage::Collection],
+    bucket: BucketKey,
+    example: &DocumentKey,
+) -> Result<Option<BucketOwner>, sakia_source::Error> {
+    let stored = collections.iter().find(|each| each.id == example.collection());
+    let view = deployed.views.iter().position(|view| view.id == bucket.view());
+    let (Some(stored), Some(view), Some(id)) = (stored, view, example.id().and_then(Id::wrapped_from_key)) else {
+        return Ok(None);
+    };
+    let database = stored.database.as_ref().unwrap_or(&source.settings().database);
+    let namespace = Namespace { database: database.clone(), name: stored.name.clone() };
+    let Some(bytes) = source.document(&namespace, Id::of(id.as_bytes())?).await? else { return Ok(None) };
+    let collection = Collection { database, name: &stored.name, is_default_database: stored.database.is_none() };
+    let document = Document::new(&bytes, Timestamp::now().as_second());
+    Ok(deployed.rules.views()[view].explain(view, &collection, &document).into_iter().find_map(|branch| {
+        let parameters = branch.buckets.into_iter().find(|each| deployed.key(view, each).as_bucket() == bucket)?;
+        Some(BucketOwner { example: None, parameters: Some(parameters), conditions: branch.matches })
+    }))
 }
 
 async fn until_steady<T, F: Future<Output = Result<T, Halt>>>(attempt: impl Fn() -> F) -> Result<T, Refusal> {

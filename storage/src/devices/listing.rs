@@ -17,6 +17,17 @@ pub struct Greeting {
     /// The first few, each as the stream's name and then its parameters.
     pub subscriptions: Vec<String>,
     pub subscription_count: usize,
+    /// It is missing if it would be too large to store.
+    pub exact: Option<ExactRequest>,
+}
+
+/// The user and the subscriptions with nothing cut short, so that a trace can ask what the device has asked.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ExactRequest {
+    /// The token's `sub` as JSON, since the rules tell the number 7 from the text "7".
+    pub sub: String,
+    /// A JSON list, as in a sync request.
+    pub subscriptions: String,
 }
 
 #[derive(Clone, Debug)]

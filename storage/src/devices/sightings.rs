@@ -2,6 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
+use sqlx::Row;
+
 use super::{
     listing::{self, DeviceList, Greeting},
     user_key::UserKey,
@@ -88,6 +90,18 @@ impl DeviceStore {
         };
         self.pool.fetch(query).await?;
         self.trim(&users).await
+    }
+
+    /// The devices whose rows have lately come to say that they are away: their recorded stream has ended, or its
+    /// process has fallen silent. A process that still has an older stream of one of them records that again.
+    pub async fn lately_away(&self, within: Duration) -> Result<Vec<DeviceKey>, Error> {
+        let sql = "WITH silent AS (SELECT id FROM sakia.serving_processes
+                WHERE seen_at BETWEEN now() - interval '10 s' - make_interval(secs => $1) AND now() - interval '10 s')
+            SELECT key FROM sakia.devices WHERE written_at > now() - make_interval(secs => $1) AND NOT is_open
+            UNION ALL SELECT key FROM sakia.devices
+                WHERE EXISTS (TABLE silent) AND is_open AND process = ANY(ARRAY(TABLE silent))";
+        let rows = self.pool.fetch(|| sqlx::query(sql).bind(within.as_secs_f64())).await?;
+        rows.iter().map(|row| Ok(row.try_get("key")?)).collect()
     }
 
     /// Forgets the oldest devices of users who have too many.

@@ -21,6 +21,11 @@ pub struct Collection {
 }
 
 impl Collection {
+    /// The name as rules and operators write it: with its database, unless that is the default one.
+    pub fn qualified_name(&self) -> String {
+        self.database.as_ref().map_or_else(|| self.name.clone(), |database| format!("{database}.{}", self.name))
+    }
+
     /// Documents scanned, and an estimate of all, over its reconcile and its comparison.
     pub fn progress(&self) -> (u64, u64) {
         let reconcile = self.reconcile.iter().map(|one| (one.scanned, one.estimate));

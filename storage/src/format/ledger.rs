@@ -3,6 +3,8 @@
 //! It lets the writer turn a document's new version into ops without the old version, and a fresh snapshot into only
 //! the ops that differ.
 
+use xxhash_rust::xxh3::xxh3_64;
+
 use super::codec::{Input, RowId, write_bytes};
 use crate::{
     error::Error,
@@ -22,6 +24,12 @@ pub struct LedgerEntry<'a> {
 }
 
 impl LedgerEntry<'_> {
+    /// Whether the stored row has this data. An entry from the first storage format holds a hash of the text in place
+    /// of the digest, and no migration can change that, since only the rules can work a digest out.
+    pub fn has_data(&self, digest: u64, data: &[u8]) -> bool {
+        self.hash == digest || self.hash == xxh3_64(data)
+    }
+
     pub fn write(&self, out: &mut Vec<u8>, document: &DocumentKey) {
         out.extend_from_slice(self.key.hash());
         out.extend_from_slice(&self.hash.to_le_bytes());

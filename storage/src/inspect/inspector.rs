@@ -59,7 +59,7 @@ fn view(row: &PgRow) -> Result<View, Error> {
 /// Anyone may use it. It changes nothing.
 #[derive(Clone)]
 pub struct Inspector {
-    pool: Pool,
+    pub(super) pool: Pool,
 }
 
 impl Inspector {
@@ -173,7 +173,7 @@ impl Inspector {
                     ON v.id = ('x' || encode(substr(bucket, 1, 4), 'hex'))::bit(32)::int AND v.state = 'live'
                 ORDER BY live DESC LIMIT $1
             )
-            SELECT name, encode(bucket, 'hex') AS key, live, count,
+            SELECT name, bucket AS key, live, count,
                 (SELECT sum(pg_column_size(body))::bigint FROM sakia.segments WHERE bucket = largest.bucket) AS bytes
             FROM largest ORDER BY live DESC";
         let rows = self.pool.fetch(|| sqlx::query(sql).bind(limit as i64)).await?;

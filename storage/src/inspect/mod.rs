@@ -1,6 +1,7 @@
 //! What operators and commands read.
 
 mod inspector;
+mod ledger;
 mod server;
 mod status;
 

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use crate::{
     format::{collection::Collection, report::Report},
-    ids::{OpId, Version},
+    ids::{BucketKey, OpId, Version},
 };
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -52,12 +52,11 @@ pub struct Sizes {
     pub ledger: i64,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub struct BucketSize {
     /// The view's name. A bucket's parameters are stored only as a hash.
     pub view: String,
-    /// The bucket's key in hex.
-    pub key: String,
+    pub key: BucketKey,
     pub rows: i64,
     pub ops: i64,
     /// After compression.

@@ -5,6 +5,7 @@ use sqlx::{Row, postgres::PgRow};
 use crate::{
     error::Error,
     format::{
+        ledger::{Due, LedgerRow},
         pack::Pack,
         segment::{BucketState, Checksum, Stored},
     },
@@ -43,4 +44,18 @@ pub(crate) fn document(bytes: &[u8]) -> Result<DocumentKey, Error> {
 
 pub(crate) fn pack(row: &PgRow) -> Result<Pack, Error> {
     Ok(Pack { first: document(row.try_get("first")?)?, body: row.try_get("body")? })
+}
+
+pub(crate) fn loose_row(row: &PgRow, document: DocumentKey, entries: Vec<u8>) -> Result<LedgerRow, Error> {
+    Ok(LedgerRow {
+        document,
+        view: row.try_get("view")?,
+        generation: row.try_get("generation")?,
+        entries,
+        problem: row.try_get("problem")?,
+        due: match row.try_get("due")? {
+            Some(second) => Some(Due { second, id: row.try_get("id")? }),
+            None => None,
+        },
+    })
 }

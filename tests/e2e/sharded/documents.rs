@@ -70,6 +70,10 @@ async fn an_id_that_two_shards_hold_is_reported_until_one_document_goes() {
     skipped(2.0).await;
     let status = app.command(&["status"]).await.stdout;
     assert!(["scanned", "streamed", "several shards"].iter().all(|word| status.contains(word)), "{status}");
+    // The rules would make a row of either document, so only the ledger knows that there is none.
+    let trace = app.command(&["trace", "todos", "streamed", "--user", "ann"]).await.success().stdout;
+    let summary = trace.lines().next().unwrap();
+    assert!(summary.starts_with("No device gets this document") && summary.contains("several shards"), "{trace}");
 
     app.collection("todos").delete_many(doc! { "n": { "$in": [1, -2] } }).await.unwrap();
     ann.shows("todos", rows_of([todo("scanned", -1), todo("streamed", 2)])).await;

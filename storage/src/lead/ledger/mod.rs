@@ -1,6 +1,6 @@
 //! Reading and changing the ledger.
 //!
-//! A row is stored either in a pack or *loose*, as a Postgres row of its own. Only this module knows which.
+//! A row is stored either in a pack or *loose*, as a Postgres row of its own. The writer never learns which.
 
 mod excerpt;
 mod packs;

@@ -7,10 +7,7 @@ use sqlx::{Row, postgres::PgRow};
 use super::{excerpt::Excerpt, packs::Packs, writes::LedgerWrites};
 use crate::{
     error::Error,
-    format::{
-        ledger::{Due, LedgerRow},
-        pack::Pack,
-    },
+    format::pack::Pack,
     ids::DocumentKey,
     postgres::{LONG, Line, rows},
 };
@@ -82,7 +79,7 @@ pub async fn read(
         for row in &loose {
             let document = rows::document(row.try_get("document")?)?;
             match row.try_get("entries")? {
-                Some(entries) => rows.push(loose_row(row, document, entries)?),
+                Some(entries) => rows.push(rows::loose_row(row, document, entries)?),
                 None => *too_large.entry(document).or_default() += row.try_get::<i32, _>("size")? as usize,
             }
         }
@@ -120,18 +117,4 @@ fn split(rows: Vec<PgRow>) -> Result<(Vec<Pack>, Vec<PgRow>), Error> {
 
 fn bytes(documents: &[DocumentKey]) -> Vec<&[u8]> {
     documents.iter().map(DocumentKey::as_bytes).collect()
-}
-
-fn loose_row(row: &PgRow, document: DocumentKey, entries: Vec<u8>) -> Result<LedgerRow, Error> {
-    Ok(LedgerRow {
-        document,
-        view: row.try_get("view")?,
-        generation: row.try_get("generation")?,
-        entries,
-        problem: row.try_get("problem")?,
-        due: match row.try_get("due")? {
-            Some(second) => Some(Due { second, id: row.try_get("id")? }),
-            None => None,
-        },
-    })
 }

@@ -23,6 +23,7 @@ const FILES: &[(&str, &str)] = &files![
     "devices.js",
     "dom.js",
     "holdings.js",
+    "load.js",
     "main.js",
     "overview.js",
     "plot.js",

@@ -11,13 +11,13 @@ use tokio::time::timeout;
 use crate::http::{Answer, State, body, data};
 use crate::trace::{HoldingsQuestion, TraceQuestion, Tracer};
 
-/// A search reads its bucket to the end, however large that is.
+/// A search reads all the device's buckets, however large they are.
 const DEADLINE: Duration = Duration::from_secs(30);
 
 pub async fn holdings(extract::State(state): extract::State<State>, request: Request) -> Answer {
     let question: HoldingsQuestion = parse_object(&body::bytes(request).await?)?;
     let tracer = Tracer::new(&state.storage, &state.config.limits);
-    let late = |_| Refusal::new(Kind::Unavailable, "Reading the bucket took too long: trace the row instead");
+    let late = |_| Refusal::new(Kind::Unavailable, "Reading the buckets took too long: trace the row instead");
     Ok(data(timeout(DEADLINE, tracer.holdings(&question)).await.map_err(late)??))
 }
 

@@ -3,8 +3,7 @@
 use std::time::SystemTime;
 
 use axum::extract::{self, Request};
-use sakia_storage::{Collection, Deployment, DeploymentState, Device};
-use sakia_sync::refusal::{Kind, Refusal};
+use sakia_storage::{BucketSize, Collection, Deployment, DeploymentState, Device};
 use sakia_sync::request::parse_object;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -12,18 +11,13 @@ use serde_json::{Value, json};
 use crate::http::{Answer, State, body, data};
 use crate::observe::health::Health;
 use crate::observe::replica::ReplicaHealth;
-use crate::trace::bare;
+use crate::trace::{DeviceForm, Tracer, bare, unavailable};
 use crate::uploads::Refusals;
 
 const DEPLOYMENTS_SHOWN: usize = 50;
 const SKIPPED_SHOWN: usize = 100;
 const BUCKETS_SHOWN: usize = 20;
 const DEVICES_SHOWN: u32 = 100;
-
-/// Unlike a client, an operator is told the cause.
-fn unavailable(cause: sakia_storage::Error) -> Refusal {
-    Refusal::new(Kind::Unavailable, cause.to_string())
-}
 
 pub async fn health(extract::State(state): extract::State<State>) -> Answer {
     let status = state.storage.inspect().status().await.map_err(unavailable)?;
@@ -57,9 +51,8 @@ pub async fn health(extract::State(state): extract::State<State>) -> Answer {
 }
 
 fn scan(collection: &Collection) -> Value {
-    let database = collection.database.as_ref().map(|database| format!("{database}.")).unwrap_or_default();
     let (scanned, estimate) = collection.progress();
-    json!({ "collection": database + &collection.name, "scanned": scanned, "estimate": estimate })
+    json!({ "collection": collection.qualified_name(), "scanned": scanned, "estimate": estimate })
 }
 
 /// The newest, and the one in force however old it is.
@@ -99,7 +92,12 @@ pub async fn skipped(extract::State(state): extract::State<State>) -> Answer {
 pub async fn stored(extract::State(state): extract::State<State>) -> Answer {
     let sizes = state.storage.inspect().sizes().await.map_err(unavailable)?;
     let buckets = state.storage.inspect().largest_buckets(BUCKETS_SHOWN).await.map_err(unavailable)?;
-    Ok(data(json!({ "sizes": sizes, "buckets": buckets })))
+    let keys: Vec<_> = buckets.iter().map(|bucket| bucket.key).collect();
+    let owners = Tracer::new(&state.storage, &state.config.limits).owners(state.source.as_ref(), &keys).await?;
+    let buckets = buckets.iter().zip(owners).map(|(BucketSize { view, key, rows, ops, bytes }, owner)| {
+        json!({ "view": view, "key": key.to_string(), "rows": rows, "ops": ops, "bytes": bytes, "owner": owner })
+    });
+    Ok(data(json!({ "sizes": sizes, "buckets": buckets.collect::<Value>() })))
 }
 
 /// It is posted, so that no proxy logs the user.
@@ -118,8 +116,16 @@ pub async fn devices(extract::State(state): extract::State<State>, request: Requ
 }
 
 fn device(device: &Device) -> Value {
+    let greeting = &device.greeting;
     json!({
-        "greeting": device.greeting,
+        "user": greeting.user,
+        "client_id": greeting.client_id,
+        "sdk": greeting.sdk,
+        "includes_defaults": greeting.includes_defaults,
+        "subscriptions": greeting.subscriptions,
+        "subscription_count": greeting.subscription_count,
+        "form": DeviceForm::of_device(greeting),
+        "is_form_whole": greeting.exact.is_some(),
         "is_connected": device.is_connected,
         "process": device.process,
         "connected_at_ms": device.connected_at_ms,
