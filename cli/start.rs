@@ -8,6 +8,7 @@ use sakia::auth::Keyring;
 use sakia::config::ConfigArgs;
 use sakia::observe::logging;
 use sakia::{InvalidRules, Role, serve};
+use sakia_rules::Compiled;
 
 use crate::signals::{Hangups, exit_on_panic, shutdown_on_signal};
 use crate::{FAILED_TO_START, output, rules};
@@ -34,8 +35,8 @@ impl Args {
         let Err(error) = start.await else {
             return Ok(ExitCode::SUCCESS);
         };
-        if let Some(InvalidRules { name, text }) = error.downcast_ref() {
-            rules::compile(name, text)?;
+        if let Some(InvalidRules { name, text, errors, warnings }) = error.downcast_ref() {
+            rules::accept(name, text, Compiled { rules: None, errors: errors.clone(), warnings: warnings.clone() })?;
         }
         output::print_error(&error);
         Ok(FAILED_TO_START.into())

@@ -15,6 +15,7 @@ use sakia_storage::{Collection, Problem, Status};
 use serde_json::json;
 
 use super::output::{ago, print, print_json, share};
+use super::rules::describe_errors;
 
 /// Tells a stall from a failure to ask.
 const STALLED: u8 = 3;
@@ -45,7 +46,7 @@ impl Args {
 }
 
 fn to_json(report: &StatusReport) -> serde_json::Value {
-    let StatusReport { status, health, skipped, clashes, replica, refusals } = report;
+    let StatusReport { status, health, skipped, clashes, rule_errors, replica, refusals } = report;
     let (scanned, estimated) = status.progress();
     let snapshot = json!({ "collections": scanning(status), "scanned": scanned, "estimated": estimated });
     let checkpoint = |at_ms| json!({ "op_id": status.checkpoint_op.to_string(), "lsn": status.checkpoint_lsn, "at": iso_time(at_ms) });
@@ -63,12 +64,13 @@ fn to_json(report: &StatusReport) -> serde_json::Value {
         "warnings": status.report.warnings,
         "skipped": { "count": status.problems, "documents": skipped },
         "clashes": clashes,
+        "rule_errors": rule_errors,
         "upload_refusals": refusals,
         "read_replica": replica,
     })
 }
 
-fn print_text(StatusReport { status, health, skipped, clashes, replica, refusals }: &StatusReport) {
+fn print_text(StatusReport { status, health, skipped, clashes, rule_errors, replica, refusals }: &StatusReport) {
     fn row(name: &str, value: impl Display) {
         print(format!("{name:<12} {}", escape(&value.to_string())));
     }
@@ -94,6 +96,7 @@ fn print_text(StatusReport { status, health, skipped, clashes, replica, refusals
     let last_error = status.last_failure();
     row("Last error", or_none(last_error.map(|(message, at_ms)| format!("{message} ({})", ago(status.now_ms, at_ms)))));
     status.report.warnings.iter().for_each(|warning| row("Warning", warning));
+    describe_errors(rule_errors).iter().for_each(|line| row("Unsafe rules", line));
     row("Skipped", or_none((status.problems > 0).then(|| HumanCount(status.problems as u64).to_string())));
     for Problem { collection, id, reason } in skipped {
         row("", format!("{collection} {id}: {reason}"));

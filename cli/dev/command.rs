@@ -135,7 +135,7 @@ async fn serve_and_deploy(config: Config, rules: &Path, directions: &str, shutdo
     let keyring = Arc::new(Keyring::new(&config).map_err(Error::msg)?);
     let storage = connect(&config).await?;
     storage.migrate().await?;
-    let deployer = Deployer::start(&storage, rules).await;
+    let deployer = Deployer::start(&storage, config.source.as_ref().map(Source::connect), rules).await;
     let address = config.local_address();
     let announce_and_deploy = async {
         until_open(address).await;

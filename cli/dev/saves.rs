@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use sakia::config::read_text;
+use sakia::deploy::audit;
+use sakia_source::Source;
 use sakia_storage::{DeploymentState, Storage, Version};
 
 use crate::output::{note, print, print_error};
@@ -46,6 +48,7 @@ enum Progress {
 
 pub struct Deployer<'a> {
     storage: &'a Storage,
+    source: Option<Source>,
     path: &'a Path,
     saves: Saves,
     progress: Progress,
@@ -55,9 +58,9 @@ pub struct Deployer<'a> {
 
 impl<'a> Deployer<'a> {
     /// Returns once the file as it is now has been requested or refused.
-    pub async fn start(storage: &'a Storage, path: &'a Path) -> Self {
+    pub async fn start(storage: &'a Storage, source: Option<Source>, path: &'a Path) -> Self {
         let mut deployer =
-            Self { storage, path, saves: Saves::default(), progress: Progress::Settled, last_error: None };
+            Self { storage, source, path, saves: Saves::default(), progress: Progress::Settled, last_error: None };
         while deployer.saves.last_save.is_none() {
             deployer.step().await;
         }
@@ -74,7 +77,9 @@ impl<'a> Deployer<'a> {
     async fn step(&mut self) {
         let name = self.path.display().to_string();
         let save = self.saves.read(read_text(self.path).map_err(|error| format!("{error:#}")));
-        if let Some(text) = save.and_then(|content| check(&name, content)) {
+        if let Some(content) = save
+            && let Some(text) = check(self.source.as_ref(), &name, content).await
+        {
             self.progress = Progress::Valid(text);
         }
         match advance(self.storage, &name, &mut self.progress).await {
@@ -89,11 +94,11 @@ impl<'a> Deployer<'a> {
 }
 
 /// Shows what is wrong with a save, and gives its text if it can be deployed.
-fn check(name: &str, content: Content) -> Option<String> {
+async fn check(source: Option<&Source>, name: &str, content: Content) -> Option<String> {
     match content {
         Err(why) => note(format!("error: {why}")),
         Ok(text) => {
-            let compiled = sakia_rules::compile(&text);
+            let compiled = audit::compile(source, &text).await;
             let report = render(name, &text, &compiled);
             if !report.is_empty() {
                 note(format!("\n{report}\n"));

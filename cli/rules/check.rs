@@ -2,25 +2,35 @@
 
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use sakia::config::{ConfigArgs, read_text};
+use sakia::deploy::audit::{count_withheld, find_slips};
 use sakia::deploy::survey;
+use sakia::observe::logging::escape;
+use sakia_rules::Compiled;
 use sakia_source::Source;
 use serde_json::json;
 
 use super::report::{count, render};
-use crate::output::{print, print_json};
+use crate::output::{note, print, print_json};
+
+const READING_TIME: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args)]
-#[command(after_help = "Needs no database. With -c it also samples MongoDB, for missing collections and fields, \
-    and for documents that the rules cannot evaluate.\n\nExits with 1 on an error, and with 0 on warnings alone.")]
+#[command(after_help = "Needs no database. With -c it also reads MongoDB, for missing collections and fields and for \
+    names that hide nothing, and counts the documents that the rules withhold.\n\n\
+    Exits with 1 on an error, and with 0 on warnings alone.")]
 pub struct Args {
     /// The rule file
     file: PathBuf,
     /// Exit with 1 on warnings too
     #[arg(long)]
     strict: bool,
+    /// With -c, read every document, even if that takes more than a minute
+    #[arg(long)]
+    all: bool,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -37,11 +47,10 @@ impl Args {
             text => text?,
         };
         let mut compiled = sakia_rules::compile(&text);
-        if let Some(rules) = compiled.rules.as_ref().filter(|_| config.is_given()) {
+        if config.is_given() {
             let source = Source::connect(config.load()?.require_source()?);
-            let samples = survey::samples(&source, rules).await.context("cannot sample MongoDB")?;
-            compiled.warnings.extend(rules.check_samples(&samples));
-            compiled.warnings.sort_by_key(|warning| warning.span.start);
+            let time = (!self.all).then_some(READING_TIME);
+            check_data(&source, &text, time, &mut compiled).await.context("cannot sample MongoDB")?;
         }
         let errors = compiled.errors.len();
         let warnings = compiled.warnings.len();
@@ -53,7 +62,7 @@ impl Args {
                 print(render(&name, &text, &compiled) + "\n");
             }
             for sentence in compiled.rules.iter().flat_map(|rules| rules.review_writes()) {
-                print(format!("note: {}", sakia::observe::logging::escape(&sentence)));
+                print(format!("note: {}", escape(&sentence)));
             }
             let verdict = match &compiled.rules {
                 Some(rules) => format!("is valid: {}", count(rules.streams().len(), "stream")),
@@ -63,4 +72,19 @@ impl Args {
         }
         Ok(if errors > 0 || (self.strict && warnings > 0) { ExitCode::FAILURE } else { ExitCode::SUCCESS })
     }
+}
+
+/// Rules that are only refused are checked too, since that is how they keep running after an upgrade.
+async fn check_data(source: &Source, text: &str, time: Option<Duration>, compiled: &mut Compiled) -> Result<()> {
+    let Some(rules) = sakia_rules::compile_stored(text).rules else { return Ok(()) };
+    let samples = survey::samples(source, &rules).await?;
+    let mut audit = find_slips(source, &rules).await?;
+    let unfinished = count_withheld(source, &rules, &mut audit, time).await?;
+    compiled.refuse(audit.errors());
+    compiled.warn([rules.check_samples(&samples), audit.warnings()].concat());
+    if !unfinished.is_empty() {
+        let names = escape(&unfinished.join(", ")).to_string();
+        note(format!("note: only a part of {names} was read, so more may be withheld. --all reads every document"));
+    }
+    Ok(())
 }

@@ -75,7 +75,7 @@ impl Deploy {
         refuse_if_configured(&config)?;
         let text = read_text(&self.file)?;
         let name = self.file.display().to_string();
-        let rules = compile(&name, &text)?;
+        let rules = compile(&config, &name, &text).await?;
         if typos::report(&config, &name, &text, &rules).await && !self.yes {
             typos::confirm()?;
         }
@@ -104,7 +104,7 @@ impl Rollback {
                 previous.context("no other rules were ever active, so there is nothing to go back to")?
             }
         };
-        if compile(&format!("version {}", target.version), &target.rules).is_err() {
+        if compile(&config, &format!("version {}", target.version), &target.rules).await.is_err() {
             bail!(
                 "version {0} is refused as it stands, so nothing is deployed. Save it with `sakia rules show {0} > FILE`, \
                  mend it with `sakia rules fix FILE`, and deploy that",

@@ -7,9 +7,9 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use sakia::config::{ConfigArgs, decode_text, read_text};
-use sakia::deploy::survey;
+use sakia::deploy::{audit, survey};
 use sakia::observe::logging::escape;
-use sakia_rules::{Fixed, Sample};
+use sakia_rules::{Fixed, Sample, Slip};
 use sakia_source::Source;
 use similar::TextDiff;
 
@@ -21,7 +21,8 @@ const SAMPLING_ROUNDS: usize = 3;
 
 #[derive(clap::Args)]
 #[command(after_help = "An unquoted name with a capital gets quotes or, with -c, the spelling that MongoDB has. \
-    A negation that a token would meet by lacking a claim comes to need that claim. Comments and layout stay.\n\n\
+    A negation that a token would meet by lacking a claim comes to need that claim. A column that hides a field \
+    moves behind `*`. With -c, a name that hides nothing becomes what the documents suggest. Comments and layout stay.\n\n\
     Prints the diff. Exits with 1 if the file still has errors.")]
 pub struct Args {
     /// The rule file
@@ -34,11 +35,15 @@ impl Args {
         let before = read_text(&self.file)?;
         // With its own line endings and byte order mark.
         let saved = fs::read_to_string(&self.file).with_context(|| format!("cannot read {name}"))?;
-        let samples = match config.is_given() {
-            true => sample(&Source::connect(config.load()?.require_source()?), &before).await?,
-            false => Vec::new(),
+        let source = match config.is_given() {
+            true => Some(Source::connect(config.load()?.require_source()?)),
+            false => None,
         };
-        let Fixed { text, guesses } = sakia_rules::fix(&saved, &samples);
+        let (samples, slips) = match &source {
+            Some(source) => examine(source, &before).await?,
+            None => Default::default(),
+        };
+        let Fixed { text, guesses } = sakia_rules::fix(&saved, &samples, &slips);
         let after = decode_text(text.as_bytes())?;
         if text != saved {
             overwrite(&self.file, &text).with_context(|| format!("cannot write {name}"))?;
@@ -46,7 +51,7 @@ impl Args {
         }
         guesses.iter().for_each(|guess| note(format!("note: {}", escape(&guess.to_string()))));
 
-        let errors = sakia_rules::compile(&after).errors;
+        let errors = audit::compile(source.as_ref(), &after).await.errors;
         if !errors.is_empty() {
             note(render_all(&name, &after, &errors, &[]) + "\n");
             note(format!("{name} still has {} to mend by hand", count(errors.len(), "error")));
@@ -60,12 +65,14 @@ impl Args {
     }
 }
 
-/// What the rules read as they stand, and under each spelling that a fix may give them.
-async fn sample(source: &Source, text: &str) -> Result<Vec<Sample>> {
+/// Samples what the rules read as they stand, and under each spelling that a fix may give them. The slips are those
+/// that are left with the last spelling.
+async fn examine(source: &Source, text: &str) -> Result<(Vec<Sample>, Vec<Slip>)> {
     let mut samples = Vec::new();
     let mut sampled = Vec::new();
+    let mut slips = Vec::new();
     for round in 0..=SAMPLING_ROUNDS {
-        let spelling = if round == 0 { text.to_owned() } else { sakia_rules::fix(text, &samples).text };
+        let spelling = if round == 0 { text.to_owned() } else { sakia_rules::fix(text, &samples, &[]).text };
         // Without the names that the file reads, the source cannot be asked, and a guess is not what -c is for.
         let compiled = sakia_rules::compile_stored(&spelling);
         let rules = compiled.rules.with_context(|| format!("mend this first: {}", compiled.errors[0]))?;
@@ -73,8 +80,11 @@ async fn sample(source: &Source, text: &str) -> Result<Vec<Sample>> {
             samples.extend(survey::samples(source, &rules).await.context("cannot sample MongoDB")?);
             sampled.push(rules.patterns());
         }
+        if round == SAMPLING_ROUNDS {
+            slips = audit::find_slips(source, &rules).await.context("cannot sample MongoDB")?.slips();
+        }
     }
-    Ok(samples)
+    Ok((samples, slips))
 }
 
 /// Into the same file, which may be a link or a mount, and without emptying it first.

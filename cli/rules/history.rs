@@ -7,6 +7,8 @@ use sakia::config::ConfigArgs;
 use sakia::connect;
 use sakia::observe::health::{Health, iso_time};
 use sakia::observe::logging::escape;
+use sakia::status::errors_in;
+use sakia_rules::Diagnostic;
 use sakia_storage::{Deployment, DeploymentState, Storage, Version, ViewState};
 use serde_json::{Value, json};
 
@@ -43,8 +45,10 @@ impl Status {
             (storage.inspect().current_deployments().await?, storage.inspect().status().await?);
         let retired = storage.inspect().views().await?.iter().filter(|view| view.state == ViewState::Retired).count();
         let (scanned, estimated) = status.progress();
+        let errors = errors_in(active.as_ref());
         if self.json {
             print_json(&json!({
+                "rule_errors": errors,
                 "active": active.as_ref().map(to_json),
                 "next": next.as_ref().map(to_json),
                 "progress": next.is_some().then(|| json!({ "scanned": scanned, "estimated": estimated })),
@@ -53,7 +57,6 @@ impl Status {
             }));
             return Ok(ExitCode::SUCCESS);
         }
-        let refusals = active.as_ref().map_or(0, |active| sakia_rules::compile(&active.rules).errors.len());
         let describe = |one: &Deployment, at_ms| {
             format!("version {} ({}, {})", one.version, one.origin, ago(status.now_ms, at_ms))
         };
@@ -63,10 +66,7 @@ impl Status {
         let next =
             next.map(|one| format!("{}: {}{progress}", describe(&one, one.requested_at_ms), state_name(one.state)));
         print(format!("In progress  {}", next.as_deref().unwrap_or("none")));
-        if refusals > 0 {
-            let cure = "save them with `sakia rules show > FILE`, run `sakia rules fix FILE`, and deploy that";
-            print(format!("Unsafe       the active rules run, but have {}: {cure}", count(refusals, "error")));
-        }
+        describe_errors(&errors).iter().for_each(|line| print(format!("Unsafe       {}", escape(line))));
         if retired > 0 {
             print(format!("Deleting     retired views: {retired}"));
         }
@@ -75,6 +75,17 @@ impl Status {
         }
         Ok(ExitCode::SUCCESS)
     }
+}
+
+/// One line for each error, and then one for the cure.
+pub fn describe_errors(errors: &[Diagnostic]) -> Vec<String> {
+    let cure = format!(
+        "the active rules run, but have {}: save them with `sakia rules show > FILE`, run `sakia rules fix FILE`, \
+         mend the rest, and deploy that",
+        count(errors.len(), "error")
+    );
+    let lines = errors.iter().map(|error| format!("line {}: {}", error.line, error.message));
+    lines.chain((!errors.is_empty()).then_some(cure)).collect()
 }
 
 impl History {

@@ -22,4 +22,5 @@ mod watch;
 mod write_steps;
 
 pub use command::Command;
-pub use report::{compile, render};
+pub use history::describe_errors;
+pub use report::{accept, render};

@@ -56,7 +56,7 @@ impl Args {
         let config = config.load()?;
         let text = read_text(&self.file)?;
         let name = self.file.display().to_string();
-        let new = compile(&name, &text)?;
+        let new = compile(&config, &name, &text).await?;
         let (active, next, live) = match stored(&connect(&config).await?).await {
             Err(error) if error.is_unmigrated() => Default::default(),
             stored => stored?,

@@ -4,9 +4,11 @@ use std::path::Path;
 
 use annotate_snippets::{AnnotationKind, Level, Origin, Renderer, Snippet};
 use anyhow::{Context, Result};
-use sakia::config::read_text;
+use sakia::config::{Config, read_text};
+use sakia::deploy::audit;
 use sakia::observe::logging::escape;
 use sakia_rules::{Compiled, Diagnostic, Rules};
+use sakia_source::Source;
 
 use crate::output::note;
 
@@ -51,17 +53,18 @@ fn render_one(name: &str, text: &str, level: Level, diagnostic: &Diagnostic) -> 
 #[error("the rules in {0} are not valid, so nothing is deployed")]
 pub struct Invalid(String);
 
-/// Prints errors and warnings on the way.
-pub fn compile(name: &str, text: &str) -> Result<Rules, Invalid> {
-    let compiled = sakia_rules::compile(text);
-    show(name, text, &compiled);
-    compiled.rules.ok_or_else(|| Invalid(name.into()))
+/// Compiles rules that are to be deployed, and checks them against the config's source if it has one.
+pub async fn compile(config: &Config, name: &str, text: &str) -> Result<Rules> {
+    let source = config.source.as_ref().map(Source::connect);
+    Ok(accept(name, text, audit::compile(source.as_ref(), text).await)?)
 }
 
-fn show(name: &str, text: &str, compiled: &Compiled) {
+/// Prints errors and warnings on the way.
+pub fn accept(name: &str, text: &str, compiled: Compiled) -> Result<Rules, Invalid> {
     if !compiled.errors.is_empty() || !compiled.warnings.is_empty() {
-        note(render(name, text, compiled) + "\n");
+        note(render(name, text, &compiled) + "\n");
     }
+    compiled.rules.ok_or_else(|| Invalid(name.into()))
 }
 
 /// Reads and compiles a file for a command that needs valid rules. Errors go to stderr.

@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 use bson::{Bson, RawDocumentBuf};
 use sakia::config::read_text;
-use sakia::deploy::survey::{in_rules, in_source};
+use sakia::deploy::survey::{in_rules, matching};
 use sakia_rules::{Collection, Document, Preview, PreviewRow};
 use sakia_source::Source;
 use serde_json::Value;
@@ -46,12 +46,8 @@ impl Previewed {
 pub async fn from_source(source: &Source, mut preview: Preview<'_>, now: i64) -> Result<Previewed> {
     let mut previewed = Previewed::default();
     while let Some(patterns) = preview.next_pass()? {
-        let wanted: Vec<_> = patterns.iter().map(|pattern| in_source(source, pattern)).collect();
-        for found in source.collections(&wanted).await? {
+        for found in matching(source, &patterns).await? {
             let collection = in_rules(source, &found);
-            if !patterns.iter().any(|pattern| pattern.matches(&collection)) {
-                continue;
-            }
             let mut scan = source.scan(&found, None).await?;
             while let Some(page) = scan.next().await? {
                 page.iter()

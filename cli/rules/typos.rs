@@ -1,4 +1,4 @@
-//! Names in the rules that are most likely typos, caught before a deployment.
+//! Names that are most likely typos, and would lose rows. One that would leak is an error of the audit instead.
 
 use std::io::{IsTerminal, stderr, stdin};
 use std::time::Duration;

@@ -103,9 +103,12 @@ impl DeadEnd {
 fn unmet_by_request<'a>(branch: &'a Branch, binds: &[usize], end: &DeadEnd, values: RequestValues<'a>) -> String {
     let mut context = Context::default();
     context.request = Some(values);
-    let fails = |filter: &&'a Condition| !context.evaluate(&filter.expr).is_ok_and(|value| value.is_true());
-    if let Some(filter) = branch.filters.iter().find(fails) {
-        return format!("`{}` does not hold for this device", filter.text);
+    for filter in &branch.filters {
+        match context.holds(filter) {
+            Ok(true) => {}
+            Ok(false) => return format!("`{}` does not hold for this device", filter.text),
+            Err(fault) => return format!("The device's values cannot be evaluated: {fault}"),
+        }
     }
     let is_null = |key: &&'a Condition| context.write_key(key, &mut Vec::new()) == Ok(false);
     if let Some(key) = branch.keys.iter().filter(|key| !key.expr.reads_elements()).find(is_null) {

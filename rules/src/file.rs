@@ -16,7 +16,7 @@ use crate::{
 
 pub(crate) const DEFAULT_PRIORITY: u8 = 3;
 const CTES_MAX: usize = 500;
-const ACCEPT_DANGER: &str = "accept_potentially_dangerous_queries";
+pub(crate) const ACCEPT_DANGER: &str = "accept_potentially_dangerous_queries";
 
 #[derive(Default)]
 pub(crate) struct File {

@@ -3,9 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
+    audit::Slip,
     compile::plan,
     diagnostic::{Diagnostic, Note, Notes, Span},
-    repair::{Alias, Capital, Loophole, Subject},
+    miss::Meant,
+    repair::{Alias, Capital, Loophole, Named, Splice, Subject, Usage},
     report::Report,
     schema::Sample,
     sql::quote,
@@ -26,21 +28,33 @@ enum Stage {
     Databases,
     Collections,
     Names,
+    Slips,
+    Cures,
     Claims,
 }
 
 /// A name takes the spelling that the samples have, or else keeps its capitals. A token that lacks a claim is refused.
-pub fn fix(text: &str, samples: &[Sample]) -> Fixed {
+/// The guard of each slip becomes what the documents suggest.
+pub fn fix(text: &str, samples: &[Sample], slips: &[Slip]) -> Fixed {
     let mut draft = Draft { text: text.to_owned(), guesses: Vec::new() };
     let fields: Vec<_> = samples.iter().map(Sample::field_counts).collect();
-    for stage in [Stage::Databases, Stage::Collections, Stage::Names, Stage::Claims] {
-        let (_, Report { capitals, loopholes, .. }) = plan(&draft.text);
+    for stage in [Stage::Databases, Stage::Collections, Stage::Names, Stage::Slips, Stage::Cures, Stage::Claims] {
+        let (_, Report { capitals, loopholes, cures, names, .. }) = plan(&draft.text);
         let mut splices = Vec::new();
         for (capital, subject) in capitals.values().filter(|(_, subject)| stage_of(subject) == stage) {
             let (spelling, guess) = choose(&capital.written, &known_names(subject, samples, &fields));
             splices.extend(respell(capital, &spelling));
             draft.guesses.extend(guess.map(|guess| Note::new(&capital.site.span, guess)));
         }
+        for slip in slips.iter().filter(|_| stage == Stage::Slips) {
+            for named in slip.places(&names) {
+                let Some(splice) = mend(slip, named, &draft.text) else { continue };
+                splices.push(splice);
+                let guess = format!("`{}` is now `{}`, going by the documents", slip.name, slip.suggestion());
+                draft.guesses.push(Note::new(&named.site.span, guess));
+            }
+        }
+        splices.extend(cures.into_values().flatten().filter(|_| stage == Stage::Cures));
         for loophole in loopholes.values().filter(|_| stage == Stage::Claims) {
             splices.extend(guard(loophole));
             let claim = &loophole.claim;
@@ -91,12 +105,6 @@ fn choose(written: &str, known: &BTreeSet<&str>) -> (String, Option<String>) {
     }
 }
 
-/// Text in place of some bytes of the file.
-struct Splice {
-    span: Span,
-    text: String,
-}
-
 fn respell(Capital { site, written, alias }: &Capital, spelling: &str) -> Vec<Splice> {
     let name = Splice { span: site.span.clone(), text: site.escape(&quote(spelling)) };
     let alias_at = |at: usize, name: &str| Splice { span: at..at, text: site.escape(&format!(" AS {name}")) };
@@ -105,6 +113,23 @@ fn respell(Capital { site, written, alias }: &Capital, spelling: &str) -> Vec<Sp
         Alias::None => vec![name],
         Alias::KeepsName(at) => vec![name, alias_at(at, written)],
         Alias::GivesName(at) => vec![alias_at(at, &quote(spelling))],
+    }
+}
+
+/// `None` if the cure takes more than another name in this place.
+fn mend(slip: &Slip, Named { site, usage, .. }: &Named, text: &str) -> Option<Splice> {
+    let key = |meant: &str| {
+        let start = site.span.start + text[site.span.clone()].rfind(&slip.name)?;
+        let is_plain = !meant.contains(['\'', '"', '\\', '[']);
+        is_plain.then(|| Splice { span: start..start + slip.name.len(), text: meant.to_owned() })
+    };
+    match (&slip.meant, usage) {
+        (Meant::Field(field), Usage::Key) => key(field),
+        (Meant::Path, Usage::Key) if !text[site.span.clone()].contains('$') => key(&format!("$.{}", slip.name)),
+        (Meant::Field(_), _) | (Meant::Path | Meant::Text, Usage::Value) => {
+            Some(Splice { span: site.span.clone(), text: site.escape(&slip.suggestion()) })
+        }
+        _ => None,
     }
 }
 
@@ -127,6 +152,10 @@ impl Draft {
         // Where each splice ends, in the old text and in the new.
         let mut ends = BTreeMap::from([(0, 0)]);
         for splice in splices {
+            // Of two edits that overlap the first is made, and the next run finds whatever is left.
+            if splice.span.start < copied {
+                continue;
+            }
             text += &self.text[copied..splice.span.start];
             text += &splice.text;
             copied = splice.span.end;

@@ -5,6 +5,7 @@
 //! *lookup views*, one for each other table, to name the buckets that a client gets.
 
 mod access;
+mod audit;
 mod collection;
 mod compile;
 mod convert;
@@ -17,6 +18,7 @@ mod file;
 mod fix;
 mod interner;
 mod ir;
+mod miss;
 mod overlap;
 mod plan;
 mod preview;
@@ -25,15 +27,18 @@ mod report;
 mod resolve;
 mod rules;
 mod schema;
+mod self_grants;
 mod sql;
 mod stream;
 mod tables;
+mod ties;
 mod value;
 mod view;
 pub mod writes;
 pub mod yaml;
 
 pub use access::{Access, Regrant, Resolved};
+pub use audit::{Audit, Slip};
 pub use collection::{Collection, CollectionPattern};
 pub use compile::{Compiled, compile, compile_stored};
 pub use convert::{Converted, convert};

@@ -23,7 +23,7 @@ impl Site {
     pub fn escape(&self, sql: &str) -> String {
         match self.quotes {
             // YAML would take the quotes for its own.
-            Quotes::None if self.is_first && sql.starts_with('"') => format!("({sql})"),
+            Quotes::None if self.is_first && sql.starts_with(['"', '\'']) => format!("({sql})"),
             Quotes::None => sql.to_owned(),
             Quotes::Single => sql.replace('\'', "''"),
             Quotes::Double => sql.replace('\\', "\\\\").replace('"', "\\\""),
@@ -68,4 +68,33 @@ pub(crate) struct Loophole {
     pub claim: String,
     /// Whether a `NOT` further out reverses the site.
     pub is_reversed: bool,
+}
+
+/// A place that names a field, or a key inside one.
+pub(crate) struct Named {
+    pub site: Site,
+    pub pattern: CollectionPattern,
+    pub usage: Usage,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Usage {
+    /// An expression reads the field.
+    Value,
+    /// Only a name can stand here, as in `EXCEPT`.
+    Name,
+    /// The site is the text of a JSON path.
+    Key,
+}
+
+/// Text in place of some bytes of the file.
+pub(crate) struct Splice {
+    pub span: Span,
+    pub text: String,
+}
+
+impl Named {
+    pub fn is_key(&self) -> bool {
+        self.usage == Usage::Key
+    }
 }

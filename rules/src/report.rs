@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use crate::{
     diagnostic::{Note, Notes},
-    repair::{Capital, Loophole, Subject},
+    repair::{Capital, Loophole, Named, Splice, Subject},
 };
 
-const FIX: &str = "`sakia rules fix FILE` rewrites the file";
+pub(crate) const FIX: &str = "`sakia rules fix FILE` rewrites the file";
 
 #[derive(Default)]
 pub(crate) struct Report {
@@ -18,6 +18,10 @@ pub(crate) struct Report {
     /// By their place in the file, since a CTE or a YAML alias is looked at once for each use.
     pub capitals: BTreeMap<usize, (Capital, Subject)>,
     pub loopholes: BTreeMap<(usize, String), Loophole>,
+    /// The edits that mend each refusal which has only one cure.
+    pub cures: BTreeMap<usize, Vec<Splice>>,
+    /// By their place and their text. A slip that only the data shows is reported and mended at these.
+    pub names: BTreeMap<(usize, String), Named>,
 }
 
 impl Report {

@@ -5,12 +5,10 @@ use std::collections::BTreeMap;
 use crate::{
     collection::{Collection, CollectionPattern},
     diagnostic::{Diagnostic, Note, Notes, Span, closest},
-    eval::{Context, Output},
-    ir::{Mention, Query},
+    ir::Mention,
     rules::Rules,
     sql::quote,
     value::Document,
-    view::View,
 };
 
 /// A field counts as common if one sampled document in so many has it.
@@ -55,17 +53,10 @@ struct Absence {
 }
 
 impl Rules {
-    /// Warnings about collections and fields that the database lacks, and about rows that come out wrong.
+    /// Warnings about collections and fields that the database lacks.
     pub fn check_samples(&self, samples: &[Sample]) -> Vec<Diagnostic> {
         let mut notes = Notes::default();
         self.absences(samples).into_iter().for_each(|absence| notes.add(absence.note));
-        for (_, view) in self.streams.iter().flat_map(|stream| &stream.worded) {
-            for query in view.queries() {
-                for sample in samples.iter().filter(|sample| query.pattern.matches(&sample.collection())) {
-                    check_rows(view, query, sample, &mut notes);
-                }
-            }
-        }
         notes.locate(&self.text)
     }
 
@@ -127,21 +118,5 @@ fn suggest(note: Note, meant: Option<&str>) -> Note {
     match meant {
         Some(name) => note.hint(format!("did you mean `{}`?", quote(name))),
         None => note,
-    }
-}
-
-fn check_rows(view: &View, query: &Query, sample: &Sample, notes: &mut Notes) {
-    let Some(projection) = query.projection() else { return };
-    let collection = sample.collection();
-    let mut output = Output::default();
-    for document in sample.documents() {
-        output.clear();
-        for branch in &query.branches {
-            output.add_branch(&mut Context::of_document(&collection, &document, view.format()), query, branch);
-        }
-        if let Some(fault) = output.problems().first() {
-            let message = format!("document {} of `{}` is withheld: {fault}", document.describe_id(), sample.name);
-            return notes.add(Note::new(&projection.span, message));
-        }
     }
 }

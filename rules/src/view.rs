@@ -5,12 +5,12 @@ use std::sync::Arc;
 use crate::{
     collection::{Collection, CollectionPattern},
     eval::{Context, Output},
-    ir::{self, Query, ViewKind},
+    ir::{self, Branch, Query, ViewKind},
     value::{Document, Format},
 };
 
 /// Rises whenever a view may start to give other rows under the same identity. Its stored rows must then be checked.
-pub const EVALUATOR: i32 = 2;
+pub const EVALUATOR: i32 = 3;
 
 pub struct View {
     kind: ViewKind,
@@ -24,7 +24,7 @@ pub struct View {
 impl View {
     pub(crate) fn new(kind: ViewKind, label: &str, format: Format, mut queries: Vec<Query>) -> Arc<Self> {
         let identity = ir::identity(kind, format, &queries);
-        queries.iter_mut().flat_map(|query| &mut query.branches).for_each(ir::start_clock);
+        queries.iter_mut().flat_map(|query| &mut query.branches).for_each(Branch::finish);
         let mut patterns: Vec<_> = queries.iter().map(|query| query.pattern.clone()).collect();
         patterns.sort();
         patterns.dedup();

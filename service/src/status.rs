@@ -2,7 +2,8 @@
 
 use anyhow::Result;
 use futures_util::future::OptionFuture;
-use sakia_storage::{Problem, ReplicaSettings, Status, Storage};
+use sakia_rules::Diagnostic;
+use sakia_storage::{Deployment, Problem, ReplicaSettings, Status, Storage};
 use serde::Serialize;
 
 use crate::config::Config;
@@ -16,6 +17,8 @@ pub struct StatusReport {
     /// The first few of the documents that have rows withheld.
     pub skipped: Vec<Problem>,
     pub clashes: Clashes,
+    /// What is wrong with the active rules.
+    pub rule_errors: Vec<Diagnostic>,
     /// It is present if the config names a read replica.
     pub replica: Option<ReplicaStatus>,
     /// It is present if the active rules take uploads.
@@ -36,8 +39,14 @@ impl StatusReport {
         let status = storage.inspect().status().await?;
         let skipped = storage.inspect().problems(limit).await?;
         let replica = OptionFuture::from(config.read_replica.as_ref().map(|replica| examine(storage, replica))).await;
-        Ok(Self { health: Health::of(&status), status, skipped, clashes, replica, refusals })
+        let rule_errors = errors_in(storage.inspect().current_deployments().await?.0.as_ref());
+        Ok(Self { health: Health::of(&status), status, skipped, clashes, rule_errors, replica, refusals })
     }
+}
+
+/// Why this release would refuse rules that are stored, and that run all the same.
+pub fn errors_in(stored: Option<&Deployment>) -> Vec<Diagnostic> {
+    stored.map(|stored| sakia_rules::compile(&stored.rules).errors).unwrap_or_default()
 }
 
 async fn examine(storage: &Storage, settings: &ReplicaSettings) -> ReplicaStatus {

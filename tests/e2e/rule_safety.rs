@@ -38,7 +38,7 @@ async fn fix_asks_the_source_for_spellings_and_keeps_the_files_bytes() {
 #[tokio::test]
 async fn stored_rules_that_are_now_refused_run_until_mended_ones_replace_them() {
     let app = without_configured_rules().await;
-    app.insert("notices", [doc! { "_id": "open" }, doc! { "_id": "secret", "isPrivate": true }]).await;
+    app.insert("notices", [doc! { "_id": "open" }]).await;
     let folded = file(&app, &stream("SELECT _id AS id FROM notices WHERE isprivate != true"));
     app.command(&["rules", "deploy", &folded, "--no-wait"]).await.success();
     app.start().await;
@@ -48,10 +48,16 @@ async fn stored_rules_that_are_now_refused_run_until_mended_ones_replace_them() 
     let capitals = "convert_to(replace(convert_from(rules, 'UTF8'), 'isprivate', 'isPrivate'), 'UTF8')";
     app.execute(&format!("UPDATE sakia.deployments SET rules = {capitals}")).await;
 
+    app.insert("notices", [doc! { "_id": "secret", "isPrivate": true }, doc! { "_id": "later" }]).await;
     app.start().await;
     let ann = app.client("ann");
-    ann.shows("notices", [json!({ "id": "open" }), json!({ "id": "secret" })]).await;
-    assert!(app.command(&["rules", "status"]).await.success().stdout.contains("sakia rules fix"));
+    let open = [json!({ "id": "later" }), json!({ "id": "open" })];
+    ann.shows("notices", open.clone()).await;
+    for command in [&["status"][..], &["rules", "status"], &["status", "--json"], &["rules", "status", "--json"]] {
+        let told = app.command(command).await.success().stdout;
+        assert!(told.contains("`isPrivate` has capitals") && told.contains("sakia rules fix"), "{told}");
+    }
+    assert!(app.command(&["status"]).await.stdout.contains("notices secret"));
     assert_eq!(app.get("/api/sync-rules/v1/current", ADMIN_TOKEN).await.json["data"]["current"]["valid"], true);
     assert!(app.diagnostics().await.to_string().contains("has capitals but no quotes"));
 
@@ -59,12 +65,63 @@ async fn stored_rules_that_are_now_refused_run_until_mended_ones_replace_them() 
     assert_eq!(app.command(&["rules", "deploy", &path]).await.code, Some(1));
     app.command(&["rules", "fix", &path]).await.success();
     let plan = app.command(&["rules", "plan", &path]).await.success().stdout;
-    assert!(plan.contains("edit ") && plan.contains("about 1 row to delete"), "{plan}");
+    assert!(plan.contains("edit "), "{plan}");
     app.command(&["rules", "deploy", &path]).await.success();
-    ann.shows("notices", [json!({ "id": "open" })]).await;
+    assert!(!app.command(&["status"]).await.stdout.contains("notices secret"));
+    ann.shows("notices", open).await;
 
     let back = app.command(&["rules", "rollback"]).await;
     assert!(back.code == Some(1) && back.stderr.contains("sakia rules show 1 > FILE"), "{back:?}");
+}
+
+#[tokio::test]
+async fn a_slip_that_one_document_of_many_shows_is_refused_by_every_way_to_deploy() {
+    let mut app = App::new().await;
+    let plain = (0..30_000).map(|n| doc! { "_id": n });
+    app.insert("posts", plain.chain([doc! { "_id": "last", "isPrivate": true }])).await;
+    app.rules = stream("SELECT _id AS id FROM posts WHERE NOT is_private AND NOT archived");
+    let names_it = |told: &str| told.contains("`is_private` hides nothing") && !told.contains("`archived` hides");
+    let start = app.command(&["start"]).await;
+    assert!(start.code == Some(1) && names_it(&start.output()), "{start:?}");
+
+    app.configure(json!({ "sync_config": null }));
+    let path = file(&app, &app.rules);
+    for command in ["check", "plan", "deploy"] {
+        let refusal = app.command(&["rules", command, &path]).await;
+        assert!(refusal.code == Some(1) && names_it(&refusal.output()), "{refusal:?}");
+    }
+    app.start_as("api", Launch::default()).await;
+    let reply = app.post("/api/sync-rules/v1/deploy", ADMIN_TOKEN, json!({ "content": app.rules })).await;
+    assert!(reply.status == 422 && names_it(&reply.json.to_string()), "{reply:?}");
+    assert_eq!(app.command(&["rules", "history", "--json"]).await.success().stdout.trim(), "[]");
+
+    let mended = app.command(&["rules", "fix", &path]).await.success();
+    assert!(mended.stdout.contains(r#"NOT "isPrivate" AND NOT archived"#), "{mended:?}");
+    app.command(&["rules", "deploy", &path, "--no-wait"]).await.success();
+
+    // One document with the name shows that it is a field, wherever in the collection that is.
+    app.insert("posts", [doc! { "_id": "very last", "is_private": false }]).await;
+    let counted = app.command(&["rules", "check", &file(&app, &app.rules)]).await.success().stdout;
+    assert!(counted.contains("1 document of `posts` is withheld, namely last"), "{counted}");
+}
+
+#[tokio::test]
+async fn a_guard_stays_watched_on_an_empty_database() {
+    let mut app = App::new().await;
+    app.rules = stream(r#"SELECT * EXCEPT (passwordhash), _id AS id FROM people WHERE status != "draft""#);
+    app.start().await;
+    let ann = app.client("ann");
+    ann.synced().await;
+    let slipping = [doc! { "_id": "hash", "passwordHash": "SECRET" }, doc! { "_id": "draft", "status": "draft" }];
+    app.insert("people", slipping.into_iter().chain([doc! { "_id": "plain" }])).await;
+    ann.shows("people", [json!({ "_id": "plain", "id": "plain" })]).await;
+    let told = app.command(&["status"]).await.success().stdout;
+    assert!(told.contains("but has `passwordHash`") && told.contains("text takes single quotes"), "{told}");
+
+    // The rules are stored by now, so the documents that have come cannot keep the service from starting.
+    app.stop().await;
+    app.start().await;
+    assert_eq!(app.client("bo").synced().await.rows("people").len(), 1);
 }
 
 #[tokio::test]

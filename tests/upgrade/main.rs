@@ -119,22 +119,24 @@ async fn an_old_store_opens_whole_and_devices_download_only_what_a_fix_changes()
     let after = ann.caught_up().await;
     assert!(after.write_checkpoint > before.write_checkpoint);
     assert_eq!(after.bucket_names(), before.bucket_names());
-    let expected = ["PUT labels/bare-1", "PUT labels/bare-2", "PUT todos/ann-300", "REMOVE labels/", "REMOVE labels/"];
-    assert_eq!(ops_after(&ann, earlier), expected);
-    app.command(&["status"]).await.success();
+    let expected = ["PUT labels/bare-1", "PUT labels/bare-2", "PUT todos/ann-300"];
+    let removed = ["REMOVE labels/", "REMOVE labels/", "REMOVE memos/memo-0"];
+    assert_eq!(ops_after(&ann, earlier), [expected, removed].concat());
+    let status = app.command(&["status"]).await.success().stdout;
+    assert!(status.contains("memos memo-0") && status.contains("`isPrivate` has capitals"), "{status}");
 
     let earlier = ann.op_count();
     app.write("fixed.yaml", &app.rules);
     app.command(&["rules", "fix", "fixed.yaml"]).await.success();
     app.command(&["rules", "deploy", "fixed.yaml"]).await.success();
     ann.caught_up().await;
-    assert_eq!(ops_after(&ann, earlier), ["REMOVE memos/memo-0"]);
+    assert_eq!(ops_after(&ann, earlier), [""; 0], "the private memo was withheld already");
 
     let earlier = behind.op_count();
     behind.connect();
     behind.caught_up().await;
     let puts: Vec<String> = ops_after(&behind, earlier).into_iter().filter(|op| op.starts_with("PUT")).collect();
-    assert_eq!(puts, expected[..3]);
+    assert_eq!(puts, expected);
 
     let newcomer = app.client("ann");
     for client in [&ann, &behind, &newcomer] {

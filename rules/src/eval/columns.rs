@@ -28,6 +28,7 @@ impl Columns {
         document: &Document<'a>,
         projection: &'a Projection,
     ) -> Result<(), Fault> {
+        context.check_hiding(&projection.guards)?;
         let mut id = Cell::Value(Value::Missing);
         self.digest = 0;
         self.data.clear();

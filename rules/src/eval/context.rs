@@ -1,10 +1,10 @@
 //! Evaluates expressions and branches.
 
-use std::{cell::Cell, collections::HashSet};
+use std::{borrow::Cow, cell::Cell, collections::HashSet};
 
 use serde_json::{Map, Value as Json};
 
-use super::window;
+use super::{side::Side, window};
 use crate::{
     collection::Collection,
     ir::{Branch, Condition, Expr, Form, Origin, Part, Window},
@@ -34,7 +34,15 @@ pub(crate) struct Context<'a> {
     pub request: Option<RequestValues<'a>>,
     /// The current `key` and `value` of each loop.
     elements: Vec<[Value<'a>; 2]>,
-    /// A fault that cost only one side of an `OR`.
+    /// The BSON of those elements, where they have any.
+    pub(super) element_bson: Vec<Option<Raw<'a>>>,
+    /// What a name that the document lacks is taken to be.
+    stand_in: Option<(&'a Expr, Value<'a>)>,
+    /// Whether doubts are ignored and decimals are text, to find the rows that depend on that.
+    pub is_lenient: bool,
+    /// Why what has just been evaluated may not be what its author meant.
+    doubt: Cell<Option<Cow<'static, str>>>,
+    /// A fault that cost only one side of an `OR`, or one combination of elements.
     pub passed_fault: Cell<Option<Fault>>,
     /// The first second at which a window that has been evaluated turns.
     next_turn: Cell<Option<i64>>,
@@ -71,33 +79,99 @@ impl<'a> Context<'a> {
         self.extra_work = extra_work;
     }
 
-    /// Visits each combination of elements for which all of the branch's filters hold.
+    /// The same, but a name that the document lacks has a value.
+    pub fn supposing(&self, name: &'a Expr, value: Value<'a>) -> Self {
+        Self {
+            document: self.document,
+            format: self.format,
+            request: self.request,
+            elements: self.elements.clone(),
+            element_bson: self.element_bson.clone(),
+            stand_in: Some((name, value)),
+            work: self.work.clone(),
+            ..Self::default()
+        }
+    }
+
+    /// Visits each combination of elements for which all of the branch's filters hold beyond doubt.
     pub fn run(&mut self, branch: &'a Branch, visit: Visit<'_, 'a>) -> Result<(), Fault> {
-        if !self.all_hold(&branch.filters)? {
+        let mut doubt = None;
+        if !self.all_hold(&branch.filters, &mut doubt)? {
             return Ok(());
         }
         self.elements.resize(branch.loops.len(), [Value::Null, Value::Null]);
-        self.run_loops(branch, 0, visit)
+        self.element_bson.resize(branch.loops.len(), None);
+        self.run_loops(branch, 0, doubt, visit)
     }
 
-    fn run_loops(&mut self, branch: &'a Branch, level: usize, visit: Visit<'_, 'a>) -> Result<(), Fault> {
+    fn run_loops(
+        &mut self,
+        branch: &'a Branch,
+        level: usize,
+        mut doubt: Option<Fault>,
+        visit: Visit<'_, 'a>,
+    ) -> Result<(), Fault> {
         let Some(each) = branch.loops.get(level) else {
-            return if self.all_hold(&branch.element_filters)? { visit(self) } else { Ok(()) };
+            let holds = self.all_hold(&branch.element_filters, &mut doubt)?;
+            return if holds && self.passes(doubt) { visit(self) } else { Ok(()) };
         };
-        for element in self.elements_of(&each.source.expr, each.elements).map_err(|fault| each.source.blame(fault))? {
+        let (elements, own) = self.judge(&each.source, |source| self.elements_of(source, each.elements))?;
+        let doubt = doubt.or(own);
+        let mut bson = self.bson_of_elements(&each.source.expr);
+        for element in elements {
             self.elements[each.slot] = element;
-            self.run_loops(branch, level + 1, visit)?;
+            self.element_bson[each.slot] = bson.next();
+            self.run_loops(branch, level + 1, doubt.clone(), visit)?;
         }
         Ok(())
     }
 
-    fn all_hold(&self, conditions: &'a [Condition]) -> Result<bool, Fault> {
+    /// Keeps the first doubt, which matters only if no later condition fails.
+    fn all_hold(&self, conditions: &'a [Condition], doubt: &mut Option<Fault>) -> Result<bool, Fault> {
         for condition in conditions {
-            if !self.evaluate(&condition.expr).map_err(|fault| condition.blame(fault))?.is_true() {
-                return Ok(false);
+            match self.judge(condition, |test| self.is_true(test))? {
+                (false, _) => return Ok(false),
+                (true, own) => *doubt = doubt.take().or(own),
             }
         }
         Ok(true)
+    }
+
+    /// Whether the condition holds, or else the fault or the doubt that keeps it from holding.
+    pub fn holds(&self, condition: &'a Condition) -> Result<bool, Fault> {
+        match self.judge(condition, |test| self.is_true(test))? {
+            (true, Some(doubt)) => Err(doubt),
+            (holds, _) => Ok(holds),
+        }
+    }
+
+    /// Whether the test holds beyond doubt.
+    pub fn is_certain(&self, test: &'a Expr) -> bool {
+        self.is_true(test) == Ok(true) && self.doubt.take().is_none()
+    }
+
+    /// Evaluates one condition, and gives the doubt that it leaves.
+    fn judge<T>(
+        &self,
+        condition: &'a Condition,
+        evaluate: impl FnOnce(&'a Expr) -> Result<T, Fault>,
+    ) -> Result<(T, Option<Fault>), Fault> {
+        self.doubt.take();
+        let result = evaluate(&condition.expr).map_err(|fault| condition.blame(fault))?;
+        Ok((result, self.doubt.take().map(|doubt| condition.blame(doubt.into_owned()))))
+    }
+
+    /// Reports a doubt. It costs only the row at hand, so it fails no connection.
+    fn passes(&self, doubt: Option<Fault>) -> bool {
+        let Some(doubt) = doubt else { return true };
+        self.passed_fault.set(Some(doubt));
+        false
+    }
+
+    pub(super) fn note_doubt(&self, doubt: impl Into<Cow<'static, str>>) {
+        if !self.is_lenient {
+            self.doubt.set(Some(doubt.into()));
+        }
     }
 
     /// Writes the value's key, or returns false if it matches nothing.
@@ -106,7 +180,8 @@ impl<'a> Context<'a> {
             raw.write_quoted(self.format, out);
             return Ok(true);
         }
-        Ok(self.evaluate(&key.expr).map_err(|fault| key.blame(fault))?.write_key(out))
+        let (value, doubt) = self.judge(key, |expr| self.evaluate(expr))?;
+        Ok(value.write_key(out) && self.passes(doubt))
     }
 
     pub(super) fn field(&self, name: &str) -> Option<Raw<'a>> {
@@ -118,16 +193,44 @@ impl<'a> Context<'a> {
         if let Expr::Field { name, .. } = expr { self.field(name) } else { None }
     }
 
+    /// The BSON behind an expression that passes on a part of the document as it is.
+    pub(super) fn bson(&self, expr: &'a Expr) -> Option<Raw<'a>> {
+        match expr {
+            Expr::Element { slot, is_key: false } => self.element_bson[*slot],
+            Expr::Call(Form::Extract(how), sides) => {
+                let (source, Expr::Literal(path)) = (self.bson(&sides[0])?, &sides[1]) else { return None };
+                json::steps(&path.to_text(), *how).ok()?.iter().try_fold(source, |raw, step| match step {
+                    Step::Key(key) => raw.member(key),
+                    Step::FromEnd(count) => Some(raw.members().nth(raw.members().count().checked_sub(*count)?)?.1),
+                })
+            }
+            Expr::Call(Form::Coalesce, choices) => {
+                self.bson(choices.iter().find(|choice| self.evaluate(choice).is_ok_and(|value| !value.is_null()))?)
+            }
+            Expr::Call(form @ (Form::Case | Form::CaseOf), arguments) => self.bson(self.arm(form, arguments).ok()??),
+            _ => self.raw(expr.arguments_of("nullif").map_or(expr, |arguments| &arguments[0])),
+        }
+    }
+
+    /// It is empty unless the expression passes on an array of the document.
+    fn bson_of_elements(&self, array: &'a Expr) -> impl Iterator<Item = Raw<'a>> + use<'a> {
+        self.bson(array).filter(|raw| raw.is_array()).into_iter().flat_map(Raw::members).map(|(_, raw)| raw)
+    }
+
     pub fn evaluate(&self, expr: &'a Expr) -> Result<Value<'a>, Fault> {
         let value = match expr {
             Expr::Literal(value) => return Ok(value.borrowed()),
             Expr::Call(form, arguments) => self.call(form, arguments)?,
             Expr::Window(window) => self.window(window)?,
+            Expr::Watched(watched) => self.watched(watched)?,
             Expr::Field { name, .. } => self.field(name).map_or(Ok(Value::Missing), |raw| raw.to_value(self.format))?,
             Expr::Element { slot, is_key } => self.elements[*slot][usize::from(!is_key)].clone(),
             _ => self.circumstance(expr).unwrap_or(Value::Null),
         };
-        self.spend(value.size()).map(|()| value)
+        match &self.stand_in {
+            Some((name, stand_in)) if value.is_null() && *name == expr => Ok(stand_in.clone()),
+            _ => self.spend(value.size()).map(|()| value),
+        }
     }
 
     fn members(&self, origin: Origin) -> Option<&'a Map<String, Json>> {
@@ -157,6 +260,9 @@ impl<'a> Context<'a> {
 
     fn call(&self, form: &Form, arguments: &'a [Expr]) -> Result<Value<'a>, Fault> {
         match form {
+            Form::Function(function) if let Some(comparison) = function.comparison() => {
+                self.compare(comparison, arguments)
+            }
             Form::Function(function) if arguments.len() > 3 => {
                 function.call(&arguments.iter().map(|argument| self.evaluate(argument)).collect::<Result<Vec<_>, _>>()?)
             }
@@ -168,8 +274,7 @@ impl<'a> Context<'a> {
                 function.call(&values[..arguments.len()])
             }
             Form::And | Form::Or | Form::Branches | Form::Succeeds => self.logic(form, arguments).map(Value::from),
-            Form::Case => self.case(None, arguments),
-            Form::CaseOf => self.case(Some(&self.evaluate(&arguments[0])?), &arguments[1..]),
+            Form::Case | Form::CaseOf => self.arm(form, arguments)?.map_or(Ok(Value::Null), |arm| self.evaluate(arm)),
             Form::Coalesce => self.coalesce(arguments),
             Form::InList => self.in_list(&arguments[0], &arguments[1..]),
             Form::In(how) => self.contains(&arguments[0], &arguments[1], *how),
@@ -212,28 +317,48 @@ impl<'a> Context<'a> {
         Ok(String::from_utf8_lossy(&out).into_owned().into())
     }
 
-    fn logic(&self, form: &Form, arguments: &'a [Expr]) -> Result<bool, Fault> {
-        let mut any_holds = false;
-        for argument in arguments {
-            match (form, self.evaluate(argument).map(|value| value.is_true())) {
-                (Form::Branches, Ok(true)) => return Ok(true),
-                (Form::Branches, Err(fault)) => self.passed_fault.set(Some(fault)),
-                (Form::And, Ok(false)) => return Ok(false),
-                (_, holds) => any_holds |= holds? || *form == Form::Succeeds,
+    /// One side that decides the result beyond doubt clears the doubts of the others.
+    fn logic(&self, form: &Form, sides: &'a [Expr]) -> Result<bool, Fault> {
+        let earlier = self.doubt.take();
+        let deciding = *form != Form::And;
+        let mut doubt = None;
+        let mut is_decided = false;
+        let mut is_certain = *form == Form::Succeeds;
+        for side in sides {
+            match (self.is_true(side), self.doubt.take()) {
+                (Ok(holds), own) => {
+                    is_decided |= holds == deciding;
+                    is_certain |= holds == deciding && own.is_none();
+                    doubt = doubt.or(own);
+                }
+                (Err(fault), _) if *form == Form::Branches => self.passed_fault.set(Some(fault)),
+                // This side was only evaluated to clear a doubt.
+                (Err(_), _) if *form == Form::And && is_decided => {}
+                (Err(fault), _) => return Err(fault),
+            }
+            if is_certain && matches!(form, Form::And | Form::Branches) {
+                break;
             }
         }
-        Ok(any_holds)
+        self.doubt.set(earlier.or(doubt.filter(|_| !is_certain)));
+        Ok(is_decided == deciding || *form == Form::Succeeds)
     }
 
-    fn case(&self, operand: Option<&Value>, arguments: &'a [Expr]) -> Result<Value<'a>, Fault> {
+    /// The result that a `CASE` chooses.
+    fn arm(&self, form: &Form, arguments: &'a [Expr]) -> Result<Option<&'a Expr>, Fault> {
+        let (operand, arguments) = arguments.split_at(usize::from(*form == Form::CaseOf));
+        let operand = operand.first().map(|operand| self.side(operand)).transpose()?;
         let (arms, otherwise) = arguments.as_chunks::<2>();
         for [when, then] in arms {
-            let when = self.evaluate(when)?;
-            if operand.map_or_else(|| when.is_true(), |operand| operand.equals(&when)) {
-                return self.evaluate(then);
+            let is_chosen = match &operand {
+                Some(operand) => self.equality(operand, &self.side(when)?)? == Some(true),
+                None => self.is_true(when)?,
+            };
+            if is_chosen {
+                return Ok(Some(then));
             }
         }
-        otherwise.first().map_or(Ok(Value::Null), |otherwise| self.evaluate(otherwise))
+        Ok(otherwise.first())
     }
 
     fn coalesce(&self, arguments: &'a [Expr]) -> Result<Value<'a>, Fault> {
@@ -248,29 +373,45 @@ impl<'a> Context<'a> {
     }
 
     fn in_list(&self, value: &'a Expr, items: &'a [Expr]) -> Result<Value<'a>, Fault> {
-        let value = self.evaluate(value)?;
-        let mut result = Value::from(false);
         self.spend(items.len())?;
-        for item in items {
-            match value.compare(&self.evaluate(item)?) {
-                Some(order) if order.is_eq() => return Ok(true.into()),
-                Some(_) => {}
-                None => result = Value::Null,
-            }
-        }
-        Ok(result)
+        let is_among = self.is_among(&self.side(value)?, items.iter().map(|item| self.side(item)))?;
+        Ok(is_among.map_or(Value::Null, Value::from))
     }
 
     fn contains(&self, value: &'a Expr, array: &'a Expr, how: Elements) -> Result<Value<'a>, Fault> {
-        let value = self.evaluate(value)?;
-        if value.is_null() {
+        let value = self.side(value)?;
+        if value.value.is_null() {
             return Ok(Value::Null);
         }
         let elements = self.elements_of(array, how)?;
         if elements.is_empty() && self.evaluate(array)?.is_null() {
             return Ok(Value::Null);
         }
-        Ok(elements.iter().any(|[_, element]| value.equals(element)).into())
+        let mut bson = self.bson_of_elements(array);
+        let items = elements.into_iter().map(|[_, element]| Ok(Side::element(element, bson.next())));
+        Ok((self.is_among(&value, items)? == Some(true)).into())
+    }
+
+    /// `None` if no item is equal, and a comparison was NULL. An equal item clears the doubts of those before it.
+    fn is_among(
+        &self,
+        value: &Side<'a>,
+        items: impl Iterator<Item = Result<Side<'a>, Fault>>,
+    ) -> Result<Option<bool>, Fault> {
+        let mut result = Some(false);
+        let mut doubt = None;
+        for item in items {
+            let item = item?;
+            let earlier = self.doubt.take();
+            let is_equal = self.equality(value, &item)?;
+            doubt = doubt.or(self.doubt.replace(earlier));
+            if is_equal == Some(true) {
+                return Ok(is_equal);
+            }
+            result = result.and(is_equal);
+        }
+        doubt.into_iter().for_each(|doubt| self.note_doubt(doubt));
+        Ok(result)
     }
 
     fn overlaps(&self, left: &'a Expr, right: &'a Expr, how: Elements) -> Result<Value<'a>, Fault> {

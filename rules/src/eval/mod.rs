@@ -1,8 +1,11 @@
 //! Runs a plan: over one document for a view, or over one request for a resolver.
 
 mod columns;
+mod compare;
 mod context;
 mod output;
+mod side;
+mod watch;
 mod window;
 
 pub(crate) use context::{Context, RequestValues, WORK_MAX, too_much_work};

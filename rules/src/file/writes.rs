@@ -1,6 +1,6 @@
 //! The shape of the `writes` section.
 
-use super::{Entry, FileReader, find};
+use super::{ACCEPT_DANGER, Entry, FileReader, find};
 use crate::{
     collection::OWN_PREFIX,
     diagnostic::{Note, Span},
@@ -16,6 +16,7 @@ pub(crate) struct WriteDefinition {
     pub collection: String,
     /// Of the collection's name.
     pub span: Span,
+    pub accepts_danger: bool,
     pub id: ValueType,
     pub columns: Vec<WriteColumn>,
     pub set: Vec<SetDefinition>,
@@ -34,11 +35,13 @@ impl FileReader<'_> {
     }
 
     fn write_table(&mut self, named: &Entry) -> Option<WriteDefinition> {
-        let entries = self.record(named, &["collection", "id", "columns", "set", "insert", "update", "delete"])?;
+        let entries =
+            self.record(named, &["collection", "id", "columns", "set", "insert", "update", "delete", ACCEPT_DANGER])?;
         let mut table = WriteDefinition {
             name: named.key.to_owned(),
             collection: named.key.to_owned(),
             span: named.span.clone(),
+            accepts_danger: false,
             id: ValueType::String,
             columns: Vec::new(),
             set: Vec::new(),
@@ -50,6 +53,7 @@ impl FileReader<'_> {
                     table.collection.clone_from(&self.text(entry, entry.value)?.text);
                     table.span = entry.value.span.clone();
                 }
+                ACCEPT_DANGER => table.accepts_danger = self.boolean(entry) == Some(true),
                 "id" => table.id = self.value_type(entry, &ValueType::OF_IDS).unwrap_or(table.id),
                 "columns" => table.columns = self.columns(entry),
                 "set" => table.set = self.bounded_map(entry).iter().filter_map(|each| self.set_field(each)).collect(),

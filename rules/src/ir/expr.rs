@@ -1,6 +1,6 @@
 //! Expressions, with their names resolved.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use crate::value::{Elements, Extract, FUNCTIONS, Fault, Function, Value, clock::Shift};
 
@@ -31,6 +31,8 @@ pub(crate) enum Expr {
     Call(Form, Vec<Expr>),
     /// Only in the filters of a finished view.
     Window(Window),
+    /// Only in the filters of a finished view.
+    Watched(Box<Watched>),
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -85,6 +87,39 @@ pub(crate) struct Operand {
     pub shift: Shift,
 }
 
+/// A field, and the keys that lead into it. `*` stands for the elements of a loop.
+pub(crate) type Path = Vec<String>;
+
+/// A name for which rows or fields are sent when it is missing.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Guard {
+    pub path: Path,
+    /// A slip in the steps before this one would send nothing.
+    pub first_step: usize,
+    pub subject: Guarded,
+    /// The other names in that part of the query. Its author knows those fields, and so did not mean them here.
+    pub known: Arc<BTreeSet<String>>,
+}
+
+/// What a guard withholds.
+#[derive(Clone, PartialEq)]
+pub(crate) enum Guarded {
+    Rows {
+        /// The part of the test that reads the name.
+        name: Expr,
+        /// Whether it stands where text in single quotes could, as in `status != "draft"`.
+        may_be_text: bool,
+    },
+    Field,
+}
+
+/// A test with its guards.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Watched {
+    pub test: Expr,
+    pub guards: Vec<Guard>,
+}
+
 impl Expr {
     pub const NULL: Self = Self::Literal(Value::Null);
 
@@ -110,13 +145,14 @@ impl Expr {
     }
 
     /// Visits this expression and all those inside it.
-    pub fn walk(&self, visit: &mut impl FnMut(&Self)) {
+    pub fn walk<'e>(&'e self, visit: &mut impl FnMut(&'e Self)) {
         visit(self);
         match self {
             Self::Call(_, arguments) => arguments.iter().for_each(|argument| argument.walk(visit)),
             Self::Window(window) => {
                 window.operands.iter().flat_map(|each| &each.time).for_each(|time| time.walk(visit))
             }
+            Self::Watched(watched) => watched.test.walk(visit),
             _ => {}
         }
     }

@@ -101,7 +101,7 @@ impl Encoder {
             Expr::UserId => self.bytes("user"),
             Expr::Parameter(name) => self.bytes("parameter").bytes(name),
             Expr::Call(form, arguments) => self.form(*form).list(arguments, Self::expr),
-            Expr::Window(_) => unreachable!("a view is named before its clock is started"),
+            Expr::Window(_) | Expr::Watched(_) => unreachable!("a view is named before it is finished"),
         }
     }
 

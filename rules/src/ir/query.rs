@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::expr::Condition;
+use super::expr::{Condition, Guard};
 use crate::{collection::CollectionPattern, diagnostic::Span, value::Elements};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -51,6 +51,8 @@ pub(crate) struct Projection {
     /// The fields that `*` leaves out, sorted.
     pub except: Vec<String>,
     pub reads_elements: bool,
+    /// The names by which the columns hide fields. They follow from the rest.
+    pub guards: Vec<Guard>,
     /// Of the query in the file, for messages.
     pub span: Span,
 }
@@ -68,6 +70,17 @@ pub(crate) enum Star {
     All,
     /// The fields that do not start with `_`, each replacing an earlier column only if that is NULL.
     Legacy,
+}
+
+impl Branch {
+    pub fn tests(&self) -> impl Iterator<Item = &Condition> + Clone {
+        self.filters.iter().chain(&self.element_filters)
+    }
+
+    /// Its tests, its keys, and the arrays that it loops over.
+    pub fn conditions(&self) -> impl Iterator<Item = &Condition> {
+        self.tests().chain(&self.keys).chain(self.loops.iter().map(|each| &each.source))
+    }
 }
 
 impl Projection {

@@ -9,7 +9,7 @@ use super::{
 use crate::{
     diagnostic::{Note, Span, closest},
     ir::{Expr, Extract, Form, Origin, Part},
-    sql::{Name, Node, WINDOW_FORM},
+    sql::{Name, Node, WINDOW_FORM, habits},
     value::{FUNCTIONS, Value, json},
 };
 
@@ -55,10 +55,10 @@ impl Planner<'_> {
             let note = Note::new(span, "`json_object` takes a value for each key");
             return self.error(scope.sql, note.hint("write `json_object('city', address ->> 'city')`"));
         }
-        let is_malformed = |path: &Expr| path.as_text().is_some_and(|path| json::steps(path, Extract::PATH).is_err());
-        if name.text == "json_remove" && arguments[1..].iter().any(is_malformed) {
+        let is_malformed = |path: &str| json::steps(&json::removal_path(path), Extract::PATH).is_err();
+        if name.text == "json_remove" && arguments[1..].iter().filter_map(Expr::as_text).any(is_malformed) {
             let note = Note::new(span, "`json_remove` takes paths that start with `$`");
-            return self.error(scope.sql, note.hint("write `json_remove(profile, '$.phone', '$.cards[0].number')`"));
+            return self.error(scope.sql, note.hint("write `json_remove(profile, '$.phone', '$.cards[*].number')`"));
         }
         if name.text == "json_array_length" && arguments.len() == 2 {
             arguments = vec![Expr::Call(self.extract(true, true), arguments)];
@@ -85,8 +85,8 @@ impl Planner<'_> {
         let note = Note::new(&name.span, format!("unknown function `{}`", name.text));
         let note = match (name.text.as_str(), closest(&name.text, all.map(|(known, ..)| known))) {
             ("random", _) => note.hint("a document must give the same rows whenever it is read"),
-            ("now" | "date" | "time" | "julianday" | "strftime", _) => note.hint(WINDOW_FORM),
             ("json_each", _) => note.hint("it is a table: `value IN (SELECT value FROM json_each(…))`"),
+            (name, _) if let Some(hint) = habits::function(name) => note.hint(hint),
             (_, Some(known)) => note.hint(format!("did you mean `{known}`?")),
             _ => note,
         };
@@ -107,7 +107,11 @@ impl Planner<'_> {
         let known: &[&str] = if self.query.role == Role::Stream { &STREAM_REQUEST } else { &BUCKET_REQUEST };
         if !is_of_table && !known.contains(&full.as_str()) {
             let note = Note::new(span, format!("unknown function `{full}`"));
-            return self.error(scope.sql, note.suggest(&full, known.iter().copied()));
+            let note = match habits::function(&full).filter(|_| self.query.role == Role::Stream) {
+                Some(hint) => note.hint(hint),
+                None => note.suggest(&full, known.iter().copied()),
+            };
+            return self.error(scope.sql, note);
         }
         let arity = usize::from(name.text == "parameter");
         if !self.has_arity(scope, span, &full, arguments.len(), arity..=arity) {

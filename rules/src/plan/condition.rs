@@ -73,10 +73,12 @@ impl Planner<'_> {
         let first = self.query.clock_uses.len();
         let expr = self.expression(scope, node);
         self.allow_window(scope.sql, node, &expr, first);
+        self.check_null_comparison(scope.sql, node, sense);
         let mut expr = if sense == Sense::Reversed { expr.not() } else { expr };
         while let Some(inner) = negation(&expr).and_then(negation) {
             expr = inner.clone();
         }
+        self.check_negated_modifiers(&expr, first);
         self.doubt(scope.sql, &node.span, &expr, sense);
         if !self.spans_owners(&expr) {
             let text = scope.words(&node.span);

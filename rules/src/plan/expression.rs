@@ -7,7 +7,7 @@ use super::{
 use crate::{
     diagnostic::{Note, Span, closest},
     ir::{Condition, Elements, Expr, Extract, Form, Mention, Origin, Part},
-    repair::Subject,
+    repair::{Subject, Usage},
     sql::{Kind, Name, Node, Operator},
 };
 
@@ -32,6 +32,7 @@ impl Planner<'_> {
         });
         let expr = expr.unwrap_or(Expr::NULL);
         self.note_claim(scope.sql, &node.span, &expr);
+        self.check_paths(scope.sql, node, &expr);
         expr
     }
 
@@ -159,6 +160,7 @@ impl Planner<'_> {
             return Expr::Collection { table, part: Part::NameFrom(pattern.name.len()) };
         }
         self.mentions.insert(Mention::new(scope.sql.in_file(&name.span), pattern, Some(&name.text)));
+        self.note_name(scope.sql, &name.span, table, &name.text, Usage::Value);
         Expr::Field { table, name: name.text.clone() }
     }
 

@@ -14,11 +14,13 @@ mod clock;
 mod condition;
 mod expression;
 mod formula;
+mod hiding;
 mod planner;
 mod projection;
 mod scope;
 mod split;
 mod streams;
+mod trust;
 mod writes;
 
 pub(crate) use scope::column_name;

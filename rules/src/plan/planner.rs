@@ -218,7 +218,7 @@ impl<'a> Planner<'a> {
         let mut reads = Reads::Nothing;
         expr.walk(&mut |expr| {
             reads = reads.and(match expr {
-                Expr::Literal(_) | Expr::Call(..) | Expr::Window(_) => Reads::Nothing,
+                Expr::Literal(_) | Expr::Call(..) | Expr::Window(_) | Expr::Watched(_) => Reads::Nothing,
                 Expr::Field { table, .. } | Expr::Collection { table, .. }
                     if self.query.written_table == Some(*table) =>
                 {

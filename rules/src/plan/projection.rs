@@ -7,8 +7,8 @@ use super::{
 };
 use crate::{
     diagnostic::{Note, Span},
-    ir::{Column, Expr, Form, Mention, Projection, Star},
-    repair::{Capital, Subject},
+    ir::{Column, Mention, Projection, Star},
+    repair::{Capital, Subject, Usage},
     sql::{self, Kind, Name, Node, Select, Sql},
 };
 
@@ -67,15 +67,17 @@ impl Planner<'_> {
         }
         let mut slots = Slots::default();
         columns.iter_mut().for_each(|column| column.value = slots.renumber(&column.value));
-        let projection = Projection {
+        let mut projection = Projection {
             table: table.alias.clone().or_else(|| (!table.pattern.is_prefix).then(|| table.pattern.name.clone())),
             reads_elements: columns.iter().any(|column| column.value.expr.reads_elements()),
             columns,
             star,
             except,
+            guards: Vec::new(),
             span: sql.in_file(&select.span),
         };
-        self.check_hiding(&projection);
+        projection.guards = projection.find_guards();
+        self.check_hiding(sql, select, root, &projection);
         Some((root, projection, slots))
     }
 
@@ -122,6 +124,7 @@ impl Planner<'_> {
             let pattern = self.query.tables[table].pattern.clone();
             self.mentions.insert(Mention::new(sql.in_file(&name.span), &pattern, Some(&name.text)));
             self.check_case(sql, name, Subject::Field(pattern));
+            self.note_name(sql, &name.span, table, &name.text, Usage::Name);
         }
         if selected.star.is_some() && !(except.is_empty() && selected.except.is_empty()) {
             self.error(sql, Note::new(span, "a second `*` would undo `EXCEPT`").hint("keep one of them"));
@@ -168,21 +171,6 @@ impl Planner<'_> {
             _ => {
                 let note = Note::new(span, "a column can read only one collection, and not the request or bucket");
                 self.error(sql, note.hint("a row is the same for every client that gets it"));
-            }
-        }
-    }
-
-    /// In `json_remove(a, …) AS a, *` the whole field would take the place of what is left of it.
-    fn check_hiding(&mut self, projection: &Projection) {
-        for Column { name, value, is_before_star } in &projection.columns {
-            let trims = |expr: &Expr| {
-                matches!(expr, Expr::Call(Form::JsonObject, _)) || expr.arguments_of("json_remove").is_some()
-            };
-            let is_own_field = |expr: &Expr| matches!(expr, Expr::Field { name: field, .. } if field == name);
-            let is_replaced = *is_before_star && projection.star_covers(name.as_bytes());
-            if is_replaced && value.expr.any(trims) && value.expr.any(is_own_field) {
-                let note = Note::new(&projection.span, format!("`*` would put the whole field `{name}` back"));
-                self.report.errors.add(note.hint("put `*` before the column"));
             }
         }
     }

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     diagnostic::Note,
     file::{DEFAULT_PRIORITY, Definition, File},
-    ir::{Branch, Expr, Grant, Input, Origin, Query, Resolver, ViewKind, Yields},
+    ir::{Branch, Grant, Input, Query, Resolver, ViewKind, Yields},
     report::Report,
     rules::Rules,
     sql::Sql,
@@ -130,33 +130,6 @@ impl Planner<'_> {
             stream.worded.push((index, view));
         }
         index
-    }
-
-    pub fn check_trust(&mut self, definition: &Definition, sql: &Sql, resolver: &Resolver) {
-        let reads = |is_trusted: bool| {
-            let requests = resolver.steps.iter().filter_map(|step| match &step.input {
-                Input::Request(branch) => Some(branch),
-                Input::Lookup { .. } => None,
-            });
-            let mut conditions = requests.flat_map(|Branch { filters, loops, element_filters, keys }| {
-                loops.iter().map(|each| &each.source).chain(filters).chain(element_filters).chain(keys)
-            });
-            conditions.any(|condition| {
-                condition.expr.any(|expr| match expr {
-                    Expr::UserId => is_trusted,
-                    Expr::Request(origin) | Expr::Member(origin, _) => {
-                        matches!(origin, Origin::Claims | Origin::TokenParameters) == is_trusted
-                    }
-                    _ => false,
-                })
-            })
-        };
-        if let Some(select) = sql.select.as_ref().filter(|_| !definition.accepts_danger && reads(false) && !reads(true))
-        {
-            let span = select.conditions.last().map_or(&select.span, |condition| &condition.span);
-            let note = Note::new(span, "any client can choose these rows, since no claim of its token takes part");
-            self.warn(sql, note.hint("tie the rows to the token, or set `accept_potentially_dangerous_queries: true`"));
-        }
     }
 }
 

@@ -13,7 +13,7 @@ use crate::{
     collection::CollectionPattern,
     diagnostic::Note,
     file::{SetDefinition, WriteDefinition},
-    ir::{self, Expr, Grant, Input, Mention, Origin, Resolver},
+    ir::{Expr, Grant, Input, Mention, Origin, Resolver},
     sql::{Node, Sql},
     writes::{LiveLookup, Mapping, SetField, SetValue, ValueType, WriteCondition, WriteRules, WriteTable},
 };
@@ -71,7 +71,7 @@ impl Planner<'_> {
             self.check_steps(sql, node, &resolver);
             for step in &mut resolver.steps {
                 if let Input::Request(branch) = &mut step.input {
-                    ir::start_clock(branch);
+                    branch.finish();
                 }
             }
             grants.push(Grant { view: 0, priority: 0, is_fatal: false, resolver });

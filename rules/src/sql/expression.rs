@@ -1,6 +1,7 @@
 //! Expressions and their operators.
 
 use super::{
+    habits,
     lexer::Token,
     parser::{NO_SUMMARIES, Parsed, Parser},
     syntax::{Column, DEPTH_MAX, Kind, Node, Operator, Select, Source, too_deep},
@@ -163,8 +164,11 @@ impl Parser<'_> {
         let casts = ["::text", "::integer", "::real", "::numeric", "::blob"];
         let name = self.any_name("a type")?;
         let cast = casts.into_iter().find(|cast| cast[2..] == name.text).ok_or_else(|| {
-            Note::new(&name.span, format!("unknown type `{}`", name.text))
-                .suggest(&name.text, casts.map(|cast| &cast[2..]))
+            let note = Note::new(&name.span, format!("unknown type `{}`", name.text));
+            match habits::cast(&name.text) {
+                Some(hint) => note.hint(hint),
+                None => note.suggest(&name.text, casts.map(|cast| &cast[2..])),
+            }
         })?;
         Ok(Operator::Function(cast))
     }

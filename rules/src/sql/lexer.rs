@@ -52,6 +52,7 @@ pub(super) fn tokens(text: &str) -> Result<Vec<(Token, Span)>, Box<Note>> {
         } else {
             let note = error(&format!("unexpected character {first:?}"));
             return Err(Box::new(match first {
+                '@' if rest.starts_with("@>") => note.hint("to look inside an array, write `value IN array`"),
                 '$' | '?' | ':' | '@' => error("a query has no placeholders")
                     .hint("read the request with `auth.user_id()` or `subscription.parameter('name')`"),
                 '`' | '‘' | '’' | '“' | '”' => note.hint("write text as 'text' and names as \"name\""),

@@ -1,6 +1,7 @@
 //! SQL text to a syntax tree, by recursive descent for clauses and precedence climbing for expressions.
 
 mod expression;
+pub(crate) mod habits;
 mod lexer;
 mod parser;
 mod select;

@@ -92,6 +92,9 @@ impl<'a> Parser<'a> {
     pub fn unexpected(&self, expected: &str) -> Box<Note> {
         let word = self.peek(0);
         let wants_name = expected.starts_with("a ");
+        if let Some(note) = self.habit() {
+            return note.into();
+        }
         if let Some((_, clause, hint)) = UNSUPPORTED.iter().find(|(keyword, ..)| *keyword == word && !wants_name) {
             return Note::new(self.span(), format!("`{clause}` is not supported in sync rules")).hint(*hint).into();
         }

@@ -82,16 +82,24 @@ fn split_value(kind: u8, bytes: &[u8]) -> Option<(&[u8], &[u8])> {
     })
 }
 
+/// The name and the value that the bytes start with, and what follows them.
+#[inline]
+fn split_member(bytes: &[u8]) -> Option<(&[u8], Raw<'_>, &[u8])> {
+    let (&kind, after) = bytes.split_first()?;
+    let (name, after) = split_name(after)?;
+    let (bytes, after) = split_value(kind, after)?;
+    Some((name, Raw { kind, bytes }, after))
+}
+
 pub(crate) fn for_each_member<'a>(
     document: &'a [u8],
     mut visit: impl FnMut(&'a [u8], Raw<'a>) -> Result<(), Fault>,
 ) -> Result<(), Fault> {
     let body = document.get(4..).filter(|_| length_at(document) == Some(document.len()));
     let mut rest = body.and_then(|body| body.strip_suffix(&[0])).ok_or_else(damaged)?;
-    while let Some((&kind, after)) = rest.split_first() {
-        let (name, after) = split_name(after).ok_or_else(damaged)?;
-        let (bytes, after) = split_value(kind, after).ok_or_else(damaged)?;
-        visit(name, Raw { kind, bytes })?;
+    while !rest.is_empty() {
+        let (name, raw, after) = split_member(rest).ok_or_else(damaged)?;
+        visit(name, raw)?;
         rest = after;
     }
     Ok(())
@@ -128,6 +136,34 @@ impl<'a> Raw<'a> {
 
     pub fn is_container(self) -> bool {
         matches!(self.kind, DOCUMENT | ARRAY | REGEX | CODE | CODE_WITH_SCOPE | DB_POINTER)
+    }
+
+    pub fn is_decimal(self) -> bool {
+        self.kind == DECIMAL
+    }
+
+    pub fn is_array(self) -> bool {
+        self.kind == ARRAY
+    }
+
+    /// `None` for any other type.
+    pub fn as_boolean(self) -> Option<bool> {
+        (self.kind == BOOLEAN).then(|| self.bytes != [0])
+    }
+
+    /// The members of a document or an array, up to any damage. Other values have none.
+    pub fn members(self) -> impl Iterator<Item = (&'a [u8], Self)> + Clone {
+        let mut rest = self.bytes.get(4..).filter(|_| matches!(self.kind, DOCUMENT | ARRAY)).unwrap_or_default();
+        std::iter::from_fn(move || {
+            let (name, raw, after) = split_member(rest)?;
+            rest = after;
+            Some((name, raw))
+        })
+    }
+
+    /// The member of a document by its name, or of an array by its index. Of several with one name, the last counts.
+    pub fn member(self, name: &str) -> Option<Self> {
+        self.members().filter(|(own, _)| *own == name.as_bytes()).last().map(|(_, raw)| raw)
     }
 
     /// Writes the text of a value that `is_spelled`.

@@ -67,6 +67,11 @@ impl<'a> Document<'a> {
         self.fields.iter().find(|(other, _)| *other == name.as_bytes()).map(|(_, raw)| *raw)
     }
 
+    /// It may be wrong only by saying yes.
+    pub(crate) fn may_hold_decimal(&self) -> bool {
+        self.fields.iter().any(|(_, raw)| raw.is_decimal() || raw.is_container())
+    }
+
     pub(crate) fn names(&self) -> impl Iterator<Item = &'a str> {
         self.fields.iter().filter_map(|(name, _)| str::from_utf8(name).ok())
     }

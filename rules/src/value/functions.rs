@@ -17,9 +17,25 @@ pub(crate) struct Function {
     /// A query can call those that start with a lower-case letter. View identities depend on it.
     pub name: &'static str,
     pub arity: RangeInclusive<usize>,
-    /// Whether any NULL argument makes the result NULL.
-    is_strict: bool,
-    body: fn(&[Value]) -> Outcome,
+    body: Body,
+}
+
+enum Body {
+    /// Any NULL argument makes the result NULL.
+    Strict(fn(&[Value]) -> Outcome),
+    Total(fn(&[Value]) -> Outcome),
+    Comparison(Comparison),
+}
+
+/// An operator that the evaluator computes itself, since it needs more of its operands than their values.
+#[derive(Clone, Copy)]
+pub(crate) enum Comparison {
+    Not,
+    Equal,
+    NotEqual,
+    Is,
+    Order(fn(Ordering) -> bool),
+    Between,
 }
 
 impl PartialEq for Function {
@@ -29,11 +45,17 @@ impl PartialEq for Function {
 }
 
 impl Function {
+    pub fn comparison(&self) -> Option<Comparison> {
+        if let Body::Comparison(comparison) = self.body { Some(comparison) } else { None }
+    }
+
+    /// It must not be a [comparison](Self::comparison).
     pub fn call(&self, arguments: &[Value]) -> Outcome {
-        if self.is_strict && arguments.iter().any(Value::is_null) {
-            return Ok(Value::Null);
-        }
-        let result = (self.body)(arguments)?;
+        let result = match self.body {
+            Body::Strict(_) if arguments.iter().any(Value::is_null) => return Ok(Value::Null),
+            Body::Strict(body) | Body::Total(body) => body(arguments)?,
+            Body::Comparison(_) => unreachable!("the evaluator computes comparisons"),
+        };
         bounded(result.size()).map(|()| result)
     }
 
@@ -44,26 +66,27 @@ impl Function {
 }
 
 const fn strict(name: &'static str, arity: RangeInclusive<usize>, body: fn(&[Value]) -> Outcome) -> Function {
-    Function { name, arity, is_strict: true, body }
+    Function { name, arity, body: Body::Strict(body) }
 }
 
 const fn total(name: &'static str, arity: RangeInclusive<usize>, body: fn(&[Value]) -> Outcome) -> Function {
-    Function { name, arity, is_strict: false, body }
+    Function { name, arity, body: Body::Total(body) }
+}
+
+const fn comparison(name: &'static str, operands: usize, comparison: Comparison) -> Function {
+    Function { name, arity: operands..=operands, body: Body::Comparison(comparison) }
 }
 
 pub(crate) static FUNCTIONS: &[Function] = &[
-    strict("=", 2..=2, |a| compare(a, Ordering::is_eq)),
-    strict("!=", 2..=2, |a| compare(a, Ordering::is_ne)),
-    strict("<", 2..=2, |a| compare(a, Ordering::is_lt)),
-    strict("<=", 2..=2, |a| compare(a, Ordering::is_le)),
-    strict(">", 2..=2, |a| compare(a, Ordering::is_gt)),
-    strict(">=", 2..=2, |a| compare(a, Ordering::is_ge)),
-    total("NOT", 1..=1, |a| Ok((!a[0].is_true()).into())),
-    total("IS", 2..=2, |a| Ok(((a[0].is_null() && a[1].is_null()) || a[0].equals(&a[1])).into())),
-    strict("BETWEEN", 3..=3, |a| {
-        let orders = a[0].compare(&a[1]).zip(a[0].compare(&a[2]));
-        Ok(orders.map_or(Value::Null, |(low, high)| (low.is_ge() && high.is_le()).into()))
-    }),
+    comparison("=", 2, Comparison::Equal),
+    comparison("!=", 2, Comparison::NotEqual),
+    comparison("<", 2, Comparison::Order(Ordering::is_lt)),
+    comparison("<=", 2, Comparison::Order(Ordering::is_le)),
+    comparison(">", 2, Comparison::Order(Ordering::is_gt)),
+    comparison(">=", 2, Comparison::Order(Ordering::is_ge)),
+    comparison("NOT", 1, Comparison::Not),
+    comparison("IS", 2, Comparison::Is),
+    comparison("BETWEEN", 3, Comparison::Between),
     strict("LIKE", 2..=3, like),
     strict("+", 2..=2, |a| arithmetic(&a[0], &a[1], i64::checked_add, |x, y| x + y)),
     strict("-", 2..=2, |a| arithmetic(&a[0], &a[1], i64::checked_sub, |x, y| x - y)),
@@ -145,10 +168,6 @@ fn type_name(value: &Value) -> &'static str {
         Value::Text(_) => "text",
         Value::Blob(_) => "blob",
     }
-}
-
-fn compare(arguments: &[Value], holds: fn(Ordering) -> bool) -> Outcome {
-    Ok(arguments[0].compare(&arguments[1]).map_or(Value::Null, |order| holds(order).into()))
 }
 
 /// Integers that overflow become reals.

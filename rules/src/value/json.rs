@@ -199,26 +199,48 @@ pub(crate) fn elements(source: &Value, how: Elements) -> Result<Vec<[Value<'stat
     })
 }
 
+/// The step of a path of `json_remove` that stands for each element or member.
+pub(crate) const EACH: &str = "*";
+
+/// Spells `[*]` as the key [`EACH`], so that [`steps`] can read a path of `json_remove`.
+pub(crate) fn removal_path(path: &str) -> String {
+    path.replace("[*]", ".*")
+}
+
 /// `json_remove`: the JSON without what each path finds, in turn.
 pub(crate) fn remove(source: &Value, paths: &[Value]) -> Result<Value<'static>, Fault> {
     let mut json = parse(source)?;
     for path in paths {
-        let path = path.to_text();
+        let path = removal_path(&path.to_text());
         let steps = steps(&path, Extract::PATH)?;
-        let Some((last, before)) = steps.split_last() else { return Ok(Value::Null) };
-        match (before.iter().try_fold(&mut json, enter), last) {
-            (Some(Json::Object(members)), Step::Key(key)) => _ = members.shift_remove(*key),
-            (Some(Json::Array(items)), step) if let Some(at) = step.index(items.len()) => _ = items.remove(at),
-            _ => {}
+        if steps.is_empty() {
+            return Ok(Value::Null);
         }
+        remove_at(&mut json, &steps);
     }
     Ok(written(|out| write(&json, Numbers::AsWritten, out)))
 }
 
-fn enter<'j>(json: &'j mut Json, step: &Step) -> Option<&'j mut Json> {
+/// A key that meets an array applies to each element, as in MongoDB. It would otherwise hide nothing.
+fn remove_at(json: &mut Json, steps: &[Step]) {
+    let Some((step, rest)) = steps.split_first() else { return };
     match (json, step) {
-        (Json::Object(members), Step::Key(key)) => members.get_mut(*key),
-        (Json::Array(items), step) => step.index(items.len()).map(|at| &mut items[at]),
-        _ => None,
+        (Json::Object(members), Step::Key(EACH)) if rest.is_empty() => members.clear(),
+        (Json::Object(members), Step::Key(EACH)) => members.values_mut().for_each(|member| remove_at(member, rest)),
+        (Json::Object(members), Step::Key(key)) if rest.is_empty() => _ = members.shift_remove(*key),
+        (Json::Object(members), Step::Key(key)) => {
+            members.get_mut(*key).into_iter().for_each(|member| remove_at(member, rest))
+        }
+        (Json::Array(items), Step::Key(EACH)) if rest.is_empty() => items.clear(),
+        (Json::Array(items), Step::Key(EACH)) => items.iter_mut().for_each(|item| remove_at(item, rest)),
+        (Json::Array(items), Step::Key(key)) if key.parse::<usize>().is_err() => {
+            items.iter_mut().for_each(|item| remove_at(item, steps))
+        }
+        (Json::Array(items), step) => match step.index(items.len()) {
+            Some(at) if rest.is_empty() => _ = items.remove(at),
+            Some(at) => remove_at(&mut items[at], rest),
+            None => {}
+        },
+        _ => {}
     }
 }

@@ -2,6 +2,7 @@
 
 pub(crate) mod bson;
 pub(crate) mod clock;
+pub(crate) mod decimal;
 mod document;
 pub(crate) mod escape;
 mod fault;
@@ -15,7 +16,7 @@ pub(crate) mod time;
 pub(crate) use self::bson::{Format, Raw};
 pub use document::{Document, describe_id};
 pub(crate) use fault::Fault;
-pub(crate) use functions::{FUNCTIONS, Function};
+pub(crate) use functions::{Comparison, FUNCTIONS, Function};
 pub(crate) use json::{Elements, Extract};
 pub use read_json::read_json;
 pub(crate) use scalar::Value;

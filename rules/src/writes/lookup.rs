@@ -70,7 +70,9 @@ impl LiveLookup {
         for condition in sources.chain(filters).chain(element_filters).chain(keys).chain(results) {
             add_fields(&condition.expr, &mut projection);
         }
-        if projection.keys().all(|name| Place::is_plain(name)) {
+        // A guard is watched for fields of similar names.
+        let is_watched = branches[0].tests().any(|test| test.expr.any(|expr| matches!(expr, Expr::Watched(_))));
+        if !is_watched && projection.keys().all(|name| Place::is_plain(name)) {
             projection
         } else {
             doc! {}

@@ -152,6 +152,8 @@ impl Forms {
         }
         let Some(integer) = number.as_i64().or((real.fract() == 0.0 && real.abs() < 9e18).then_some(real as i64))
         else {
+            // A decimal equals the fraction that it spells, though MongoDB tells it from the nearest double.
+            self.values.extend(number.to_string().parse::<Decimal128>().ok().map(Bson::from));
             self.values.push(real.into());
             return (real < 9e18).then_some(());
         };

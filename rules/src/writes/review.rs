@@ -1,7 +1,4 @@
-//! Compares write rules with the streams, and points out where they reach further.
-//!
-//! A stream gives a user the rows whose fields are *tied* to her token, or to a collection that it looks up. A write
-//! rule stays within the stream if it ties the same fields to the same things. Other tests are not compared.
+//! Points out write rules that plainly reach further than the streams. It keeps quiet where a rule may well be right.
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -10,23 +7,14 @@ use super::{
     write_rules::WriteRules,
 };
 use crate::{
-    collection::CollectionPattern,
-    ir::{Branch, Expr, Form, Input, Origin, Resolver},
+    ir::{Branch, Expr, reads_token},
     stream::SyncStream,
+    ties::{Ties, always, paths},
     view::View,
 };
 
-/// Past so many sides of `OR`s, the rest are not looked at.
-const WAYS_MAX: usize = 256;
-
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-enum Anchor {
-    Token,
-    Lookup(CollectionPattern),
-}
-
-/// Fields, each with something that it is tied to.
-type Ties = BTreeSet<(String, Anchor)>;
+/// The fields by which one branch of a stream ties its rows to the token.
+type Owners = BTreeSet<String>;
 
 impl WriteRules {
     pub(crate) fn review(&self, streams: &[SyncStream], views: &[Arc<View>]) -> Vec<String> {
@@ -37,134 +25,54 @@ impl WriteRules {
     }
 }
 
-fn ways_to_read(streams: &[SyncStream], views: &[&View], collection: &str) -> Vec<Ties> {
+fn ways_to_read(streams: &[SyncStream], views: &[&View], collection: &str) -> Vec<Owners> {
     let mut ways = Vec::new();
     for grant in streams.iter().flat_map(|stream| &stream.grants) {
+        let reached = Ties::of(&grant.resolver, views).reached_by_token(None);
         let queries = views[grant.view].queries().iter().filter(|query| query.pattern.names(collection));
         for branch in queries.flat_map(|query| &query.branches) {
-            ways.push(key_ties(branch, &grant.resolver.parameters, &grant.resolver, views));
+            let tied = branch.keys.iter().zip(&grant.resolver.parameters).filter(|(_, own)| reached.contains(own));
+            ways.push(tied.flat_map(|(key, _)| paths(&key.expr, branch)).map(|mut path| path.swap_remove(0)).collect());
         }
     }
     ways
 }
 
-fn review(table: &WriteTable, reads: &[Ties], lookups: &[&View]) -> Vec<String> {
+fn review(table: &WriteTable, reads: &[Owners], lookups: &[&View]) -> Vec<String> {
     let name = &table.name;
-    if reads.is_empty() {
+    let Some(first) = reads.first() else {
         return vec![format!(
             "no stream reads `{}`, so no user can read what she writes to `{name}`",
             table.collection
         )];
-    }
-    let access: Ties = reads.iter().flatten().cloned().collect();
+    };
+    // A field is the owner only if no other leads to the row. One of several is as likely an assignee or a reader.
+    let is_owner = |field: &String| reads.iter().all(|read| read.len() == 1 && read.contains(field));
+    let owner = first.iter().find(|field| is_owner(field) && !table.sets(field));
+    let owner = table.columns.iter().find(|column| Some(&column.field) == owner);
+    let is_signed = table.set.iter().any(|set| matches!(&set.value, SetValue::Expr(expr) if expr.any(reads_token)));
+
     let mut notes = Vec::new();
     for (action, condition) in &table.conditions {
-        let mut ways: Vec<_> =
-            condition.grants.iter().flat_map(|grant| ways_to_write(&grant.resolver, lookups)).collect();
-        if *action == Action::Insert {
-            let from_token =
-                table.set.iter().filter(|set| matches!(&set.value, SetValue::Expr(expr) if reads_token(expr)));
-            let given: Ties = from_token.map(|set| (set.field.clone(), Anchor::Token)).collect();
-            ways.iter_mut().for_each(|way| way.extend(given.clone()));
-        }
-        let is_readable = |way: &Ties| reads.iter().any(|read| read.iter().all(|(field, _)| shares(way, read, field)));
-        if !ways.iter().all(is_readable) {
-            notes.push(format!("`{name}.{action}` lets a user {action} a row that she cannot read"));
-        }
-        let settable = table.columns.iter().filter(|column| *action != Action::Delete && !table.sets(&column.field));
-        for column in settable.filter(|column| access.iter().any(|(field, _)| *field == column.field)) {
-            if !ways.iter().all(|way| shares(way, &access, &column.field)) {
-                let column = &column.name;
-                notes.push(format!("`{name}.{action}` lets a user give a row to another owner, by setting `{column}`"));
+        let is_open = condition.grants.iter().any(|way| !is_personal(&Ties::of(&way.resolver, lookups)));
+        match (action, owner) {
+            _ if !is_open => {}
+            (Action::Insert, Some(column)) if !is_signed => {
+                notes.push(format!("`{name}.insert` lets any user add a row for another, by setting `{}`", column.name))
             }
+            (Action::Update | Action::Delete, _) if reads.iter().all(|read| !read.is_empty()) => {
+                notes.push(format!("`{name}.{action}` lets any user {action} rows that she cannot read"))
+            }
+            _ => {}
         }
     }
     notes
 }
 
-fn shares(own: &Ties, other: &Ties, field: &str) -> bool {
-    own.intersection(other).any(|(tied, _)| tied == field)
-}
-
-fn ways_to_write(resolver: &Resolver, lookups: &[&View]) -> Vec<Ties> {
-    let mut ways = vec![Ties::new()];
-    for step in &resolver.steps {
-        let Input::Request(branch) = &step.input else { continue };
-        ways = both(&ways, &[key_ties(branch, &step.binds, resolver, lookups)]);
-        for test in branch.filters.iter().chain(&branch.element_filters) {
-            ways = both(&ways, &test_ties(&test.expr, branch));
-        }
-    }
-    ways
-}
-
-fn both(left: &[Ties], right: &[Ties]) -> Vec<Ties> {
-    left.iter().flat_map(|left| right.iter().map(move |right| left | right)).take(WAYS_MAX).collect()
-}
-
-/// One set for each way in which the test can hold.
-fn test_ties(test: &Expr, branch: &Branch) -> Vec<Ties> {
-    let is_match = test.arguments_of("=").is_some()
-        || matches!(test, Expr::Call(Form::In(_) | Form::InList | Form::Overlap(_), _));
-    match test {
-        Expr::Call(Form::And, parts) => {
-            parts.iter().fold(vec![Ties::new()], |ways, part| both(&ways, &test_ties(part, branch)))
-        }
-        Expr::Call(Form::Or | Form::Branches, sides) => sides.iter().flat_map(|side| test_ties(side, branch)).collect(),
-        _ if is_match && inputs(test, branch).iter().any(reads_token) => {
-            vec![fields(test, branch).map(|field| (field, Anchor::Token)).collect()]
-        }
-        _ => vec![Ties::new()],
-    }
-}
-
-/// The ties of a branch's keys, which are these variables of the resolver.
-fn key_ties(branch: &Branch, variables: &[usize], resolver: &Resolver, views: &[&View]) -> Ties {
-    let mut ties = Ties::new();
-    for (key, variable) in branch.keys.iter().zip(variables) {
-        for step in &resolver.steps {
-            let anchor = match &step.input {
-                Input::Lookup { view, keys } if keys.contains(variable) || step.binds.contains(variable) => {
-                    Anchor::Lookup(views[*view].patterns()[0].clone())
-                }
-                Input::Request(request) if binds_token(request, &step.binds, *variable) => Anchor::Token,
-                _ => continue,
-            };
-            ties.extend(fields(&key.expr, branch).map(|field| (field, anchor.clone())));
-        }
-    }
-    ties
-}
-
-fn binds_token(request: &Branch, binds: &[usize], variable: usize) -> bool {
-    let mut keys = request.keys.iter().zip(binds).filter(|(_, bound)| **bound == variable);
-    keys.any(|(key, _)| inputs(&key.expr, request).iter().any(reads_token))
-}
-
-/// The expression, and the arrays whose elements it reads.
-fn inputs(expr: &Expr, branch: &Branch) -> Vec<Expr> {
-    let mut inputs = vec![expr.clone()];
-    for each in branch.loops.iter().rev() {
-        if inputs.iter().any(|input| input.any(|expr| matches!(expr, Expr::Element { slot, .. } if *slot == each.slot)))
-        {
-            inputs.push(each.source.expr.clone());
-        }
-    }
-    inputs
-}
-
-fn fields(expr: &Expr, branch: &Branch) -> impl Iterator<Item = String> {
-    let mut names = Vec::new();
-    for input in inputs(expr, branch) {
-        input.walk(&mut |expr| {
-            names.extend(if let Expr::Field { name, .. } = expr { Some(name.clone()) } else { None })
-        });
-    }
-    names.into_iter()
-}
-
-fn reads_token(expr: &Expr) -> bool {
-    expr.any(|expr| {
-        matches!(expr, Expr::UserId | Expr::Request(Origin::Claims) | Expr::Member(Origin::TokenParameters, _))
-    })
+/// Whether this way to write depends on who writes.
+fn is_personal(way: &Ties) -> bool {
+    let asks_token = |(branch, _): &(&Branch, _)| {
+        branch.tests().any(|test| always(&test.expr, &|test: &Expr| branch.reads(test, reads_token)))
+    };
+    !way.token.is_empty() || way.requests.iter().any(asks_token)
 }

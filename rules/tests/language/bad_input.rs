@@ -103,7 +103,7 @@ fn no_edit_of_a_valid_file_causes_a_panic() {
         let text = parts.join(" ");
         let compiled = compile(&text);
         if !compiled.errors.is_empty() && compiled.errors.iter().all(|error| error.to_string().contains("rules fix")) {
-            prop_assert_eq!(compile(&fix(&text, &[]).text).errors, [], "{}", text);
+            prop_assert_eq!(compile(&fix(&text, &[], &[]).text).errors, [], "{}", text);
         }
         prop_assert_eq!(compiled.rules.is_some(), compiled.errors.is_empty());
         prop_assert!(compiled.errors.iter().chain(&compiled.warnings).all(|each| text.get(each.span.clone()).is_some()));

@@ -9,9 +9,9 @@ use crate::{
 };
 
 fn fixed(text: &str, samples: &[Sample]) -> String {
-    let new = fix(text, samples).text;
+    let new = fix(text, samples, &[]).text;
     assert_eq!(compile(&new).errors, [], "{new}");
-    assert_eq!(fix(&new, samples).text, new);
+    assert_eq!(fix(&new, samples, &[]).text, new);
     new
 }
 
@@ -107,7 +107,7 @@ fn samples_choose_the_spelling_and_only_guesses_are_pointed_out() {
     let new =
         "SELECT title, \"dueAt\", \"neverSeen\", NULL AS \"passwordHash\" FROM \"myNotes\" WHERE NOT \"isPrivate\"";
     assert_eq!(fixed(&old, &samples), plain(new));
-    let result = fix(&old, &samples);
+    let result = fix(&old, &samples, &[]);
     let guessed: Vec<_> = result.guesses.into_iter().map(|guess| &result.text[guess.span]).collect();
     assert_eq!(guessed, ["\"dueAt\"", "\"neverSeen\""]);
 }
@@ -132,10 +132,10 @@ fn a_token_without_the_claim_loses_its_rows_and_no_other_token_does() {
 #[test]
 fn other_errors_stay_and_do_not_stop_it() {
     assert_eq!(
-        fix(&plain("SELECT shout(ownerId) AS a FROM t"), &[]).text,
+        fix(&plain("SELECT shout(ownerId) AS a FROM t"), &[], &[]).text,
         plain("SELECT shout(\"ownerId\") AS a FROM t")
     );
-    assert_eq!(fix("streams: [", &[]).text, "streams: [");
+    assert_eq!(fix("streams: [", &[], &[]).text, "streams: [");
 }
 
 #[test]
@@ -159,4 +159,17 @@ fn a_recorded_case_that_loses_its_quotes_is_mended_to_its_recorded_rows() {
 fn a_name_that_starts_a_yaml_value_does_not_become_a_yaml_string() {
     let file = |condition: &str| plain("SELECT * FROM t") + &format!("writes:\n  t:\n    delete: {condition}\n");
     assert_eq!(fixed(&file("ownerId = auth.user_id()"), &[]), file("(\"ownerId\") = auth.user_id()"));
+}
+
+#[test]
+fn a_column_that_hides_a_field_moves_behind_the_star() {
+    for (old, new) in [
+        ("SELECT NULL AS passwordHash, * FROM t", "SELECT *, NULL AS \"passwordHash\" FROM t"),
+        ("SELECT NULL a, NULL AS b, * EXCEPT (c) FROM t", "SELECT * EXCEPT (c), NULL a, NULL AS b FROM t"),
+        ("SELECT json_remove(a, '$.b') AS a, *, 1 AS c FROM t", "SELECT *, 1 AS c, json_remove(a, '$.b') AS a FROM t"),
+        ("SELECT NULL AS a /* why */, * FROM t", "SELECT NULL AS a /* why */, *, NULL AS a FROM t"),
+        ("SELECT * FROM t WHERE a<>NULL", "SELECT * FROM t WHERE a IS NOT NULL"),
+    ] {
+        assert_eq!(fixed(&plain(old), &[]), plain(new));
+    }
 }

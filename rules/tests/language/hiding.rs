@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::{ann, refusal, rows, rules, stream, value};
+use crate::support::{ann, definition, refusal, rows, rules, stream, value};
 
 fn data(query: &str) -> String {
     let documents =
@@ -32,6 +32,13 @@ fn what_would_hide_nothing_is_refused() {
         ("* EXCEPT name", "expected `(`"),
         ("* EXCEPT (name), *", "second `*`"),
         ("json_remove(profile, '$.ssn') AS profile, *", "whole field `profile` back"),
+        ("NULL AS name, *", "whole field `name` back"),
+        ("CAST(NULL AS text) AS name, *", "whole field `name` back"),
+        ("substr(name, 1, 1) AS name, *", "whole field `name` back"),
+        ("'***' AS name, *", "whole field `name` back"),
+        ("iif(open, name, NULL) AS name, *", "whole field `name` back"),
+        ("*, json_remove(profile, '$.ssn') AS public", "also sends the whole field `profile`"),
+        ("*, json_remove(profile, '$..ssn') AS profile", "never finds anything"),
         ("*, json_remove(profile, 'ssn') AS profile", "start with `$`"),
         ("*, json_object('a', 1, 'b') AS profile", "a value for each key"),
     ] {
@@ -57,5 +64,33 @@ fn nested_fields_are_removed_or_picked_as_in_sqlite() {
         ("json_object('j', j) ->> '$.j.b.c'", json!(2.5)),
     ] {
         assert_eq!(value(expression, document.clone()), Some(expected.to_string()), "{expression}");
+    }
+}
+
+#[test]
+fn null_before_the_star_is_refused_only_where_the_field_would_replace_it() {
+    for text in [
+        definition(json!("SELECT"), "SELECT _id AS id, NULL AS name, * FROM t"),
+        stream("SELECT s.*, t.* FROM (SELECT NULL AS name) s, t"),
+    ] {
+        assert!(refusal(&text).contains("whole field `name` back"), "{text}");
+    }
+    assert!(data("SELECT *, NULL AS name FROM t").contains(r#""name":null"#));
+    assert!(data("SELECT NULL AS name, * EXCEPT (name) FROM t").contains(r#""name":null"#));
+    assert!(data("SELECT 'person' AS kind, * FROM t").contains(r#""kind":"person""#));
+}
+
+#[test]
+fn a_key_is_removed_from_each_element_of_an_array() {
+    let cards = json!([{"n": 1, "a": 2}, [{"n": 3}], 4]);
+    let document = json!({"cards": cards, "j": {"cards": cards, "by_id": {"x": {"n": 1, "a": 2}}}});
+    for (expression, expected) in [
+        ("json_remove(cards, '$.n')", r#"[{"a":2},[{}],4]"#),
+        ("json_remove(cards, '$[*].n')", r#"[{"a":2},[{}],4]"#),
+        ("json_remove(j, '$.cards.n', '$.by_id')", r#"{"cards":[{"a":2},[{}],4]}"#),
+        ("json_remove(j, '$.cards[*]', '$.by_id.*.n')", r#"{"cards":[],"by_id":{"x":{"a":2}}}"#),
+        ("json_remove(cards, '$[0].n')", r#"[{"a":2},[{"n":3}],4]"#),
+    ] {
+        assert_eq!(value(expression, document.clone()), Some(json!(expected).to_string()), "{expression}");
     }
 }

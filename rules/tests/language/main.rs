@@ -2,11 +2,13 @@
 
 mod access;
 mod bad_input;
+mod comparisons;
 mod convert;
 mod defects;
 mod documents;
 mod edits;
 mod fix;
+mod guards;
 mod hiding;
 mod manual;
 mod messages;
@@ -15,7 +17,9 @@ mod recorded;
 mod refusals;
 mod requests;
 mod rows;
+mod self_grants;
 mod support;
+mod trust;
 mod views;
 mod windows;
 mod writes;

@@ -55,11 +55,7 @@ fn each_edition_takes_only_its_own_keys() {
 #[test]
 fn likely_mistakes_are_warnings() {
     for (query, warning) in [
-        ("SELECT * FROM t WHERE a = subscription.parameter('a')", "any client can choose"),
-        (
-            "SELECT * FROM t WHERE a = auth.user_id() OR a IN (SELECT a FROM u WHERE b = connection.parameter('b'))",
-            "any client can choose",
-        ),
+        ("SELECT * FROM t WHERE a = NULL", "lets no row through"),
         ("SELECT _id AS id, * FROM t", "replaces an earlier column"),
         ("SELECT x.* FROM t x, u", "names the table on the device"),
         ("SELECT *, t.table_suffix() AS s FROM t", "no wildcard"),
@@ -76,9 +72,6 @@ fn likely_mistakes_are_warnings() {
         0
     );
     assert!(compile("config:\n  edition:\u{a0}3\nstreams: {}").warnings[0].message.contains("no-break space"));
-    let untrusted = definition(json!("SELECT user_parameters.p"), "SELECT * FROM t WHERE a = bucket.p");
-    assert_eq!(warnings(&untrusted), 1);
-    assert_eq!(warnings(&untrusted.replace("\"data\"", "\"accept_potentially_dangerous_queries\":true,\"data\"")), 0);
 }
 
 #[test]
@@ -166,4 +159,30 @@ fn a_hint_that_names_convert_says_what_to_do_before_it() {
         assert!(error.contains(step) && error.contains("sakia rules convert"), "{error}");
     }
     assert!(sakia_rules::convert(old).text.is_some(), "which is what each step leaves");
+}
+
+#[test]
+fn a_habit_from_another_sql_is_answered_with_the_form_that_works() {
+    for (condition, form) in [
+        ("due > NOW() - INTERVAL '7 days'", "datetime('now', '-7 days')"),
+        ("due < now() + interval '2 weeks'", "datetime('now', '+14 days')"),
+        ("due > DATE_SUB(NOW(), INTERVAL 1 MONTH)", "datetime('now', '-1 month')"),
+        ("due > NOW() - INTERVAL 'a while'", "datetime('now', '-30 days')"),
+        ("due > GETDATE()", "datetime('now'"),
+        ("due > DATE '2030-01-01'", "only the text"),
+        ("owner = auth.uid()", "auth.user_id()"),
+        ("owner = current_user", "auth.user_id()"),
+        ("owner::uuid = auth.user_id()", "leave the cast out"),
+        ("auth.user_id() = ANY(readers)", "value IN array"),
+        ("tags @> '[1]'", "value IN array"),
+        ("name NOT ILIKE 'a%'", "`LIKE`"),
+        ("a IS DISTINCT FROM b", "a IS NOT b"),
+        ("concat(a, b) = 'c'", "`||`"),
+        ("NOT datetime(a, '+1 day') > '2030'", "lets every row through"),
+        ("a != NULL", "IS NOT NULL"),
+        ("a ->> '$.b[*].c' != 1", "json_each"),
+    ] {
+        let errors = compile(&stream(&format!("SELECT * FROM t WHERE {condition}"))).errors;
+        assert!(errors[0].to_string().contains(form), "{condition}: {errors:?}");
+    }
 }

@@ -15,7 +15,7 @@ fn a_bucket_appears_once_with_all_its_reasons_and_the_lowest_priority() {
     let text = "config: {edition: 3}
 streams:
   unused: {query: SELECT * FROM u}
-  asked: {priority: 2, query: SELECT * FROM t WHERE a IN subscription.parameter('list')}
+  asked: {priority: 2, accept_potentially_dangerous_queries: true, query: SELECT * FROM t WHERE a IN subscription.parameter('list')}
   own: {auto_subscribe: true, query: SELECT * FROM t WHERE a = auth.user_id()}";
     let client = json!({"claims": {"sub": "ann"}, "subscriptions": [
         {"stream": "unknown"},

@@ -2,6 +2,7 @@ use std::collections::BTreeSet;
 
 use bson::{Bson, RawDocumentBuf};
 use proptest::test_runner::{Config as ProptestConfig, RngSeed};
+use sakia_rules::writes::{Action, Writer};
 use sakia_rules::{Collection, Document, Limits, Output, Preview, Request, ResolveError, Rules, Subscription, compile};
 use serde_json::{Value, json};
 
@@ -76,6 +77,57 @@ pub fn stream(query: &str) -> String {
 
 pub fn definition(parameters: Value, data: &str) -> String {
     json!({"bucket_definitions": {"main": {"parameters": parameters, "data": [data]}}}).to_string()
+}
+
+/// One condition on the collection `t` in each place that can have one, as a file that gives Ann its rows.
+pub fn placements(condition: &str) -> [String; 4] {
+    let old = |text: String| text.replacen('{', r#"{"config":{"edition":2},"#, 1);
+    [
+        stream(&format!("SELECT _id AS id FROM t WHERE {condition}")),
+        stream(&format!("SELECT _id AS id FROM t WHERE _id IN (SELECT _id FROM t WHERE {condition})")),
+        old(definition(json!("SELECT"), &format!("SELECT _id AS id FROM t WHERE {condition}"))),
+        old(definition(
+            json!(format!("SELECT _id FROM t WHERE {condition}")),
+            "SELECT _id AS id FROM t WHERE _id = bucket._id",
+        )),
+    ]
+}
+
+/// A file whose only rule says which documents of `t` may be deleted.
+pub fn write_rule(condition: &str) -> String {
+    json!({"config": {"edition": 3}, "streams": {}, "writes": {"t": {"delete": condition}}}).to_string()
+}
+
+/// Whether a condition without subqueries lets this client write this document.
+pub fn may_write(condition: &str, document: &Value, client: &Value) -> bool {
+    let rules = rules(&write_rule(condition));
+    let condition = rules.writes().unwrap().tables[0].condition(Action::Delete).unwrap();
+    let writer = Writer { claims: &request(client).claims, collection: collection("t") };
+    condition.holds(writer, &Document::new(raw(document).as_bytes(), 0), &mut |_, _| None).unwrap()
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fate {
+    Sent,
+    /// The condition does not hold.
+    Left,
+    /// It is withheld and reported.
+    Reported,
+}
+
+/// Checks what becomes of a document in a stream, a subquery, both queries of a bucket definition, and a write rule.
+pub fn check_fate(condition: &str, mut document: Value, expected: Fate) {
+    document["_id"] = "x".into();
+    for text in placements(condition) {
+        let is_sent = !ids(&text, &json!({"t": [document]}), &ann()).is_empty();
+        let mut output = Output::default();
+        for view in rules(&text).views() {
+            view.evaluate(&collection("t"), &Document::new(raw(&document).as_bytes(), 0), &mut output);
+        }
+        let found = (is_sent, !output.problems().is_empty());
+        assert_eq!(found, (expected == Fate::Sent, expected == Fate::Reported), "{document} in {text}");
+    }
+    assert_eq!(may_write(condition, &document, &ann()), expected == Fate::Sent, "{document} under {condition}");
 }
 
 pub fn ann() -> Value {

@@ -89,10 +89,13 @@ fn rules_that_reach_further_than_the_streams_are_pointed_out() {
         ("notes: { set: { owner: auth.user_id() }, insert: true, update: owner = auth.user_id() }", &[]),
         ("notes: { columns: { owner: string }, insert: owner = auth.user_id() }", &[]),
         ("cards: { columns: { list: string }, insert: list IN mine, delete: list IN mine }", &[]),
-        ("notes: { delete: true }", &["delete a row that she cannot read"]),
-        ("notes: { columns: { owner: string }, insert: true }", &["cannot read", "another owner, by setting `owner`"]),
+        ("notes: { delete: true }", &["any user delete rows that she cannot read"]),
+        ("notes: { columns: { owner: string }, insert: true }", &["a row for another, by setting `owner`"]),
         ("notes: { update: owner = auth.user_id() OR shared }", &["cannot read"]),
-        ("notes: { columns: { owner: string }, update: editor = auth.user_id() }", &["cannot read", "another owner"]),
+        (
+            "notes: { columns: { owner: string }, update: editor = auth.user_id(), delete: auth.parameter('admin') }",
+            &[],
+        ),
         ("cards: { update: list IN (SELECT _id FROM lists) }", &["cannot read"]),
         ("logs: { insert: true }", &["no stream reads `logs`"]),
     ];
@@ -114,6 +117,7 @@ fn the_manual_s_example_compiles_cleanly() {
 fn fixing_keeps_a_condition_valid_yaml_and_converting_drops_none() {
     let fixed = sakia_rules::fix(
         &file("notes:\n    insert: ownerId = auth.user_id() AND auth.parameter('role') != 'guest'"),
+        &[],
         &[],
     )
     .text;

@@ -181,6 +181,10 @@ async fn only_the_configured_issuers_are_accepted() {
         let error = config(json!({ "client_auth": { "issuer": value } })).err().unwrap();
         assert!(error.to_string().contains(cause), "{error}");
     }
+    for key in ["issuers", "iss", "Isuer"] {
+        let error = config(json!({ "client_auth": { key: "https://a" } })).err().unwrap();
+        assert!(error.to_string().contains("write `issuer`"), "{error}");
+    }
 }
 
 #[tokio::test]

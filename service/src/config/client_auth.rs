@@ -69,6 +69,7 @@ impl ClientAuth {
 
 /// A value that would let every issuer or tenant in is an error, since whoever wrote the key meant to keep some out.
 fn issuers(section: &Section) -> Result<Vec<String>> {
+    section.refuse_misspelt("issuer")?;
     let issuers = section.words("issuer")?;
     if issuers.is_empty() && section.has("issuer") {
         return Err(section.error("issuer", "is empty: give the `iss` of your tokens, or remove the key to accept any"));

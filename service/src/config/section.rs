@@ -67,6 +67,17 @@ impl<'a> Section<'a> {
         self.get(key).is_some()
     }
 
+    /// Fails on a key that is most likely this one misspelt. It is for a key whose absence lets more clients in.
+    pub fn refuse_misspelt(&self, key: &str) -> Result<()> {
+        let is_misspelt = |own: &str| own != key && strsim::jaro_winkler(&own.to_lowercase(), key) > 0.85;
+        match self.entries.iter().find(|(own, _)| !own.contains(':') && is_misspelt(own)) {
+            Some((own, _)) => {
+                Err(self.error(own, format!("is not a known key, and would check nothing: write `{key}`")))
+            }
+            None => Ok(()),
+        }
+    }
+
     /// Keys of the reference service that have nothing to act on here.
     pub fn accept(&self, keys: &[&'static str]) {
         self.known.borrow_mut().extend(keys);

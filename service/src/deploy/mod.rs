@@ -1,4 +1,5 @@
 //! Sync rules on their way from a file to the clients.
 
+pub mod audit;
 pub mod configured;
 pub mod survey;

@@ -6,7 +6,7 @@ use sakia_rules::{CollectionPattern, Rules, Sample, View, ViewKind};
 use sakia_source::{Collection, Error, Pattern, Source};
 
 /// How many documents of a collection the rules are tried on.
-const SAMPLE_DOCUMENTS: i32 = 1000;
+pub(super) const SAMPLE_DOCUMENTS: i32 = 1000;
 const SAMPLE_BYTES_MAX: usize = 8 << 20;
 
 /// One name in a FROM clause.
@@ -75,6 +75,14 @@ fn qualify(CollectionPattern { database, name, is_prefix }: &CollectionPattern, 
 pub fn in_rules<'a>(source: &Source, collection: &'a Collection) -> sakia_rules::Collection<'a> {
     let (database, name) = (&collection.namespace.database, &collection.namespace.name);
     sakia_rules::Collection { database, name, is_default_database: *database == source.settings().database }
+}
+
+/// The collections that the patterns stand for.
+pub async fn matching(source: &Source, patterns: &[CollectionPattern]) -> Result<Vec<Collection>, Error> {
+    let wanted: Vec<_> = patterns.iter().map(|pattern| in_source(source, pattern)).collect();
+    let mut found = source.collections(&wanted).await?;
+    found.retain(|each| patterns.iter().any(|pattern| pattern.matches(&in_rules(source, each))));
+    Ok(found)
 }
 
 /// Every collection of the databases that the rules name, with documents for those that they read.

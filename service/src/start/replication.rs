@@ -5,13 +5,14 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use futures_util::future::OptionFuture;
 use sakia_replicator::Metrics;
+use sakia_rules::{Compiled, Diagnostic};
 use sakia_source::Source;
 use sakia_storage::Storage;
 use tokio_util::sync::CancellationToken;
 
 use super::cuts::despite_cuts;
-use crate::config::Config;
-use crate::deploy::configured::Configured;
+use crate::config::{Config, RulesSource};
+use crate::deploy::{audit, configured::Configured};
 
 /// The config's rules have errors, and the config asks to exit for that.
 #[derive(Debug, thiserror::Error)]
@@ -19,6 +20,8 @@ use crate::deploy::configured::Configured;
 pub struct InvalidRules {
     pub name: String,
     pub text: String,
+    pub errors: Vec<Diagnostic>,
+    pub warnings: Vec<Diagnostic>,
 }
 
 /// What can be checked with no database.
@@ -52,10 +55,16 @@ impl Checked {
         if self.rules.is_none() && active.is_none() && next.is_none() {
             tracing::warn!("there are no sync rules yet: set sync_config.path, or run `sakia rules deploy FILE`");
         }
-        let configured = match &self.rules {
-            Some(text) => Some(Configured::offer(storage, self.process, text).await?),
-            None => None,
-        };
+        let mut configured = None;
+        if let Some(text) = &self.rules {
+            // Rules that are stored already keep running, whatever documents have come since.
+            let is_stored = active.iter().chain(&next).any(|stored| stored.rules == *text);
+            let compiled = audit::compile((!is_stored).then_some(&self.source), text).await;
+            if is_valid(config, text, &compiled)? {
+                compiled.warnings.iter().for_each(|warning| tracing::warn!("{}: {warning}", name_of_rules(config)));
+                configured = Some(Configured::offer(storage, self.process, text).await?);
+            }
+        }
         Ok(Replication { source: self.source.clone(), configured, is_first_start: active.is_none() })
     }
 }
@@ -83,17 +92,24 @@ impl Replication {
 /// The text of the config's rules, if it has any and they are valid.
 fn configured_rules(config: &Config) -> Result<Option<String>> {
     let Some(source) = &config.rules else { return Ok(None) };
-    let name = source.name();
     let text = source.read()?;
-    let compiled = sakia_rules::compile(&text);
-    if compiled.rules.is_some() {
-        compiled.warnings.iter().for_each(|warning| tracing::warn!("{name}: {warning}"));
-        return Ok(Some(text));
+    Ok(is_valid(config, &text, &sakia_rules::compile(&text))?.then_some(text))
+}
+
+/// Fails on rules that have errors, unless the config asks only to log those.
+fn is_valid(config: &Config, text: &str, Compiled { errors, warnings, .. }: &Compiled) -> Result<bool, InvalidRules> {
+    if errors.is_empty() {
+        return Ok(true);
     }
+    let name = name_of_rules(config);
     if config.exit_on_invalid_rules {
-        return Err(InvalidRules { name, text }.into());
+        return Err(InvalidRules { name, text: text.to_owned(), errors: errors.clone(), warnings: warnings.clone() });
     }
-    compiled.errors.iter().for_each(|error| tracing::error!("{name}: {error}"));
+    errors.iter().for_each(|error| tracing::error!("{name}: {error}"));
     tracing::error!("{name} is not deployed, so the stored rules stay in force");
-    Ok(None)
+    Ok(false)
+}
+
+fn name_of_rules(config: &Config) -> String {
+    config.rules.as_ref().map(RulesSource::name).unwrap_or_default()
 }

@@ -19,6 +19,7 @@ use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
 use crate::config::decode_text;
+use crate::deploy::audit;
 use crate::http::{Answer, State, body, data};
 
 /// These routes sample collections and share the pool with clients, so few run at once.
@@ -73,7 +74,7 @@ async fn validate(state: extract::State<State>, request: Request) -> Answer {
 }
 
 async fn validate_rules(state: extract::State<State>, request: Request) -> Answer {
-    let compiled = sakia_rules::compile(&rules_text(request).await?);
+    let compiled = audit::compile(state.source.as_ref(), &rules_text(request).await?).await;
     Ok(Json(report::info(&state, &compiled).await).into_response())
 }
 
@@ -100,7 +101,7 @@ async fn deploy(state: extract::State<State>, request: Request) -> Answer {
         return Err(Refusal::new(Kind::RulesFromConfig, description).into());
     }
     let lines = |all: &[Diagnostic]| all.iter().map(ToString::to_string).collect::<Vec<_>>();
-    let Compiled { errors, warnings, .. } = sakia_rules::compile(&text);
+    let Compiled { errors, warnings, .. } = audit::compile(state.source.as_ref(), &text).await;
     if !errors.is_empty() {
         let refusal = Refusal::new(Kind::InvalidRules, "The sync rules are not valid");
         return Err(refusal.with_details(lines(&errors).join("\n")).into());

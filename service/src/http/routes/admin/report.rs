@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 
-use sakia_rules::{Compiled, Diagnostic, Rules, ViewKind};
+use sakia_rules::{Audit, Compiled, Diagnostic, Rules, ViewKind};
 use sakia_source::{PostImages, Source};
 use sakia_storage::{Deployment, DeploymentState, Problem};
 use serde_json::{Value, json};
 
 use super::{State, slot_name};
+use crate::deploy::audit;
 use crate::deploy::survey::{Table, post_image_command, samples, survey, tables};
 use crate::observe::health::{Health, iso_time};
 
@@ -29,12 +30,16 @@ pub fn connection(state: &State, slot_name: &str) -> Value {
 
 /// The status of a rule text, tried on sampled documents.
 pub async fn validation(state: &State, text: &str) -> Value {
-    let mut compiled = sakia_rules::compile(text);
+    let mut compiled = audit::compile(state.source.as_ref(), text).await;
     // If the source cannot be read, the status says so.
     if let (Some(source), Some(rules)) = (&state.source, &compiled.rules)
         && let Ok(samples) = samples(source, rules).await
     {
-        compiled.warnings.extend(rules.check_samples(&samples));
+        let mut audit = Audit::new(rules);
+        for sample in &samples {
+            sample.documents().for_each(|document| audit.count(&sample.collection(), &document));
+        }
+        compiled.warn([rules.check_samples(&samples), audit.warnings()].concat());
     }
     status_of(state, state.source.as_ref(), text, &compiled).await
 }
