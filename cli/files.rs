@@ -3,12 +3,10 @@
 use std::fs::{DirBuilder, File};
 use std::io::Write;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-
-/// Holds a project's secrets. It ignores itself, so the project's own `.gitignore` needs no change.
-pub const PRIVATE_FOLDER: &str = ".sakia";
+pub use sakia::config::PRIVATE_FOLDER;
 
 /// Writes a file that belongs in git.
 pub fn create(path: &Path, text: &str) -> Result<()> {
@@ -17,6 +15,11 @@ pub fn create(path: &Path, text: &str) -> Result<()> {
 
 /// Writes a file in the project's [`PRIVATE_FOLDER`], for its owner alone.
 pub fn create_secret(project: &Path, name: &str, text: &str) -> Result<()> {
+    create_with_mode(&create_private_folder(project)?.join(name), text, 0o600)
+}
+
+/// The folder ignores itself, so the project's own `.gitignore` needs no change.
+pub fn create_private_folder(project: &Path) -> Result<PathBuf> {
     let folder = project.join(PRIVATE_FOLDER);
     let made = DirBuilder::new().recursive(true).mode(0o700).create(&folder);
     made.with_context(|| format!("cannot create {}", folder.display()))?;
@@ -24,7 +27,7 @@ pub fn create_secret(project: &Path, name: &str, text: &str) -> Result<()> {
     if !ignore.exists() {
         create(&ignore, "*\n")?;
     }
-    create_with_mode(&folder.join(name), text, 0o600)
+    Ok(folder)
 }
 
 fn create_with_mode(path: &Path, text: &str, mode: u32) -> Result<()> {

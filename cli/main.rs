@@ -81,6 +81,8 @@ enum Command {
 
 impl Command {
     async fn run(self, config: &ConfigArgs) -> Result<ExitCode> {
+        let is_service = matches!(self, Self::Start(_) | Self::Dev(_));
+        let config = &if is_service { config.clone() } else { config.following_dev() };
         match self {
             Self::Init(args) => args.run().await,
             Self::Dev(args) => args.run(config).await,

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Error, Result, bail};
 use sakia::auth::{self, Keyring};
-use sakia::config::{Config, ConfigArgs, RulesSource, read_text};
+use sakia::config::{Config, ConfigArgs, DevStorage, RulesSource, read_text};
 use sakia::connect;
 use sakia::observe::logging::escape;
 use sakia::propose::some_user;
@@ -19,9 +19,10 @@ use serde_json::{Map, json};
 use tokio::net::TcpStream;
 use tokio_util::sync::CancellationToken;
 
-use super::private_postgres::{PrivatePostgres, settings_of};
+use super::private_postgres::PrivatePostgres;
 use super::saves::Deployer;
 use super::secrets::Secrets;
+use crate::files::create_private_folder;
 use crate::output::{note, print};
 use crate::signals::{exit_on_panic, shutdown_on_signal};
 
@@ -47,6 +48,7 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self, config: &ConfigArgs) -> Result<ExitCode> {
+        let folder = config.folder();
         let mut config = config.load().context("`sakia dev` needs a config, such as `sakia init` writes")?;
         let rules = self.rules_path(&config)?;
         let source = Source::connect(config.require_source()?);
@@ -57,19 +59,18 @@ impl Args {
         };
 
         let mut private = None;
-        let mut storage_line;
-        if let Some(uri) = &self.postgres {
-            config.storage = settings_of(uri)?;
-            storage_line = config.storage.address();
-        } else {
-            let postgres = private.insert(PrivatePostgres::start(&rules, &config.storage).await?);
-            let settings = settings_of(&postgres.uri())?;
-            storage_line = format!("private, with its data in {}", postgres.folder().display());
-            if settings.port != config.storage.port {
-                storage_line += &format!("\n             For other commands, set storage.uri to {}", postgres.uri());
-            }
-            config.storage = settings;
-        }
+        let uri = match &self.postgres {
+            Some(uri) => uri.clone(),
+            None => private.insert(PrivatePostgres::start(&rules, &config.storage).await?).uri(),
+        };
+        let configured = std::mem::replace(&mut config.storage, DevStorage::settings(&uri)?);
+        let announce = || create_private_folder(&folder).and_then(|_| DevStorage::announce(&folder, &configured, &uri));
+        let _announced =
+            announce().inspect_err(|why| note(format!("Other commands will not reach this Postgres: {why:#}")));
+        let storage_line = match &private {
+            Some(postgres) => format!("private, with its data in {}", postgres.folder().display()),
+            None => config.storage.address(),
+        };
         config.read_replica = None;
         config.port = self.port.map_or_else(|| free_port(config.port), Ok)?;
         let token = prepare(&mut config, &user, &Secrets::of(&rules)?)?;

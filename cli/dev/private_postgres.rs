@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
+use sakia::config::is_this_machine;
 use sakia_sandbox::{Claim, Port, Postgres};
 use sakia_storage::{Settings, SslMode};
 
@@ -42,19 +43,6 @@ impl PrivatePostgres {
     pub async fn stop(self) {
         self.server.stop().await;
     }
-}
-
-/// A server on this machine is asked for no TLS.
-pub fn settings_of(uri: &str) -> Result<Settings> {
-    let (mut settings, _unread_options) = Settings::from_uri(uri.trim()).map_err(|why| anyhow!("--postgres {why}"))?;
-    if is_this_machine(&settings) {
-        settings.ssl_mode = SslMode::Disable;
-    }
-    Ok(settings)
-}
-
-fn is_this_machine(settings: &Settings) -> bool {
-    ["127.0.0.1", "localhost", "::1"].contains(&settings.host.as_str())
 }
 
 /// Whether the config describes a server like the private one, as that of `sakia init` does.

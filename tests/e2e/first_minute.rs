@@ -159,6 +159,17 @@ async fn dev_uses_a_given_postgres_and_starts_on_rules_that_are_broken() {
     app.write("sync.yaml", rules);
     app.until_logged(&dev, "sync.yaml is active, as version 1").await;
     app.todos_mirrored(&app.client("ann")).await;
+
+    let status = app.command(&["status"]).await.success();
+    assert!(status.stdout.contains("version 1") && status.stderr.contains("`sakia dev` is running"), "{status:?}");
+    app.until("the device is listed", async || app.command(&["devices"]).await.stdout.contains("ann")).await;
+    let elsewhere = Launch::config(json!({ "storage": { "uri": app.postgres.url("elsewhere") } }));
+    assert!(app.launch(&["status"], elsewhere).ended().await.stderr.contains("elsewhere"));
+    let service =
+        app.launch(&["start", "-r", "api"], Launch::config(json!({ "host": "127.0.0.1", "port": app.new_port() })));
+    assert!(service.ended().await.stderr.contains("absent"), "a service never takes dev's storage");
+    dev.kill().await;
+    assert!(app.command(&["status"]).await.stderr.contains("absent"));
 }
 
 #[tokio::test]

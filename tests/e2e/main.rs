@@ -14,6 +14,7 @@ mod documents;
 mod edits;
 mod exact;
 mod first_minute;
+mod kubernetes;
 mod leader;
 mod ledger;
 mod monitoring;

@@ -4,7 +4,10 @@ use std::io::Read;
 
 use bson::doc;
 use futures_util::future::join_all;
-use sakia_testkit::{App, PATIENCE, Replica, Reply, Service, Socket, claims, http, noise, todos, token, token_with};
+use sakia_testkit::{
+    ADMIN_TOKEN, App, ClientOptions, PATIENCE, Replica, Reply, Service, Socket, claims, http, noise, todos, token,
+    token_with,
+};
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpSocket, TcpStream};
@@ -215,4 +218,20 @@ async fn stalled_clients_that_hold_large_rows_give_way_to_one_that_reads() {
     app.todos_mirrored(&app.client("ann")).await;
     let cut_short = read_to_end(stalled.remove(0)).await;
     assert!(!cut_short.contains("checkpoint_complete"));
+}
+
+#[tokio::test]
+async fn an_endpoint_that_ends_in_a_slash_reaches_the_clients_routes_and_no_others() {
+    let app = App::new().await;
+    app.insert("todos", todos("ann", 0..1)).await;
+    app.start().await;
+    let client =
+        app.client_with("ann", ClientOptions { url: Some(format!("{}/", app.url)), ..ClientOptions::default() });
+    app.todos_mirrored(&client).await;
+    client.caught_up().await;
+    let reply = app.get("//write-checkpoint2.json?client_id=phone", &token("ann")).await;
+    assert!(reply.json["data"]["write_checkpoint"].is_string(), "{reply:?}");
+    for (path, status) in [("/api/sync-rules/v1/current", 200), ("//api/sync-rules/v1/current", 404), ("//", 404)] {
+        assert_eq!(app.get(path, ADMIN_TOKEN).await.status, status, "{path}");
+    }
 }

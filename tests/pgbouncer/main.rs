@@ -48,6 +48,28 @@ async fn session_mode_works_with_default_settings() {
 }
 
 #[tokio::test]
+async fn a_busy_process_leaves_room_in_a_pooler_of_15_sessions() {
+    let mut app = App::new().await;
+    let _pooler = pool_storage(&mut app, "default_pool_size = 15").await;
+    app.insert("todos", todos("ann", 0..3)).await;
+    app.start().await;
+    app.todos_mirrored(&app.client("ann")).await;
+
+    // These clients fill the process's pool, and wait there.
+    let mut blocker = app.storage().await;
+    blocker.execute("BEGIN; LOCK sakia.forgotten_owners").await.unwrap();
+    let clients: Vec<_> = (0..30).map(|_| app.client("ann")).collect();
+    let sessions =
+        "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'";
+    app.until("the pool is full", async || app.number(sessions).await >= 5).await;
+    app.command(&["status"]).await.success();
+    blocker.execute("COMMIT").await.unwrap();
+    for client in &clients {
+        app.todos_mirrored(client).await;
+    }
+}
+
+#[tokio::test]
 async fn shared_sessions_are_named_at_the_start_and_left_as_they_were() {
     for settings in [
         "pool_mode = transaction",

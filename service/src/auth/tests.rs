@@ -20,6 +20,8 @@ use super::verifier::Verifier;
 use super::*;
 use crate::config::{ClientAuth, Config};
 
+mod providers;
+
 type Sign = Box<dyn Fn(&[u8]) -> Vec<u8>>;
 
 struct Issuer {

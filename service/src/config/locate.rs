@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
+use super::dev_storage::DevStorage;
 use super::environment::variable;
 use super::file::Config;
 use super::rules_source::RulesSource;
@@ -24,6 +25,8 @@ pub struct ConfigArgs {
     /// Sync rules in base64, in place of the config's; also -sync64 [default: $POWERSYNC_SYNC_CONFIG_B64]
     #[arg(long, value_name = "BASE64", global = true)]
     sync_base64: Option<String>,
+    #[arg(skip)]
+    follows_dev: bool,
 }
 
 fn setting(name: &str) -> Option<String> {
@@ -36,9 +39,23 @@ impl ConfigArgs {
         self.config_path.is_some() || self.config_base64.is_some()
     }
 
+    /// Has `load` give the storage of a `sakia dev` that runs with the same config, if one does.
+    pub fn following_dev(&self) -> Self {
+        Self { follows_dev: true, ..self.clone() }
+    }
+
+    /// What the config's paths are relative to.
+    pub fn folder(&self) -> PathBuf {
+        self.path().as_deref().and_then(Path::parent).unwrap_or(Path::new("")).to_owned()
+    }
+
+    fn path(&self) -> Option<PathBuf> {
+        self.config_path.clone().or_else(|| setting("POWERSYNC_CONFIG_PATH").map(PathBuf::from))
+    }
+
     /// Reads the config, sets up logging as it says, and logs its warnings.
     pub fn load(&self) -> Result<Config> {
-        let path = self.config_path.clone().or_else(|| setting("POWERSYNC_CONFIG_PATH").map(PathBuf::from));
+        let path = self.path();
         let (name, text) = match (self.config_base64.clone().or_else(|| setting("POWERSYNC_CONFIG_B64")), &path) {
             (Some(encoded), _) => {
                 ("the base64 config".into(), decode_base64(&encoded).context("cannot read the base64 config")?)
@@ -52,8 +69,8 @@ impl ConfigArgs {
                 (DEFAULT_PATH.into(), read_text(Path::new(DEFAULT_PATH))?)
             }
         };
-        let folder = path.as_deref().and_then(Path::parent).unwrap_or(Path::new(""));
-        let mut config = Config::parse(&text, folder).with_context(|| name.clone())?;
+        let folder = self.folder();
+        let mut config = Config::parse(&text, &folder).with_context(|| name.clone())?;
         let rules = self.sync_base64.clone().or_else(|| setting("POWERSYNC_SYNC_CONFIG_B64"));
         if let Some(encoded) = rules.or_else(|| setting("POWERSYNC_SYNC_RULES_B64")) {
             config.rules = Some(RulesSource::Base64(decode_base64(&encoded).context("cannot read the base64 rules")?));
@@ -61,6 +78,13 @@ impl ConfigArgs {
         crate::observe::logging::configure(config.logging);
         for warning in &config.warnings {
             tracing::warn!("{name}: {warning}");
+        }
+        if self.follows_dev
+            && let Some(storage) = DevStorage::find(&folder, &config.storage)?
+            && storage.address() != config.storage.address()
+        {
+            tracing::warn!("`sakia dev` is running, so this command uses its storage, {}", storage.address());
+            (config.storage, config.read_replica) = (storage, None);
         }
         Ok(config)
     }

@@ -5,6 +5,7 @@
 mod client_auth;
 mod compaction;
 mod databases;
+mod dev_storage;
 mod environment;
 mod file;
 mod ip_ranges;
@@ -21,7 +22,9 @@ mod text;
 mod tree;
 
 pub use self::client_auth::{ANY_TENANT, ClientAuth};
+pub use self::dev_storage::{DevStorage, is_this_machine};
 pub use self::file::Config;
 pub use self::locate::ConfigArgs;
 pub use self::rules_source::RulesSource;
+pub use self::secrets::PRIVATE_FOLDER;
 pub use self::text::{decode_text, read_text};

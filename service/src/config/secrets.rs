@@ -7,12 +7,12 @@ use anyhow::{Result, anyhow};
 
 use super::text::read_text;
 
-/// From the config's folder.
-const SECRETS_PATH: &str = ".sakia/secrets.env";
+/// Lies beside the config, and holds a project's secrets.
+pub const PRIVATE_FOLDER: &str = ".sakia";
 
 /// Empty if the file does not exist.
 pub fn read(folder: &Path) -> Result<HashMap<String, String>> {
-    let path = folder.join(SECRETS_PATH);
+    let path = folder.join(PRIVATE_FOLDER).join("secrets.env");
     if !path.exists() {
         return Ok(HashMap::new());
     }

@@ -5,7 +5,9 @@ use axum::extract::{self, Request};
 use axum::http::{HeaderValue, Method, StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
-use axum::routing::post;
+use axum::routing::{any, post};
+use hyper::service::Service;
+use hyper_util::service::TowerToHyperService;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
@@ -17,10 +19,13 @@ use super::transport::websocket;
 use crate::devices;
 
 pub async fn serve(listener: TcpListener, state: State, shutdown: CancellationToken) {
-    let router = Router::new()
+    let for_clients = Router::new()
         .route("/sync/stream", post(stream::open))
         .merge(write_checkpoint::router())
-        .merge(upload::router())
+        .merge(upload::router());
+    let again = for_clients.clone().fallback(other).method_not_allowed_fallback(other).with_state(state.clone());
+    let router = for_clients
+        .route("//{*path}", any(move |request| with_one_slash(again, request)))
         .merge(admin::router(&state))
         .merge(probes::router())
         .merge(console::router(&state))
@@ -30,6 +35,17 @@ pub async fn serve(listener: TcpListener, state: State, shutdown: CancellationTo
         .layer(middleware::from_fn(allow_any_origin))
         .with_state(state.clone());
     devices::keep_up(&state.devices, &state.storage, serve_router(listener, router, shutdown)).await;
+}
+
+/// SDKs double the slash if their endpoint ends in one. Only the clients' routes allow that, so that it leads past no
+/// proxy that blocks the others by their paths.
+async fn with_one_slash(for_clients: Router, mut request: Request) -> Response {
+    let target = request.uri().path_and_query().map(|target| format!("/{}", target.as_str().trim_start_matches('/')));
+    if let Some(uri) = target.and_then(|target| target.parse().ok()) {
+        *request.uri_mut() = uri;
+    }
+    let Ok(response) = TowerToHyperService::new(for_clients).call(request).await;
+    response
 }
 
 /// A WebSocket may open on any path, since a proxy may leave its prefix on. The request inside names the route.

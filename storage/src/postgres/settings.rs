@@ -74,7 +74,8 @@ impl Default for Settings {
             tls_servername: None,
             reject_ip_ranges: Vec::new(),
             // A unified process holds up to 7 more, and 15 fit a small plan of 20.
-            pool_size: 8,
+            // With its own 7, a process then leaves a command room among the 15 sessions of a small pooler.
+            pool_size: 5,
             connect_timeout: Duration::from_secs(10),
         }
     }
