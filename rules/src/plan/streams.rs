@@ -49,7 +49,7 @@ pub(crate) fn rules(text: &str, file: &File, report: &mut Report) -> Rules {
         streams.push(stream);
     }
     let views = planner.take_views();
-    let writes = file.writes.as_ref().map(|definitions| planner.writes(definitions));
+    let writes = file.writes.as_ref().map(|definitions| planner.writes(definitions, &views));
     planner.close_ctes(0);
     Rules { text: text.to_owned(), streams, views, writes, mentions: planner.mentions.into_iter().collect() }
 }

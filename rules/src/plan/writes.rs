@@ -3,6 +3,8 @@
 //! The written document is at hand when a condition is judged, as the token is. So both count as the request: any
 //! operator can compare them, and every other table becomes a lookup that is keyed by them.
 
+use std::sync::Arc;
+
 use super::{
     claims::Sense,
     planner::{Owner, Planner, QueryState, Reads, Role, Table},
@@ -15,18 +17,19 @@ use crate::{
     file::{SetDefinition, WriteDefinition},
     ir::{Expr, Grant, Input, Mention, Origin, Resolver},
     sql::{Node, Sql},
-    writes::{LiveLookup, Mapping, SetField, SetValue, ValueType, WriteCondition, WriteRules, WriteTable},
+    view::View,
+    writes::{LiveLookup, Mapping, SetField, SetValue, Streamed, ValueType, WriteCondition, WriteRules, WriteTable},
 };
 
 impl Planner<'_> {
-    /// The streams' views must have been taken.
-    pub fn writes(&mut self, definitions: &[WriteDefinition]) -> WriteRules {
-        let tables = definitions.iter().map(|definition| self.write_table(definition)).collect();
+    /// `views` are those of the streams, which must have been taken.
+    pub fn writes(&mut self, definitions: &[WriteDefinition], views: &[Arc<View>]) -> WriteRules {
+        let tables = definitions.iter().map(|definition| self.write_table(definition, views)).collect();
         let lookups = self.take_views().into_iter().map(LiveLookup::new).collect();
         WriteRules { tables, lookups, mapping: Mapping(self.config.format) }
     }
 
-    fn write_table(&mut self, definition: &WriteDefinition) -> WriteTable {
+    fn write_table(&mut self, definition: &WriteDefinition, views: &[Arc<View>]) -> WriteTable {
         let pattern = CollectionPattern { database: None, name: definition.collection.clone(), is_prefix: false };
         self.mentions.insert(Mention::new(definition.span.clone(), &pattern, None));
         let mut conditions = Vec::new();
@@ -41,7 +44,21 @@ impl Planner<'_> {
             columns: definition.columns.clone(),
             set: definition.set.iter().filter_map(|set| self.set_field(&pattern, set)).collect(),
             conditions,
+            streamed: self.streamed(definition, views),
         }
+    }
+
+    fn streamed(&mut self, definition: &WriteDefinition, views: &[Arc<View>]) -> Streamed {
+        let WriteDefinition { name, collection, span, columns, set, .. } = definition;
+        let mut streamed = Streamed::new(name, views, self.config.format);
+        streamed.compare_rows(name, collection);
+        for column in columns.iter().filter(|column| set.iter().all(|set| set.field != column.field)) {
+            streamed.compare_column(name, &column.name, &column.field, column.value_type);
+        }
+        for mismatch in &streamed.mismatches {
+            self.report.refusals.add(Note::new(span, &mismatch.message).hint(&mismatch.hint));
+        }
+        streamed
     }
 
     /// Starts a query whose one table is the written document.

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde_json::{Map, Value as Json};
 
-use super::{condition::WriteCondition, mapping::to_json, value_type::ValueType};
+use super::{condition::WriteCondition, mapping::to_json, streamed::Streamed, value_type::ValueType};
 use crate::{
     eval::{Context, RequestValues},
     ir::Expr,
@@ -20,6 +20,7 @@ pub struct WriteTable {
     pub set: Vec<SetField>,
     /// An action that is not here is never allowed.
     pub conditions: Vec<(Action, WriteCondition)>,
+    pub streamed: Streamed,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -78,6 +79,11 @@ impl WriteTable {
 
     pub fn column(&self, name: &str) -> Option<&WriteColumn> {
         self.columns.iter().find(|column| column.name == name)
+    }
+
+    /// The column, unless the server gives its field.
+    pub fn writable(&self, name: &str) -> Option<&WriteColumn> {
+        self.column(name).filter(|column| !self.sets(&column.field))
     }
 
     pub fn sets(&self, field: &str) -> bool {

@@ -128,3 +128,34 @@ fn fixing_keeps_a_condition_valid_yaml_and_converting_drops_none() {
     let converted = sakia_rules::convert("bucket_definitions: {}\nwrites: { notes: { insert: true } }");
     assert!(converted.text.is_none() && converted.errors[0].message.contains("write rules"));
 }
+
+#[test]
+fn a_write_that_would_not_go_back_the_way_its_row_came_is_refused() {
+    let cases = [
+        ("_id AS id, a FROM t", "", None),
+        ("CAST(_id AS TEXT) AS id, *, upper(a) AS loud FROM t", "", None),
+        ("* FROM \"%\"", "", None),
+        ("_id AS id, a FROM other AS t", "collection: other,", None),
+        ("_id AS id, lower(a) AS a FROM t", "set: { a: auth.user_id() },", None),
+        ("_id AS id, json_remove(a, '$.b', '$.c[0].d') AS a FROM t", "", None),
+        ("_id AS id, json_object('b', a -> 'b') AS a FROM t", "", None),
+        ("_id AS id, a FROM other AS t", "", Some("fills `t` from `other`")),
+        ("_id AS id, a FROM \"t%\" AS t", "", Some("fills `t` from `t%`")),
+        ("slug AS id, a FROM t", "", Some("takes the id of `t` from `slug`")),
+        ("_id AS id, b AS a FROM t", "", Some("reads `t.a` from `b`")),
+        ("*, upper(a) AS a FROM t", "", Some("computes `t.a`")),
+        ("_id AS id, json_remove(a, '$[0]') AS a FROM t", "", Some("computes `t.a`")),
+        ("_id AS id, json_object('b', a -> 'c') AS a FROM t", "", Some("computes `t.a`")),
+    ];
+    for (query, more, expected) in cases {
+        let text = format!(
+            "config: {{ edition: 3 }}\nstreams:\n  s:\n    query: SELECT {query}\n\
+             writes:\n  t: {{ {more} columns: {{ a: json }}, update: true }}"
+        );
+        let errors = compile(&text).errors;
+        let is_expected = errors.iter().zip(expected).all(|(error, words)| error.message.contains(words));
+        assert!(errors.len() == expected.iter().len() && is_expected, "{query}: {errors:?}");
+        let in_force = sakia_rules::compile_stored(&text).rules.unwrap();
+        assert_eq!(in_force.writes().unwrap().tables[0].streamed.mismatches.len(), errors.len());
+    }
+}
