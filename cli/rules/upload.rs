@@ -8,7 +8,7 @@ use bson::{Bson, Document, Utf8Lossy};
 use sakia::config::Config;
 use sakia::observe::logging::escape;
 use sakia_rules::Rules;
-use sakia_uploads::{Change, Device, Outcome, Upload, Uploader, Write};
+use sakia_uploads::{Answer, Change, Device, Effects, Upload, Uploader, Write};
 use serde_json::{Value, json};
 
 use super::request::Object;
@@ -17,7 +17,7 @@ use crate::output::{print, print_json};
 const EXAMPLE: &str = r#"{"op":"PATCH","table":"todos","id":"t1","op_data":{"done":1}}"#;
 
 pub struct Previewed {
-    outcome: Outcome,
+    answer: Answer,
     writes: Vec<Write>,
 }
 
@@ -34,19 +34,19 @@ pub async fn preview(
     let upload = Upload::parse(format!(r#"{{"transactions":[{{"crud":{list}}}]}}"#).as_bytes()).map_err(Error::msg);
     let upload =
         upload.with_context(|| format!("--upload takes an operation such as '{EXAMPLE}', or a list of them"))?;
-    let device = Device { user: "", claims, client_id: None };
+    let device = Device { user: "", claims, client_id: None, synced_at: None };
     let uploader = Uploader::new(config.require_source()?);
     Ok(match uploader.preview(rules, device, &upload.transactions[0], now).await? {
-        Ok(writes) => Previewed { outcome: Outcome::Applied, writes },
-        Err(refused) => Previewed { outcome: Outcome::Refused(refused), writes: Vec::new() },
+        Ok(Effects { writes, dropped }) => Previewed { answer: Answer { dropped, ..Answer::default() }, writes },
+        Err(refused) => Previewed { answer: Answer::refusing(refused), writes: Vec::new() },
     })
 }
 
 impl Previewed {
     pub fn print_json(&self) {
-        let mut json = self.outcome.to_json();
+        let mut json = self.answer.to_json();
         json["writes"] = self.writes.iter().map(describe).collect();
-        if let Outcome::Refused(refused) = &self.outcome {
+        if let Some(refused) = &self.answer.refused {
             json["rule"] = refused.rule.as_str().into();
         }
         print_json(&json);
@@ -58,8 +58,11 @@ impl Previewed {
             let fields = write["fields"].as_object().map(|_| write["fields"].to_string()).unwrap_or_default();
             print(escape(format!("{} {} {} {fields}", text("action"), text("collection"), write["_id"]).trim_end()));
         }
-        match &self.outcome {
-            Outcome::Refused(refused) => {
+        for index in &self.answer.dropped {
+            print(format!("Operation {index} would be dropped (NOT_FOUND): no document has its id."));
+        }
+        match &self.answer.refused {
+            Some(refused) => {
                 let code = json!(refused.error_code);
                 print(escape(&format!(
                     "Refused by {} ({}): {}",
@@ -74,7 +77,7 @@ impl Previewed {
     }
 
     pub fn exit_code(&self) -> ExitCode {
-        if self.outcome.is_success() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+        if self.answer.refused.is_none() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
     }
 }
 
@@ -82,7 +85,8 @@ impl Previewed {
 fn describe(write: &Write) -> Value {
     let (action, fields) = match &write.change {
         Change::Insert(document) => ("insert", Some(document)),
-        Change::Set(fields) => ("update", Some(fields)),
+        // Only MongoDB's answer to a write makes sakia remove a field, so a preview has none to remove.
+        Change::Update { set, .. } => ("update", Some(set)),
         Change::Delete => ("delete", None),
     };
     let fields = fields.and_then(|fields| Utf8Lossy::<Document>::try_from(fields).ok());

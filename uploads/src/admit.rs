@@ -1,7 +1,8 @@
 //! What can be said of an operation without reading MongoDB.
 
 use bson::Bson;
-use sakia_rules::writes::{Action, WriteRules, WriteTable};
+use sakia_rules::writes::{Action, ValueType, WriteRules, WriteTable};
+use serde_json::Value as Json;
 
 use crate::{
     limits::ID_BYTES_MAX,
@@ -10,7 +11,7 @@ use crate::{
     value,
 };
 
-/// An operation on a listed table, with listed columns.
+/// An operation that may change something, on a listed table.
 pub struct Step<'a> {
     pub index: usize,
     pub operation: &'a Operation,
@@ -22,7 +23,23 @@ pub struct Step<'a> {
 }
 
 pub fn admit<'a>(rules: &'a WriteRules, operations: &'a [Operation]) -> Result<Vec<Step<'a>>, Refused> {
-    operations.iter().enumerate().map(|(index, operation)| step(rules, index, operation)).collect()
+    let changing = operations.iter().enumerate().filter(|(_, operation)| !changes_nothing(rules, operation));
+    changing.map(|(index, operation)| step(rules, index, operation)).collect()
+}
+
+/// Such an operation needs no right. Only its own text decides that, so the answer tells nothing of stored values.
+fn changes_nothing(rules: &WriteRules, operation: &Operation) -> bool {
+    let table = rules.table(&operation.table);
+    match operation.verb {
+        Verb::Patch => operation.data.is_empty(),
+        Verb::Put => {
+            let is_writable = |name: &str| table.is_some_and(|table| table.writable(name).is_some());
+            let mut columns = operation.data.iter();
+            operation.is_of_known_row()
+                && columns.all(|(name, sent)| operation.leaves(name, table) || sent.is_null() && !is_writable(name))
+        }
+        Verb::Delete => false,
+    }
 }
 
 fn step<'a>(rules: &'a WriteRules, index: usize, operation: &'a Operation) -> Result<Step<'a>, Refused> {
@@ -44,10 +61,11 @@ fn step<'a>(rules: &'a WriteRules, index: usize, operation: &'a Operation) -> Re
     if actions.iter().all(|action| table.condition(*action).is_none()) {
         return Err(step.forbidden(actions[0]));
     }
-    let is_unlisted = |name: &&String| table.column(name).is_none() && !table.sets(name);
-    if let Some(name) = operation.data.keys().find(is_unlisted).filter(|_| operation.verb != Verb::Delete) {
-        let why = format!("the write rule does not list the column {}", quoted(name));
-        return Err(step.refused(Code::Unauthorized, "columns", &why));
+    step.check_streams(None)?;
+    // A PUT may carry a column that its device was sent. Only the document can tell whether it has changed.
+    let may_be_unchanged = |name: &str| operation.verb == Verb::Put && table.streamed.always_sends(name);
+    if let Some((name, _)) = step.unlisted().find(|(name, _)| !may_be_unchanged(name)) {
+        return Err(step.not_listed(name));
     }
     if operation.id.len() > ID_BYTES_MAX {
         return Err(step.invalid(&format!("the id is longer than the limit of {ID_BYTES_MAX} bytes")));
@@ -60,6 +78,41 @@ fn row(operation: &Operation) -> String {
 }
 
 impl Step<'_> {
+    /// The columns that it may change although the rule does not list them.
+    pub fn unlisted(&self) -> impl Iterator<Item = (&String, &Json)> {
+        let Self { operation, table, .. } = *self;
+        operation.data.iter().filter(move |(name, sent)| {
+            let is_ignored = match operation.verb {
+                Verb::Put => sent.is_null() || operation.leaves(name, Some(table)),
+                Verb::Patch => false,
+                Verb::Delete => true,
+            };
+            table.column(name).is_none() && !table.sets(name) && !is_ignored
+        })
+    }
+
+    pub fn not_listed(&self, name: &str) -> Refused {
+        let why = format!("the write rule does not list the column {}", quoted(name));
+        self.refused(Code::Unauthorized, "columns", &why)
+    }
+
+    /// Refuses a write to a column, or with `None` to the table, that would not go where the streams read.
+    pub fn check_streams(&self, column: Option<&str>) -> Result<(), Refused> {
+        match self.table.streamed.mismatches.iter().find(|mismatch| mismatch.column.as_deref() == column) {
+            Some(mismatch) => Err(self.refused(Code::UnclassifiedError, "streams", &mismatch.message)),
+            None => Ok(()),
+        }
+    }
+
+    /// Whether it would count twice if it were applied twice.
+    pub fn adds_to_counter(&self) -> bool {
+        let mut columns = self.operation.data.keys().filter_map(|name| self.table.writable(name));
+        columns.any(|column| {
+            let mut types = column.inner.iter().map(|(_, inner)| *inner).chain([column.value_type]);
+            self.operation.previous.contains_key(&column.name) && types.any(|each| each == ValueType::Counter)
+        })
+    }
+
     /// `part` names what refused, within the table's rule.
     pub fn refused(&self, error_code: Code, part: &str, why: &str) -> Refused {
         Refused {

@@ -6,10 +6,8 @@
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::limits::{BODY_BYTES_MAX, HELD_BYTES_MAX, TRANSACTION_BYTES_MAX};
+use crate::limits::{BODY_BYTES_MAX, HELD_BYTES_MAX, START_BYTES, TRANSACTION_BYTES_MAX};
 
-/// What is kept of a transaction that is too large.
-const START_BYTES: usize = 16 << 10;
 /// For stand-ins, and for what is outside any transaction.
 const SPARE_BYTES: usize = 4 << 20;
 /// Inside the body's object and its array.

@@ -3,12 +3,12 @@
 //! An operation is judged against the data as the operations before it left it, never with its own effect. Nothing that
 //! depends on a stored document is reported until the user's right to that document is settled.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
-use bson::{Bson, Document, RawDocumentBuf, doc};
+use bson::{Bson, Document, RawDocument, RawDocumentBuf, doc};
 use sakia_rules::{
     Collection,
-    writes::{Action, WriteRules, Writer},
+    writes::{Action, Mapping, WriteRules, Writer},
 };
 use serde_json::{Map, Value as Json};
 
@@ -19,8 +19,9 @@ use crate::{
     limits::{DOCUMENT_BYTES_MAX, WORK_BYTES_MAX},
     refused::{Code, Refused},
     request::Verb,
+    row::{self, Clearings, FieldChange, unreadable},
     value,
-    writes::{Change, Updates, Write, Writes},
+    writes::{Change, Effects, Updates, Write, Writes},
 };
 
 /// What a transaction is judged by.
@@ -31,11 +32,20 @@ pub struct Terms<'a> {
     pub database: &'a str,
     /// Seconds since 1970.
     pub now: i64,
+}
+
+/// How a transaction is written, after what MongoDB has said to its earlier attempts.
+#[derive(Default)]
+pub struct Adjustments {
     pub updates: Updates,
+    pub clearings: Clearings,
 }
 
 /// A collection, and a row's id.
 type RowKey = (String, String);
+
+/// A write, and the document that it leaves.
+type Update = Option<(Change, RawDocumentBuf)>;
 
 /// A document at some point of the transaction.
 #[derive(Clone)]
@@ -50,23 +60,27 @@ pub struct Stored {
     /// Ids of several BSON types can read as one text.
     pub documents: HashMap<RowKey, Vec<Version>>,
     pub entries: Entries,
+    /// The collections whose rows were seen to take their id from a field `id`.
+    pub with_id_fields: HashSet<String>,
 }
 
 #[derive(Debug, PartialEq)]
 pub enum Decision {
     LookUp(BTreeSet<LookupKey>),
     Refuse(Refused),
-    Write(Vec<Write>),
+    Write(Effects),
 }
 
-pub fn decide(terms: Terms, steps: &[Step], stored: &Stored) -> Decision {
+pub fn decide(terms: Terms, adjustments: &Adjustments, steps: &[Step], stored: &Stored) -> Decision {
     let mut play = Play {
         terms,
+        adjustments,
         stored,
         written: HashMap::new(),
         changes: Entries::default(),
         unread: BTreeSet::new(),
         writes: Writes::default(),
+        dropped: Vec::new(),
         work: 0,
     };
     let outcome = steps.iter().try_for_each(|step| play.step(step));
@@ -74,12 +88,13 @@ pub fn decide(terms: Terms, steps: &[Step], stored: &Stored) -> Decision {
         // A right was assumed on the way here, so neither result can be given yet.
         _ if !play.unread.is_empty() => Decision::LookUp(play.unread),
         Err(refused) => Decision::Refuse(refused),
-        Ok(()) => Decision::Write(play.writes.in_order()),
+        Ok(()) => Decision::Write(Effects { writes: play.writes.in_order(), dropped: play.dropped }),
     }
 }
 
 struct Play<'a> {
     terms: Terms<'a>,
+    adjustments: &'a Adjustments,
     stored: &'a Stored,
     /// The rows that earlier operations touched.
     written: HashMap<RowKey, Vec<Version>>,
@@ -87,20 +102,31 @@ struct Play<'a> {
     changes: Entries,
     unread: BTreeSet<LookupKey>,
     writes: Writes,
+    dropped: Vec<usize>,
     work: usize,
 }
 
 impl<'a> Play<'a> {
     fn step(&mut self, step: &Step) -> Result<(), Refused> {
+        if step.table.streamed.reads_other_database(self.terms.database) {
+            let why = "a stream fills this table from another database than writes go to";
+            return Err(step.refused(Code::UnclassifiedError, "streams", why));
+        }
         let row = self.row(step);
         let written = self.written.remove(&row);
         let mut documents = written.or_else(|| self.stored.documents.get(&row).cloned()).unwrap_or_default();
+        // Where rows go by a field `id`, a missing `_id` does not show that the row's document is gone.
+        let may_be_elsewhere = step.operation.is_of_known_row() && self.stored.with_id_fields.contains(&row.0);
         match (pick(step, &documents)?, step.operation.verb, &step.new_id) {
+            (Some(at), ..) if self.has_another_id(step, &documents[at]) => self.dropped.push(step.index),
             (Some(at), Verb::Delete, _) => self.delete(step, &documents.remove(at))?,
             (Some(at), Verb::Put | Verb::Patch, _) => self.update(step, &mut documents[at])?,
-            (None, _, None) => return Err(step.invalid(&format!("the id must be {}", value::form(step.table.id)))),
+            (None, verb, _) if verb == Verb::Patch || may_be_elsewhere => self.dropped.push(step.index),
             (None, Verb::Put, Some(id)) => documents.push(self.insert(step, id)?),
-            (None, Verb::Patch | Verb::Delete, Some(_)) => {}
+            (None, Verb::Put, None) => {
+                return Err(step.invalid(&format!("the id must be {}", value::form(step.table.id))));
+            }
+            (None, ..) => {}
         }
         self.written.insert(row, documents);
         Ok(())
@@ -116,12 +142,18 @@ impl<'a> Play<'a> {
         }
     }
 
+    /// Whether the document gives devices a row of another id, so that it is not the one that was edited.
+    fn has_another_id(&self, step: &Step, document: &Version) -> bool {
+        step.table.streamed.may_take_id_from_field() && has_own_id(&document.raw, self.terms.rules.mapping)
+    }
+
     fn insert(&mut self, step: &Step, id: &Bson) -> Result<Version, Refused> {
         if step.table.condition(Action::Insert).is_none() {
             return Err(step.forbidden(Action::Insert));
         }
         let mut document = doc! { "_id": id };
-        document.extend(self.fields(step, &RawDocumentBuf::new(), &Map::new())?);
+        let changes = row::changes(step, None, self.terms.rules.mapping, &self.adjustments.clearings)?;
+        document.extend(changes.into_iter().filter_map(|change| Some((change.field.to_owned(), change.value?))));
         for set in &step.table.set {
             let lacks = || format!("the token gives no value for `{}`", set.field);
             let sent = set.evaluate(self.terms.claims, self.terms.now);
@@ -132,6 +164,7 @@ impl<'a> Play<'a> {
         }
         let new = Version { id: id.clone(), raw: encode(step, &document)? };
         self.require(step, Action::Insert, &new.raw)?;
+        self.check_unlisted(step, &new.raw)?;
         self.count(step, &new.raw, 1);
         self.add_write(step, &new, Change::Insert(new.raw.clone()));
         Ok(new)
@@ -139,18 +172,18 @@ impl<'a> Play<'a> {
 
     fn update(&mut self, step: &Step, document: &mut Version) -> Result<(), Refused> {
         self.require(step, Action::Update, &document.raw)?;
-        let changed = self.fields(step, &document.raw, &step.operation.previous)?;
-        if changed.is_empty() {
-            return Ok(());
-        }
-        let changed = encode(step, &changed)?;
-        let new = fields::replace(&document.raw, &changed).map_err(|_| unreadable(step))?;
-        self.require(step, Action::Update, &new)?;
+        self.check_unlisted(step, &document.raw)?;
+        let changes = row::changes(step, Some(&document.raw), self.terms.rules.mapping, &self.adjustments.clearings)?;
+        let allowed = match self.try_update(step, &document.raw, &changes) {
+            Err(_) if changes.iter().any(|change| change.is_optional) => self.try_fewer(step, &document.raw, changes),
+            result => result,
+        };
+        let Some((change, new)) = allowed? else { return Ok(()) };
         self.count(step, &document.raw, -1);
         self.count(step, &new, 1);
         document.raw = new;
-        match self.terms.updates {
-            Updates::InPlace => self.add_write(step, document, Change::Set(changed)),
+        match self.adjustments.updates {
+            Updates::InPlace => self.add_write(step, document, change),
             Updates::Rewritten => {
                 self.add_write(step, document, Change::Delete);
                 self.add_write(step, document, Change::Insert(document.raw.clone()));
@@ -166,24 +199,40 @@ impl<'a> Play<'a> {
         Ok(())
     }
 
-    /// Those that the operation changes.
-    fn fields(
-        &self,
-        step: &Step,
-        document: &RawDocumentBuf,
-        previous: &Map<String, Json>,
-    ) -> Result<Document, Refused> {
-        let mut changed = Document::new();
-        for (name, sent) in &step.operation.data {
-            let Some(column) = step.table.column(name).filter(|column| !step.table.sets(&column.field)) else {
-                continue;
-            };
-            let stored = fields::get(document, &column.field).map_err(|_| unreadable(step))?;
-            let value = value::write(column, &stored, previous.get(name), sent, self.terms.rules.mapping)
-                .map_err(|why| step.invalid(&format!("the column `{name}` {why}")))?;
-            changed.extend(value.map(|value| (column.field.clone(), value)));
+    /// The write and the new document, if the rule allows them. `None` if nothing changes.
+    fn try_update(&mut self, step: &Step, stored: &RawDocumentBuf, changes: &[FieldChange]) -> Result<Update, Refused> {
+        if changes.is_empty() {
+            return Ok(None);
         }
-        Ok(changed)
+        let (set, unset) = row::update(changes, stored);
+        let set = encode(step, &set)?;
+        let new = fields::replace(stored, &set, &unset).map_err(|_| unreadable(step))?;
+        self.require(step, Action::Update, &new)?;
+        Ok(Some((Change::Update { set, unset }, new)))
+    }
+
+    /// Leaves out those optional changes that the rule does not allow.
+    fn try_fewer(&mut self, step: &Step, stored: &RawDocumentBuf, all: Vec<FieldChange>) -> Result<Update, Refused> {
+        let (optional, mut changes): (Vec<_>, Vec<_>) = all.into_iter().partition(|change| change.is_optional);
+        for change in optional {
+            changes.push(change);
+            if self.try_update(step, stored, &changes).is_err() {
+                changes.pop();
+            }
+        }
+        self.try_update(step, stored, &changes)
+    }
+
+    /// A PUT may carry a column that the rule does not list only as streams send it for this document.
+    fn check_unlisted(&self, step: &Step, version: &RawDocumentBuf) -> Result<(), Refused> {
+        for (name, sent) in step.unlisted() {
+            let document = sakia_rules::Document::new(version.as_bytes(), self.terms.now);
+            let synced = step.table.streamed.value(name, &self.collection(step), &document);
+            if !synced.is_some_and(|synced| value::is_unchanged(&synced, sent, None)) {
+                return Err(step.not_listed(name));
+            }
+        }
+        Ok(())
     }
 
     fn spend(&mut self, step: &Step, raw: &RawDocumentBuf) -> Result<(), Refused> {
@@ -253,8 +302,10 @@ fn encode(step: &Step, document: &Document) -> Result<RawDocumentBuf, Refused> {
     document.try_into().map_err(|_| step.invalid("a key holds a NUL character"))
 }
 
-fn unreadable(step: &Step) -> Refused {
-    step.refused(Code::UnclassifiedError, "mongodb", "the stored document has a key that is not UTF-8")
+/// Whether the document has a field `id` that does not read as its `_id`.
+pub fn has_own_id(document: &RawDocument, mapping: Mapping) -> bool {
+    let read = |name| fields::get(document, name).ok().filter(|id| *id != Bson::Null).and_then(|id| mapping.id(&id));
+    read("id").is_some_and(|id| Some(id) != read("_id"))
 }
 
 /// The document that a row stands for: the one whose `_id` has the table's type, or else the only one.

@@ -18,13 +18,14 @@ pub fn get(document: &RawDocument, name: &str) -> Result<Bson, Error> {
     Ok(Bson::Null)
 }
 
-/// The document with these fields in place of its own.
-pub fn replace(document: &RawDocument, fields: &RawDocument) -> Result<RawDocumentBuf, Error> {
-    let names = fields.iter_elements().map(|field| Ok(field?.key())).collect::<Result<Vec<_>, Error>>()?;
+/// The document with these fields in place of its own, and without those of `removed`.
+pub fn replace(document: &RawDocument, fields: &RawDocument, removed: &[String]) -> Result<RawDocumentBuf, Error> {
+    let mut names = fields.iter_elements().map(|field| Ok(field?.key().as_str())).collect::<Result<Vec<_>, Error>>()?;
+    names.extend(removed.iter().map(String::as_str));
     let mut replaced = RawDocumentBuf::new();
     for element in document.iter_elements() {
         let element = element?;
-        if !names.contains(&element.key()) {
+        if !names.contains(&element.key().as_str()) {
             replaced.append(element.key(), element.value_utf8_lossy()?);
         }
     }

@@ -1,7 +1,7 @@
 //! How sakia applies the writes of devices to MongoDB, under write rules.
 //!
 //! One SDK transaction is one MongoDB transaction: its receipt, one read of its documents, one read for each lookup,
-//! its writes, and the commit. `admit` and `decide` hold every decision, and `mongo/` does as they say.
+//! its writes, and the commit. `admit`, `decide`, `row` and `value/` hold every decision, and `mongo/` does as they say.
 
 mod admit;
 mod body;
@@ -14,6 +14,7 @@ mod mongo;
 mod outcome;
 mod refused;
 mod request;
+mod row;
 #[cfg(test)]
 mod tests;
 mod value;
@@ -21,7 +22,7 @@ mod writes;
 
 pub use body::{Body, TooLarge};
 pub use mongo::{Fault, Need, RuleRefusals, Uploader, needs};
-pub use outcome::Outcome;
+pub use outcome::{Answer, Outcome};
 pub use refused::{Code, Refused};
 pub use request::{Device, Queued, Upload};
-pub use writes::{Change, Write};
+pub use writes::{Change, Effects, Write};

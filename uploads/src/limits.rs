@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 pub const TRANSACTIONS_MAX: usize = 50;
-pub const CLIENT_ID_BYTES_MAX: usize = 1024;
+/// Of `client_id`, and of `synced_at`.
+pub const LABEL_BYTES_MAX: usize = 1024;
 /// A body is read to its end, so that a transaction that is too large can be refused, but little of it is held.
 pub const BODY_BYTES_MAX: usize = 256 << 20;
 /// Transactions that come after this much wait for the next request.
@@ -25,6 +26,14 @@ pub const READ_BYTES_MAX: usize = 64 << 20;
 pub const LOOKED_UP_DOCUMENTS_MAX: usize = 100_000;
 /// Each operation costs the size of its document, and of the lookup results that its conditions use.
 pub const WORK_BYTES_MAX: usize = 512 << 20;
+
+/// One user's share of `_sakia_rejections`. Large transactions may fill only the first, which leaves room for edits.
+pub const LARGE_REJECTIONS_BYTES_MAX: usize = 16 << 20;
+pub const REJECTIONS_BYTES_MAX: usize = 20 << 20;
+/// What is kept of a transaction that is too large to be kept whole.
+pub const START_BYTES: usize = 16 << 10;
+/// An unknown error that one transaction gets for so long, while others succeed, becomes a refusal.
+pub const UNKNOWN_ERROR_RETRIED_FOR: Duration = Duration::from_secs(60);
 
 pub const KEPT_FOR: Duration = Duration::from_secs(30 * 86_400);
 /// For each device. One only ever repeats its last request.

@@ -10,6 +10,8 @@ pub enum Code {
     UniqueViolation,
     DocumentValidationFailure,
     UnclassifiedError,
+    /// Of one operation, while the rest of its transaction is applied.
+    NotFound,
 }
 
 /// It repeats only what the device sent and what the rules name, never a stored value.

@@ -3,20 +3,26 @@
 //! A request of the wrong shape is the connector's fault, and is an error. Whatever the app's data can cause is a
 //! refusal of that one transaction, so that the queue moves on.
 
+use sakia_rules::writes::WriteTable;
 use serde::Deserialize;
 use serde_json::{Map, Value as Json, json, value::RawValue};
 
 use crate::{
     body::Dropped,
     json,
-    limits::{CLIENT_ID_BYTES_MAX, OPERATIONS_MAX, TRANSACTION_BYTES_MAX, TRANSACTIONS_MAX},
+    limits::{LABEL_BYTES_MAX, OPERATIONS_MAX, TRANSACTION_BYTES_MAX, TRANSACTIONS_MAX},
     refused::{Code, Refused, quoted},
+    value,
 };
 
 #[derive(Deserialize)]
 pub struct Upload {
     pub transactions: Vec<Queued>,
     pub client_id: Option<String>,
+    /// When the device last completed a sync, in any form. It stands still while the queue has entries.
+    pub synced_at: Option<String>,
+    /// Who made the writes, if the connector knows.
+    pub user_id: Option<String>,
 }
 
 /// Who uploads.
@@ -25,12 +31,16 @@ pub struct Device<'a> {
     pub user: &'a str,
     pub claims: &'a Map<String, Json>,
     pub client_id: Option<&'a str>,
+    pub synced_at: Option<&'a str>,
 }
 
 /// One SDK transaction, as text.
 #[derive(Deserialize)]
 pub struct Queued {
     transaction_id: Option<i64>,
+    /// Its `transaction_id`, or else that of its first operation.
+    #[serde(skip)]
+    pub(crate) id: Option<i64>,
     crud: Box<RawValue>,
     dropped: Option<Dropped>,
 }
@@ -70,29 +80,60 @@ pub(crate) struct Operation {
 pub(crate) struct Transaction {
     pub operations: Result<Vec<Operation>, Refused>,
     /// Of all of it, whatever the order of its keys, which some SDKs do not keep from one try to the next.
+    /// Stored receipts are found by it, so it must never change.
     pub digest: blake3::Hash,
 }
 
 impl Upload {
     pub fn parse(body: &[u8]) -> Result<Self, String> {
-        let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
-        let mut upload: Self = serde_json::from_slice(body).map_err(|error| format!("{:.300}", error.to_string()))?;
+        let body = str::from_utf8(body).map_err(|error| format!("the body is not UTF-8: {error}"))?;
+        let body = json::mend_surrogates(body.strip_prefix('\u{feff}').unwrap_or(body));
+        let mut upload: Self = serde_json::from_str(&body).map_err(|error| format!("{:.300}", error.to_string()))?;
         let count = upload.transactions.len();
         if !(1..=TRANSACTIONS_MAX).contains(&count) {
             return Err(format!("`transactions` must hold 1 to {TRANSACTIONS_MAX} transactions, not {count}"));
         }
         upload.client_id.take_if(|id| id.is_empty());
-        if upload.client_id.as_ref().is_some_and(|id| id.len() > CLIENT_ID_BYTES_MAX) {
-            return Err(format!("`client_id` is longer than the limit of {CLIENT_ID_BYTES_MAX} bytes"));
+        for (name, label) in [("client_id", &upload.client_id), ("synced_at", &upload.synced_at)] {
+            if label.as_ref().is_some_and(|label| label.len() > LABEL_BYTES_MAX) {
+                return Err(format!("`{name}` is longer than the limit of {LABEL_BYTES_MAX} bytes"));
+            }
         }
-        for (index, queued) in upload.transactions.iter().enumerate() {
-            queued.sent().map_err(|error| format!("in transactions[{index}].crud: {:.300}", error.to_string()))?;
+        for (index, queued) in upload.transactions.iter_mut().enumerate() {
+            let sent = queued.sent();
+            let sent = sent.map_err(|error| format!("in transactions[{index}].crud: {:.300}", error.to_string()))?;
+            queued.id = queued.transaction_id.or(sent.first().and_then(|first| first.transaction_id));
         }
         Ok(upload)
     }
 }
 
+impl Operation {
+    /// Whether this PUT carries the column only because it saves the whole row.
+    pub fn leaves(&self, name: &str, table: Option<&WriteTable>) -> bool {
+        let value_type = table.and_then(|table| table.column(name)).map(|column| column.value_type);
+        let is_as_before = |(previous, sent)| value::is_unchanged(previous, sent, value_type);
+        self.verb == Verb::Put && self.previous.get(name).zip(self.data.get(name)).is_some_and(is_as_before)
+    }
+
+    /// Whether it was made on a row that the device already had.
+    pub fn is_of_known_row(&self) -> bool {
+        self.verb != Verb::Put || !self.previous.is_empty()
+    }
+}
+
 impl Queued {
+    /// The text of a JSON array of the operations at these indexes.
+    pub(crate) fn text_of(&self, indexes: &[usize]) -> String {
+        let all: Vec<&RawValue> = serde_json::from_str(self.crud.get()).unwrap_or_default();
+        format!("[{}]", indexes.iter().filter_map(|at| Some(all.get(*at)?.get())).collect::<Vec<_>>().join(","))
+    }
+
+    /// Whether [`Self::text`] is all of it.
+    pub(crate) fn is_whole(&self) -> bool {
+        self.dropped.is_none()
+    }
+
     /// The operations as the device sent them, or the start of a transaction that was too large.
     pub(crate) fn text(&self) -> &str {
         if let Some(Dropped::TooLarge { start }) = &self.dropped { start } else { self.crud.get() }

@@ -5,19 +5,23 @@ use sakia_rules::Collection;
 use serde_json::{Value as Json, json};
 
 use crate::{
-    Body, Change, Code, Refused, Upload, Write,
+    Body, Change, Code, Effects, Refused, Upload, Write,
     admit::admit,
-    decide::{Decision, Stored, Terms, Version, decide},
+    decide::{Adjustments, Decision, Stored, Terms, Version, decide},
     limits::{OPERATIONS_MAX, TRANSACTION_BYTES_MAX},
 };
 
 const RULES: &str = "config: { edition: 3 }
 with:
   mine: SELECT list FROM seats WHERE person = auth.user_id()
-streams: {}
+streams:
+  all:
+    queries:
+      - SELECT *, _id AS id, upper(list) AS loud FROM cards
+      - SELECT * EXCEPT (visits) FROM lists
 writes:
   lists:
-    columns: { name: string }
+    columns: { name: string, visits: counter }
     set: { owner: auth.user_id(), open: true, made: datetime('now') }
     insert: true
     update: owner = auth.user_id()
@@ -26,7 +30,7 @@ writes:
     insert: list IN mine OR list IN (SELECT _id FROM lists WHERE owner = auth.user_id())
     delete: list IN mine AND person != 'boss'
   cards:
-    columns: { list: string, size: int, due: date }
+    columns: { list: string, size: int, due: date, steps: json }
     insert: list IN mine AND size <= auth.parameter('quota')
     update: list IN mine
     delete: due < datetime('now')
@@ -60,35 +64,36 @@ fn database() -> Vec<(&'static str, Document)> {
         ("seats", doc! { "_id": "s", "list": "a", "person": "ann" }),
         ("cards", doc! { "_id": "own", "list": "a", "due": bson::DateTime::from_millis(0) }),
         ("cards", doc! { "_id": 7, "list": "a" }),
+        ("cards", doc! { "_id": "full", "list": "a", "size": 5, "steps": [{ "id": 1, "n": 1 }], "__v": 3 }),
+        ("lists", doc! { "_id": "counted", "owner": "ann", "visits": 3 }),
+        ("lists", doc! { "_id": "odd", "id": "other", "owner": "ann" }),
         ("cards", doc! { "_id": "theirs", "list": "b", "size": 1, "due": bson::DateTime::from_millis(9_000_000) }),
     ]
 }
 
-/// As ann, at second 1000.
 fn run(crud: &[Json]) -> Result<Vec<Write>, Refused> {
+    effects(crud).map(|effects| effects.writes)
+}
+
+/// As ann, at second 1000.
+fn effects(crud: &[Json]) -> Result<Effects, Refused> {
     let rules = sakia_rules::compile(RULES).rules.unwrap();
     let rules = rules.writes().unwrap();
     let upload = parse(&json!({ "transactions": [{ "crud": crud }] }).to_string()).unwrap();
     let operations = upload.transactions[0].read().operations?;
     let steps = admit(rules, &operations)?;
     let claims = json!({ "sub": "ann", "quota": 10 });
-    let terms = Terms {
-        rules,
-        claims: claims.as_object().unwrap(),
-        database: "app",
-        now: 1000,
-        updates: crate::writes::Updates::InPlace,
-    };
+    let terms = Terms { rules, claims: claims.as_object().unwrap(), database: "app", now: 1000 };
     let mut stored = Stored::default();
     for (collection, document) in database() {
         let version = Version { id: document.get("_id").unwrap().clone(), raw: document.try_into().unwrap() };
         stored.documents.entry((collection.into(), rules.mapping.id(&version.id).unwrap())).or_default().push(version);
     }
     loop {
-        let keys = match decide(terms, &steps, &stored) {
+        let keys = match decide(terms, &Adjustments::default(), &steps, &stored) {
             Decision::LookUp(keys) => keys,
             Decision::Refuse(refused) => return Err(refused),
-            Decision::Write(writes) => return Ok(writes),
+            Decision::Write(effects) => return Ok(effects),
         };
         for (index, key) in keys {
             for (name, document) in database() {
@@ -122,7 +127,8 @@ fn a_transaction_is_judged_after_its_earlier_operations() {
         (vec![put("cards", "new", json!({ "list": "a", "size": 11 }))], Err(("cards.insert", 0))),
         (vec![patch("cards", "own", json!({ "list": "b" }))], Err(("cards.update", 0))),
         (vec![patch("cards", "theirs", json!({ "list": "a" }))], Err(("cards.update", 0))),
-        (vec![patch("cards", "theirs", json!({}))], Err(("cards.update", 0))),
+        (vec![patch("cards", "theirs", json!({})), patch("users", "u", json!({})), card("a")], Ok(1)),
+        (vec![patch("cards", "theirs", json!({ "size": 1 }))], Err(("cards.update", 0))),
         (vec![delete("cards", "theirs")], Err(("cards.delete", 0))),
         (vec![put("lists", &bobs, json!({})), seat(&bobs)], Err(("lists.update", 0))),
         (vec![delete("lists", "missing")], Err(("lists.delete", 0))),
@@ -157,7 +163,7 @@ fn writes_are_sorted_into_deletes_updates_and_finished_inserts() {
     ];
     let brief = |write: &Write| match &write.change {
         Change::Delete => format!("delete {}", write.id),
-        Change::Set(fields) => format!("set {} to {}", write.id, fields.get_i32("size").unwrap()),
+        Change::Update { set, .. } => format!("set {} to {}", write.id, set.get_i32("size").unwrap()),
         Change::Insert(document) => format!("insert {} with {}", write.id, document.get_i32("size").unwrap()),
     };
     let expected = [r#"delete "own""#, "set 7 to 2", "set 7 to 4", r#"insert "new" with 3"#, r#"insert "own" with 1"#];
@@ -177,7 +183,58 @@ fn the_server_sets_its_fields_at_insert_and_ignores_the_device() {
 #[test]
 fn a_row_is_the_document_whose_id_reads_as_its_own() {
     let writes = run(&[put("cards", "7", json!({ "list": "a", "size": 2 }))]).unwrap();
-    assert_eq!((&writes[0].id, &writes[0].change), (&Bson::Int32(7), &Change::Set(rawdoc! { "size": 2 })));
+    assert_eq!(
+        (&writes[0].id, &writes[0].change),
+        (&Bson::Int32(7), &Change::Update { set: rawdoc! { "size": 2 }, unset: Vec::new() })
+    );
+}
+
+#[test]
+fn a_saved_row_changes_only_what_its_user_changed() {
+    let synced = json!({ "list": "a", "size": 4, "due": null, "__v": 2, "loud": "A" });
+    // What the PUT holds, whether it has previous values, and the fields that are set.
+    let cases = [
+        (json!({ "list": "a", "size": 4, "__v": 2, "loud": "A" }), true, Ok(rawdoc! {})),
+        (json!({ "list": "a", "size": 6, "__v": 2, "loud": null }), true, Ok(rawdoc! { "size": 6 })),
+        // The rule needs a list, so that null is left out.
+        (json!({ "list": null, "size": null, "__v": null }), true, Ok(rawdoc! { "size": null })),
+        (json!({ "size": 6, "__v": 3, "loud": "A" }), false, Ok(rawdoc! { "size": 6 })),
+        (json!({ "size": 6, "__v": 2 }), false, Err("cards.columns")),
+        (json!({ "size": 6, "loud": "B" }), true, Err("cards.columns")),
+        // Mongoose's version rises when elements move, and not for an edit inside one.
+        (json!({ "steps": "[]" }), false, Ok(rawdoc! { "__v": 4, "steps": [] })),
+        (json!({ "steps": r#"[{"id":1,"n":2}]"# }), false, Ok(rawdoc! { "steps": [{ "id": 1, "n": 2 }] })),
+    ];
+    for (data, is_tracked, expected) in cases {
+        let mut operation = put("cards", "full", data);
+        operation["previous_values"] = if is_tracked { synced.clone() } else { Json::Null };
+        let set = run(std::slice::from_ref(&operation)).map(|mut writes| match writes.pop() {
+            Some(Write { change: Change::Update { set, .. }, .. }) => set,
+            other => other.map_or(rawdoc! {}, |other| panic!("{other:?}")),
+        });
+        assert_eq!(set.map_err(|refused| refused.rule), expected.map_err(str::to_owned), "{operation}");
+    }
+}
+
+#[test]
+fn an_edit_whose_document_is_missing_is_dropped_and_the_rest_is_applied() {
+    let crud = [
+        patch("cards", "missing", json!({ "size": 2 })),
+        patch("cards", "own", json!({ "size": 2 })),
+        patch("cards", "missing", json!({})),
+        delete("cards", "missing"),
+        // This document's row has the id `other`.
+        patch("lists", "odd", json!({ "name": "x" })),
+    ];
+    let Effects { writes, dropped } = effects(&crud).unwrap();
+    assert_eq!((writes.len(), dropped), (1, vec![0, 4]));
+}
+
+#[test]
+fn half_an_emoji_is_mended_anywhere_in_a_request() {
+    let body = r#"{"transactions":[{"crud":[{"op":"PUT","table":"t","id":"a\ud83d","op_data":{"v":"\uDE00"}}]}]}"#;
+    let operation = parse(body).unwrap().transactions[0].read().operations.unwrap().remove(0);
+    assert_eq!((&operation.id[..], &operation.data["v"]), ("a\u{fffd}", &json!("\u{fffd}")));
 }
 
 #[test]
@@ -185,6 +242,8 @@ fn a_refusal_does_not_depend_on_what_a_forbidden_document_holds() {
     let guess = |size: Json| run(&[patch("cards", "theirs", json!({ "size": size }))]).unwrap_err();
     assert_eq!(guess(json!(1)).error_code, Code::Unauthorized);
     assert_eq!([guess(json!(2)), guess(json!("big"))], [guess(json!(1)), guess(json!(1))]);
+    let guess = |visits: u8| run(&[put("lists", "counted", json!({ "visits": visits }))]).unwrap_err();
+    assert_eq!(guess(3), guess(4), "no stream sends this counter");
     let message = |id| run(&[put("cards", id, json!({ "list": "b" }))]).unwrap_err().message.replace(id, "");
     assert_eq!(message("theirs"), message("unknown"));
 }
@@ -204,7 +263,6 @@ fn what_the_app_s_data_can_cause_is_a_refusal_of_one_transaction() {
     let text = |bytes: usize| with(&format!(r#""}}]\"{}""#, "x".repeat(bytes)));
     let refused = [
         with(&("[".repeat(100_000) + &"]".repeat(100_000))),
-        with(r#""\ud800""#),
         with("1e999"),
         text(TRANSACTION_BYTES_MAX),
         json!({ "crud": vec![delete("t", "a"); OPERATIONS_MAX + 1] }).to_string(),

@@ -7,6 +7,14 @@ use std::collections::HashMap;
 
 use bson::{Bson, RawDocumentBuf};
 
+/// All that an allowed transaction does.
+#[derive(Debug, PartialEq)]
+pub struct Effects {
+    pub writes: Vec<Write>,
+    /// The indexes of the operations whose document is missing.
+    pub dropped: Vec<usize>,
+}
+
 #[derive(Debug, PartialEq)]
 pub struct Write {
     pub operation_index: usize,
@@ -19,7 +27,10 @@ pub struct Write {
 pub enum Change {
     Delete,
     /// The fields that differ.
-    Set(RawDocumentBuf),
+    Update {
+        set: RawDocumentBuf,
+        unset: Vec<String>,
+    },
     Insert(RawDocumentBuf),
 }
 
@@ -27,15 +38,16 @@ impl Change {
     pub(crate) fn rank(&self) -> u8 {
         match self {
             Self::Delete => 0,
-            Self::Set(_) => 1,
+            Self::Update { .. } => 1,
             Self::Insert(_) => 2,
         }
     }
 }
 
 /// How a change to a stored document is written.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub enum Updates {
+    #[default]
     InPlace,
     /// As a delete and an insert. `mongos` changes a shard key in place only for a writer who names the whole old one.
     Rewritten,
@@ -50,7 +62,7 @@ impl Writes {
     pub fn add(&mut self, write: Write, whole: &RawDocumentBuf) {
         let own = self.0.entry((write.collection.clone(), format!("{:?}", write.id))).or_default();
         match (own.last_mut().map(|last| &mut last.change), &write.change) {
-            (Some(Change::Insert(document)), Change::Set(_)) => document.clone_from(whole),
+            (Some(Change::Insert(document)), Change::Update { .. }) => document.clone_from(whole),
             (Some(Change::Insert(_)), Change::Delete) => _ = own.pop(),
             (_, Change::Delete) => *own = vec![write],
             _ => own.push(write),

@@ -14,7 +14,7 @@ impl UploadMetrics {
     pub fn register(registry: &mut Registry) -> Self {
         let metrics = Self::default();
         // A series that appears with its first count hides that count from `rate`.
-        for outcome in ["applied", "refused", "failed"] {
+        for outcome in ["applied", "partly_applied", "refused", "failed"] {
             metrics.transactions.get_or_create(&[("outcome", outcome)]).inc_by(0);
         }
         let Self { transactions, refusals } = metrics.clone();
@@ -25,7 +25,7 @@ impl UploadMetrics {
 
     pub fn count(&self, outcome: &Outcome) {
         self.transactions.get_or_create(&[("outcome", outcome.name())]).inc();
-        if let Outcome::Refused(refused) = outcome {
+        if let Some(refused) = outcome.new_refusal() {
             self.refusals.get_or_create(&[("rule", refused.rule.clone())]).inc();
         }
     }

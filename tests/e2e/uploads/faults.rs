@@ -49,9 +49,11 @@ async fn conflicts_repeats_and_unknown_commits_count_each_write_once() {
     assert_eq!(upload(&app, "ann", &add_one(102)).await, "success");
     assert_eq!(count(&app).await, 11);
 
-    // A full disk is no refusal.
-    fail(&app, 1, doc! { "failCommands": ["update"], "errorCode": 14_031 }).await;
-    assert_eq!(upload(&app, "ann", &add_one(103)).await, "retryable_error");
+    // A full disk is no refusal, and nor is a shard's passing error or one that sakia does not know.
+    for code in [14_031, 117, 8] {
+        fail(&app, 1, doc! { "failCommands": ["update"], "errorCode": code }).await;
+        assert_eq!(upload(&app, "ann", &add_one(103)).await, "retryable_error", "{code}");
+    }
     assert_eq!((count(&app).await, app.find("_sakia_rejections", doc! {}).await.len()), (11, 0));
 }
 

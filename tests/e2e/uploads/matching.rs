@@ -64,14 +64,14 @@ async fn conditions_match_as_streams_do_whatever_the_types_and_collation() {
         streams += &format!(
             "  s{n}:\n    auto_subscribe: true\n    query: SELECT _id AS id FROM rows AS t{n} WHERE {condition}\n"
         );
-        writes += &format!("  t{n}:\n    collection: rows\n    update: {condition}\n");
+        writes += &format!("  t{n}:\n    collection: rows\n    columns: {{ seen: bool }}\n    update: {condition}\n");
     }
     start(&mut app, &(streams + &writes)).await;
     let client = app.client("ann");
     for table in ["t0", "t1", "t2"] {
         let mut allowed = BTreeSet::new();
         for id in (0..rows.len()).map(|id| id.to_string()) {
-            if upload(&app, "ann", &[patch(table, &id, json!({}), Value::Null)]).await == "success" {
+            if upload(&app, "ann", &[patch(table, &id, json!({ "seen": null }), Value::Null)]).await == "success" {
                 allowed.insert(id);
             }
         }
@@ -89,11 +89,13 @@ async fn every_read_of_an_upload_is_served_by_an_index() {
     for path in ["plain", "deep.v", "many"] {
         app.collection("grants").create_index(IndexModel::builder().keys(doc! { path: 1 }).build()).await.unwrap();
     }
-    let table = |(n, condition)| format!("  t{n}:\n    collection: rows\n    update: {condition}\n");
+    let table = |(n, condition)| {
+        format!("  t{n}:\n    collection: rows\n    columns: {{ seen: bool }}\n    update: {condition}\n")
+    };
     let tables: String = CONDITIONS.iter().enumerate().map(table).collect();
     start(&mut app, &format!("config: {{ edition: 3 }}\nstreams: {{}}\nwrites:\n{tables}")).await;
     app.db.run_command(doc! { "profile": 2 }).await.unwrap();
-    let crud = ["t0", "t1", "t2"].map(|table| patch(table, "7", json!({}), Value::Null));
+    let crud = ["t0", "t1", "t2"].map(|table| patch(table, "7", json!({ "seen": null }), Value::Null));
     assert_eq!(upload(&app, "ann", &crud).await, "success");
 
     let finds = app.find("system.profile", doc! { "command.find": { "$in": ["grants", "rows"] } }).await;

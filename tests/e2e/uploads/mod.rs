@@ -1,7 +1,9 @@
 //! Writes from devices, under write rules.
 
 mod faults;
+mod keeping;
 mod matching;
 mod operating;
+mod repeats;
 pub mod support;
 mod writing;

@@ -40,6 +40,19 @@ pub fn verdicts(reply: &Reply) -> Vec<String> {
     results.iter().map(verdict).collect()
 }
 
+/// The result of the one transaction of a request from a phone. `more` holds further members of the request.
+pub async fn result_of(app: &App, token: &str, transaction: Value, more: Value) -> Value {
+    let mut body = json!({ "client_id": "phone", "transactions": [transaction] });
+    body.as_object_mut().unwrap().extend(more.as_object().cloned().unwrap_or_default());
+    let reply = app.post("/api/data", token, body).await;
+    assert_eq!(reply.status, 200, "{reply:?}");
+    reply.json["results"][0].clone()
+}
+
+pub fn numbered(id: i64, crud: &[Value]) -> Value {
+    json!({ "transaction_id": id, "crud": crud })
+}
+
 /// One transaction from the phone of `user`. An equal one is a repeat.
 pub async fn upload(app: &App, user: &str, crud: &[Value]) -> String {
     let body = json!({ "client_id": "phone", "transactions": [{ "transaction_id": 1, "crud": crud }] });

@@ -1,6 +1,6 @@
 //! Takes one SDK transaction to its outcome: applied with its receipt, or refused with its receipt and its rejection.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use bson::DateTime;
 use tokio::{
@@ -11,18 +11,19 @@ use tokio::{
 use super::{
     fault::{Fault, Stop},
     read,
-    receipt::{Claim, Receipt},
-    rejections::Rejection,
+    receipt::Receipt,
+    rejections::{self, Rejection},
     session::Session,
+    unknown_errors::UnknownErrors,
     upkeep, write,
 };
 use crate::{
     admit::Step,
-    decide::Terms,
-    outcome::Outcome,
-    refused::Refused,
+    decide::{Adjustments, Terms},
+    outcome::{Answer, NOT_FOUND, Outcome},
+    refused::{Code, Refused},
     request::{Device, Queued},
-    writes::Updates,
+    writes::{Effects, Updates},
 };
 
 /// No attempt starts later than this after the first.
@@ -37,42 +38,52 @@ pub struct Job<'a> {
     pub queued: &'a Queued,
     pub receipt: Receipt,
     pub at: DateTime,
+    pub adjustments: Adjustments,
     pub memory: &'a Semaphore,
+    pub unknown_errors: &'a UnknownErrors,
+}
+
+/// What follows an attempt that has committed nothing.
+enum Next {
+    /// Something has changed, so another attempt can start at once.
+    Again,
+    Refuse(Refused),
+    Fail(Fault),
 }
 
 impl Job<'_> {
     /// Each attempt reads and judges afresh. One whose commit has an unknown result is never followed by another.
     pub async fn settle(
-        &self,
+        &mut self,
         session: &mut Session,
         mut plan: Result<Vec<Step<'_>>, Refused>,
     ) -> Result<Outcome, Fault> {
         let started = Instant::now();
         let mut quiet_until = started + LONG_CONFLICT;
         let mut pause = Duration::from_millis(2);
-        let mut terms = self.terms;
         loop {
             session.begin().await?;
             let result = match &plan {
-                Ok(steps) => self.apply(session, terms, steps).await,
+                Ok(steps) => self.apply(session, steps).await,
                 Err(refused) => self.reject(session, refused).await.map_err(Stop::Fault),
             };
             session.abort().await;
-            let fault = match result {
-                Ok(Claim::First) => return Ok(plan.map_or_else(Outcome::Refused, |_| Outcome::Applied)),
-                Ok(Claim::Repeat) => match self.receipt.first_refusal(session).await {
-                    Ok(refused) => return Ok(Outcome::Repeated(refused)),
-                    Err(fault) => fault,
+            let next = match result {
+                Ok(Some(answer)) => return Ok(Outcome::Settled(answer)),
+                Ok(None) => match self.receipt.first_answer(session).await {
+                    Ok(Some(answer)) => return Ok(Outcome::Repeated(answer)),
+                    Ok(None) => Next::Again,
+                    Err(fault) => Next::Fail(fault),
                 },
-                Err(Stop::Refused(refused)) => {
+                Err(stop) => self.after(stop, plan.as_deref().unwrap_or_default()),
+            };
+            let fault = match next {
+                Next::Again => continue,
+                Next::Refuse(refused) => {
                     plan = Err(refused);
                     continue;
                 }
-                Err(Stop::Fault(Fault::ShardKey)) => {
-                    terms.updates = Updates::Rewritten;
-                    continue;
-                }
-                Err(Stop::Fault(fault)) => fault,
+                Next::Fail(fault) => fault,
             };
             if !fault.is_transient() || started.elapsed() > RETRY_FOR {
                 return Err(fault);
@@ -88,34 +99,94 @@ impl Job<'_> {
         }
     }
 
-    async fn apply(&self, session: &mut Session, terms: Terms<'_>, steps: &[Step<'_>]) -> Result<Claim, Stop> {
-        if let Claim::Repeat = self.receipt.claim(session, self.at, None).await? {
-            return Ok(Claim::Repeat);
+    /// `None` if a receipt is in the way.
+    async fn apply(&self, session: &mut Session, steps: &[Step<'_>]) -> Result<Option<Answer>, Stop> {
+        let mut answer = Answer::default();
+        if !self.claim(session, &answer).await? {
+            return Ok(None);
         }
-        let writes =
-            read::writes(session, self.memory, terms, steps).await.map_err(|stop| refuse_if_lasting(stop, steps))?;
-        write::send(session, steps, &writes).await?;
-        session.commit().await.map_err(|fault| refuse_if_lasting(fault.into(), steps))?;
-        Ok(Claim::First)
+        let Effects { writes, dropped } =
+            read::effects(session, self.memory, self.terms, &self.adjustments, steps).await?;
+        write::send(session, &writes).await?;
+        if let Some(first) = dropped.first().and_then(|index| step_at(steps, *index)) {
+            let refused = Refused { operation_index: Some(0), ..first.refused(Code::NotFound, "missing", NOT_FOUND) };
+            let is_kept = self.keep(session, &self.queued.text_of(&dropped), &refused).await?;
+            answer = Answer { refused: None, dropped, is_left_to_device: !is_kept };
+            self.receipt.amend(session, self.at, &answer).await?;
+        }
+        session.commit().await?;
+        let collections: BTreeSet<_> = writes.iter().map(|write| write.collection.as_str()).collect();
+        self.unknown_errors.note_success(collections, Instant::now());
+        Ok(Some(answer))
     }
 
-    async fn reject(&self, session: &mut Session, refused: &Refused) -> Result<Claim, Fault> {
-        if let Claim::Repeat = self.receipt.claim(session, self.at, Some(refused)).await? {
-            return Ok(Claim::Repeat);
+    /// `None` if a receipt is in the way.
+    async fn reject(&self, session: &mut Session, refused: &Refused) -> Result<Option<Answer>, Fault> {
+        let mut answer = Answer::refusing(refused.clone());
+        if !self.claim(session, &answer).await? {
+            return Ok(None);
         }
-        let Self { receipt, device, queued, at, .. } = *self;
-        Rejection { receipt, device, queued, refused, at }.store(session).await?;
+        if !self.keep(session, self.queued.text(), refused).await? {
+            answer.is_left_to_device = true;
+            self.receipt.amend(session, self.at, &answer).await?;
+        }
         session.commit().await?;
-        Ok(Claim::First)
+        Ok(Some(answer))
+    }
+
+    async fn claim(&self, session: &mut Session, answer: &Answer) -> Result<bool, Fault> {
+        let is_claimed = self.receipt.claim(session, self.at, answer).await?;
+        if is_claimed && self.receipt.overturns_refusal() {
+            rejections::withdraw(session, &self.receipt).await?;
+        }
+        Ok(is_claimed)
+    }
+
+    /// Says whether all of `crud` is kept.
+    async fn keep(&self, session: &mut Session, crud: &str, refused: &Refused) -> Result<bool, Fault> {
+        let Self { ref receipt, device, queued, at, .. } = *self;
+        let (transaction_id, is_whole) = (queued.id, queued.is_whole());
+        Rejection { receipt, device, transaction_id, crud, is_whole, refused, at }.store(session).await
+    }
+
+    /// `steps` is empty if the attempt was to store a refusal.
+    fn after(&mut self, stop: Stop, steps: &[Step]) -> Next {
+        let (fault, culprit) = match stop {
+            Stop::Refused(refused) => return Next::Refuse(refused),
+            Stop::Fault(Fault::ShardKey) => {
+                self.adjustments.updates = Updates::Rewritten;
+                return Next::Again;
+            }
+            Stop::Write { fault, operation_index } => (fault, step_at(steps, operation_index)),
+            Stop::Fault(fault) => (fault, None),
+        };
+        if let Some((step, blamed)) = culprit.zip(fault.blamed_fields())
+            && self.adjustments.clearings.give_way(step, steps, blamed)
+        {
+            return Next::Again;
+        }
+        let suspects = culprit.map_or(steps, std::slice::from_ref);
+        let Some(first) = suspects.first() else { return Next::Fail(fault) };
+        let Some((code, part, why)) = fault.lasting().or_else(|| self.keeps_coming(&fault, suspects)) else {
+            return Next::Fail(fault);
+        };
+        Next::Refuse(match culprit {
+            Some(step) => step.refused(code, part, &why),
+            None => {
+                Refused { operation_index: None, ..first.refused(code, part, &format!("in its transaction, {why}")) }
+            }
+        })
+    }
+
+    /// As [`Fault::lasting`], for an unknown error that has proved to be this transaction's own.
+    fn keeps_coming(&self, fault: &Fault, suspects: &[Step]) -> Option<(Code, &'static str, String)> {
+        let code = fault.unknown_code()?;
+        let collections = suspects.iter().map(|step| step.table.collection.as_str());
+        let is_own = self.unknown_errors.note_failure(&self.receipt.to_hex(), collections, Instant::now());
+        is_own.then(|| (Code::UnclassifiedError, "mongodb", format!("MongoDB keeps failing it with error {code}")))
     }
 }
 
-/// For an error that belongs to no one operation.
-fn refuse_if_lasting(stop: Stop, steps: &[Step]) -> Stop {
-    match (&stop, steps.first()) {
-        (Stop::Fault(fault), Some(first)) if let Some((code, part, why)) = fault.lasting() => {
-            Refused { operation_index: None, ..first.refused(code, part, &format!("in its transaction, {why}")) }.into()
-        }
-        _ => stop,
-    }
+fn step_at<'s, 'r>(steps: &'s [Step<'r>], operation_index: usize) -> Option<&'s Step<'r>> {
+    steps.iter().find(|step| step.index == operation_index)
 }

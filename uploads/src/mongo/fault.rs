@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
-use mongodb::error::{ErrorKind, TRANSIENT_TRANSACTION_ERROR};
+use bson::{RawBsonRef, RawDocument};
+use mongodb::error::{ErrorKind, TRANSIENT_TRANSACTION_ERROR, UNKNOWN_TRANSACTION_COMMIT_RESULT};
 
 use crate::refused::{Code, Refused};
 
 pub const DUPLICATE_KEY: i32 = 11_000;
+const VALIDATION_FAILURE: i32 = 121;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Fault {
@@ -24,7 +26,12 @@ pub enum Fault {
     ShardKey,
     /// MongoDB's own message is left out, since it can repeat stored values.
     #[error("MongoDB refused a write with error {code}")]
-    Statement { code: i32, index: usize },
+    Statement {
+        code: i32,
+        index: usize,
+        /// Those that a unique index or the validator has named.
+        fields: Vec<String>,
+    },
     #[error("{}", explain(.0))]
     Driver(#[from] mongodb::error::Error),
 }
@@ -33,6 +40,11 @@ pub enum Fault {
 #[derive(Debug)]
 pub enum Stop {
     Refused(Refused),
+    /// MongoDB has failed the write of this operation.
+    Write {
+        fault: Fault,
+        operation_index: usize,
+    },
     Fault(Fault),
 }
 
@@ -49,6 +61,29 @@ impl<E: Into<Fault>> From<E> for Stop {
 }
 
 impl Fault {
+    /// From an entry of `writeErrors`.
+    pub(super) fn of_statement(error: &RawDocument) -> Result<Self, bson::error::Error> {
+        let mut fields = Vec::new();
+        collect_fields(RawBsonRef::Document(error), "", &mut fields);
+        Ok(Self::Statement { code: error.get_i32("code")?, index: error.get_i32("index")? as usize, fields })
+    }
+
+    /// The fields that were named, if a unique index or the validator has refused a write.
+    pub(super) fn blamed_fields(&self) -> Option<&[String]> {
+        match self {
+            Self::Statement { code: DUPLICATE_KEY | VALIDATION_FAILURE, fields, .. } => Some(fields),
+            _ => None,
+        }
+    }
+
+    /// The code of an error that committed nothing, and is known neither to pass nor to last.
+    pub(super) fn unknown_code(&self) -> Option<i32> {
+        let may_be_committed =
+            matches!(self, Self::Driver(error) if error.contains_label(UNKNOWN_TRANSACTION_COMMIT_RESULT));
+        let is_known = may_be_committed || self.is_transient() || self.lasting().is_some();
+        self.code().filter(|code| !is_known && !PASSING.contains(code))
+    }
+
     pub(super) fn code(&self) -> Option<i32> {
         match self {
             Self::Statement { code, .. } => Some(*code),
@@ -83,7 +118,9 @@ impl Fault {
         let code = self.code().filter(|_| !self.is_transient())?;
         let (error_code, part, why) = match code {
             DUPLICATE_KEY => (Code::UniqueViolation, "unique", "a value that must be unique is taken"),
-            121 => (Code::DocumentValidationFailure, "validator", "the collection's validator refuses the document"),
+            VALIDATION_FAILURE => {
+                (Code::DocumentValidationFailure, "validator", "the collection's validator refuses the document")
+            }
             // The document, the transaction or the nesting.
             10_334 | 17_419 | 17_420 | 257 | 388 | 15 => {
                 (Code::InvalidData, "size", "it is more than MongoDB can take")
@@ -92,8 +129,11 @@ impl Fault {
             52 | 55 | 56 | 57 => (Code::InvalidData, "types", "MongoDB cannot store one of its keys"),
             // A view, or a capped or time series collection.
             166 | 263 => (Code::UnclassifiedError, "mongodb", "MongoDB cannot write this collection in a transaction"),
-            _ if matches!(self, Self::Statement { .. }) && !PASSING.contains(&code) => {
-                return Some((Code::UnclassifiedError, "mongodb", format!("MongoDB refuses it with error {code}")));
+            // A geospatial, text, hashed or compound index, or the shard key.
+            61 | 66 | 171 | 201 | 13_026 | 13_027 | 13_067 | 13_068 | 16_746 | 16_755 | 16_756 | 16_766 | 16_804
+            | 17_261 | 17_262 | 17_280 => {
+                let why = format!("an index of the collection cannot hold one of its values (MongoDB's error {code})");
+                return Some((Code::UnclassifiedError, "mongodb", why));
             }
             _ => return None,
         };
@@ -101,12 +141,34 @@ impl Fault {
     }
 }
 
-/// Errors of one statement that come from the server's state, and not from the document: the network, rights, locks,
-/// deadlines, elections, shutdown, sharding metadata, memory, disk and quota.
-const PASSING: [i32; 27] = [
-    6, 7, 13, 18, 24, 46, 50, 63, 89, 91, 133, 146, 150, 189, 246, 251, 262, 365, 8000, 9001, 10_107, 11_600, 11_601,
-    11_602, 13_388, 13_435, 14_031,
+/// Errors that come from the server's state: the network, rights, locks, deadlines, elections, shutdown, sharding,
+/// memory, disk and quota. They never become refusals, since one shard can have them while another takes writes.
+const PASSING: [i32; 41] = [
+    6, 7, 13, 18, 24, 46, 50, 63, 64, 70, 82, 89, 91, 117, 133, 134, 146, 150, 189, 202, 246, 249, 251, 262, 267, 272,
+    325, 365, 384, 462, 8000, 9001, 10_107, 11_600, 11_601, 11_602, 12_501, 13_388, 13_435, 13_436, 14_031,
 ];
+
+/// Gathers the top-level fields that an error's details name. `key` is the one under which `value` stands.
+fn collect_fields(value: RawBsonRef, key: &str, fields: &mut Vec<String>) {
+    let top_level = |path: &str| path.split('.').next().unwrap_or(path).to_owned();
+    match (key, value) {
+        ("consideredValue" | "consideredValues" | "keyValue" | "specifiedAs", _) => {}
+        ("keyPattern", RawBsonRef::Document(pattern)) => {
+            fields.extend(pattern.iter().flatten().map(|(path, _)| top_level(path.as_str())));
+        }
+        ("propertyName" | "missingProperties", RawBsonRef::String(path)) => fields.push(top_level(path)),
+        (_, RawBsonRef::Array(items)) => items.into_iter().flatten().for_each(|item| collect_fields(item, key, fields)),
+        (_, RawBsonRef::Document(members)) => {
+            // A validator in the query language names its field only in the clause that failed.
+            let is_query = members.get_str("operatorName").is_ok_and(|name| name.starts_with('$') && name != "$expr");
+            if let Some(clause) = members.get_document("specifiedAs").ok().filter(|_| is_query) {
+                collect_fields(RawBsonRef::Document(clause), "keyPattern", fields);
+            }
+            members.iter().flatten().for_each(|(key, member)| collect_fields(member, key.as_str(), fields));
+        }
+        _ => {}
+    }
+}
 
 fn explain(error: &mongodb::error::Error) -> String {
     match &*error.kind {
@@ -135,9 +197,12 @@ mod tests {
             (112, None),
             (13, None),
             (14_031, None),
+            (1, None),
         ];
         for (code, expected) in cases {
-            assert_eq!(Fault::Statement { code, index: 0 }.lasting().map(|(code, ..)| code), expected, "{code}");
+            let fault = Fault::Statement { code, index: 0, fields: Vec::new() };
+            assert_eq!(fault.lasting().map(|(code, ..)| code), expected, "{code}");
+            assert_eq!(fault.unknown_code().is_some(), code == 1, "{code}");
         }
         assert!(Fault::Deadline(Duration::ZERO).lasting().is_none());
     }

@@ -7,6 +7,7 @@ mod receipt;
 mod rejections;
 mod rights;
 mod session;
+mod unknown_errors;
 mod upkeep;
 mod uploader;
 mod write;

@@ -13,36 +13,40 @@ use super::{
 };
 use crate::{
     admit::Step,
-    decide::{Decision, Stored, Terms, Version, decide},
+    decide::{Adjustments, Decision, Stored, Terms, Version, decide, has_own_id},
     entries::LookupKey,
     fields,
     limits::{LOOKED_UP_DOCUMENTS_MAX, READ_BYTES_MAX},
     refused::Refused,
-    writes::Write,
+    request::Verb,
+    writes::Effects,
 };
 
 /// A query holds a few forms of each, and must stay under 16 MiB.
 const KEY_BYTES_PER_QUERY: usize = 256 << 10;
+const ID_SAMPLE: i32 = 100;
 /// Deciding about more keeps a thread busy for milliseconds.
 const LIGHT_BYTES_MAX: usize = 256 << 10;
 
 /// `memory` has a permit for each byte that all transactions may read, beyond the first of each.
-pub async fn writes(
+pub async fn effects(
     session: &mut Session,
     memory: &Semaphore,
     terms: Terms<'_>,
+    adjustments: &Adjustments,
     steps: &[Step<'_>],
-) -> Result<Vec<Write>, Stop> {
+) -> Result<Effects, Stop> {
     let allowance = Allowance { memory, permits: Vec::new(), bytes: 0 };
     let mut reader = Reader { session, terms, stored: Stored::default(), allowance, looked_up: 0 };
     reader.documents(steps).await?;
+    reader.id_fields(steps).await?;
     let is_light = (reader.allowance.bytes + 1024) * steps.len() < LIGHT_BYTES_MAX;
     loop {
-        let run = || decide(terms, steps, &reader.stored);
+        let run = || decide(terms, adjustments, steps, &reader.stored);
         match if is_light { run() } else { tokio::task::block_in_place(run) } {
             Decision::LookUp(keys) => reader.lookups(&keys).await?,
             Decision::Refuse(refused) => return Err(refused.into()),
-            Decision::Write(writes) => return Ok(writes),
+            Decision::Write(effects) => return Ok(effects),
         }
     }
 }
@@ -75,6 +79,27 @@ impl Reader<'_, '_> {
                     Ok(())
                 });
                 reading.await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Samples each collection in which a DELETE or a saved row finds no document, if rows may go by a field `id`.
+    /// That field may have no index, so the row itself is not looked for.
+    async fn id_fields(&mut self, steps: &[Step<'_>]) -> Result<(), Stop> {
+        let is_missing = |step: &&Step| {
+            let has = |id: &String| self.stored.documents.contains_key(&(step.table.collection.clone(), id.clone()));
+            step.operation.verb != Verb::Patch
+                && step.operation.is_of_known_row()
+                && step.table.streamed.may_take_id_from_field()
+                && !has(&step.operation.id)
+                && !has(&step.read_id)
+        };
+        let collections: BTreeSet<_> = steps.iter().filter(is_missing).map(|step| &step.table.collection).collect();
+        for collection in collections {
+            let find = doc! { "find": collection, "projection": { "id": 1 }, "limit": ID_SAMPLE };
+            if self.session.few(find).await?.iter().any(|document| has_own_id(document, self.terms.rules.mapping)) {
+                self.stored.with_id_fields.insert(collection.clone());
             }
         }
         Ok(())

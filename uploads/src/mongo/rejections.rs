@@ -1,15 +1,15 @@
 //! Refused work, kept so that an app can show and recover it.
 
-use bson::{Bson, DateTime, RawDocumentBuf, doc};
+use bson::{Bson, DateTime, RawDocumentBuf, doc, rawdoc};
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
 use super::{fault::Fault, receipt::Receipt, session::Session};
 use crate::{
     json,
-    limits::{DEPTH_MAX, HELD_BYTES_MAX},
+    limits::{DEPTH_MAX, HELD_BYTES_MAX, LARGE_REJECTIONS_BYTES_MAX, REJECTIONS_BYTES_MAX, START_BYTES},
     refused::Refused,
-    request::{Device, Queued},
+    request::Device,
     value,
 };
 
@@ -27,23 +27,70 @@ pub struct RuleRefusals {
     pub last_message: String,
 }
 
+/// Operations that were not applied, with all that applying them later takes.
 pub struct Rejection<'a> {
-    pub receipt: Receipt,
+    pub receipt: &'a Receipt,
     pub device: Device<'a>,
-    pub queued: &'a Queued,
+    pub transaction_id: Option<i64>,
+    /// The text of a JSON array, or the start of one.
+    pub crud: &'a str,
+    pub is_whole: bool,
+    /// Its `operation_index` counts within `crud`.
     pub refused: &'a Refused,
     pub at: DateTime,
 }
 
 impl Rejection<'_> {
-    /// A repeat that has no receipt replaces its earlier rejection.
-    pub async fn store(&self, session: &mut Session) -> Result<(), Fault> {
-        let mut document = doc! { "user_id": self.device.user, "client_id": self.device.client_id, "at": self.at };
-        document.extend(bson::serialize_to_document(self.refused)?);
-        document.insert("crud", crud(self.queued.text()));
-        let update = doc! { "q": { "_id": self.receipt.to_hex() }, "u": document, "upsert": true };
-        session.run(doc! { "update": REJECTIONS, "updates": [update] }).await.map(drop)
+    /// Stores as much as the user's share has room for, and says whether that is all. Older work is never pushed
+    /// out, since its device was told that it is kept. A repeat replaces its earlier rejection.
+    pub async fn store(&self, session: &mut Session) -> Result<bool, Fault> {
+        let is_large = self.crud.len() > START_BYTES;
+        if is_large {
+            Receipt::lock_user(session, self.device.user, self.at).await?;
+        }
+        let used = self.bytes_used(session).await?;
+        let share = if is_large { LARGE_REJECTIONS_BYTES_MAX } else { REJECTIONS_BYTES_MAX };
+        let mut document = self.document(crud(self.crud), self.is_whole)?;
+        let fits = used + document.as_bytes().len() <= share;
+        if !fits {
+            document = self.document(self.crud[..self.crud.floor_char_boundary(START_BYTES)].into(), false)?;
+            if used + document.as_bytes().len() > share {
+                return Ok(false);
+            }
+        }
+        let update = rawdoc! { "q": { "_id": self.receipt.to_hex() }, "u": document, "upsert": true };
+        let database = session.database().to_owned();
+        session.run_in(&database, rawdoc! { "update": REJECTIONS, "updates": [update] }).await?;
+        Ok(fits && self.is_whole)
     }
+
+    fn document(&self, crud: Bson, is_whole: bool) -> Result<RawDocumentBuf, Fault> {
+        let mut document = doc! {
+            "user_id": self.device.user,
+            "client_id": self.device.client_id,
+            "transaction_id": self.transaction_id,
+            "at": self.at,
+            // As text, since the name of a claim is often a URL, with dots.
+            "claims": Json::from(self.device.claims.clone()).to_string(),
+        };
+        document.extend(bson::serialize_to_document(self.refused)?);
+        document.extend(doc! { "crud": crud, "is_whole": is_whole });
+        Ok(document.try_into()?)
+    }
+
+    async fn bytes_used(&self, session: &mut Session) -> Result<usize, Fault> {
+        let others = doc! { "user_id": { "$eq": self.device.user }, "_id": { "$ne": self.receipt.to_hex() } };
+        let sum = doc! { "_id": null, "bytes": { "$sum": { "$toLong": { "$bsonSize": "$$ROOT" } } } };
+        let pipeline = [doc! { "$match": others }, doc! { "$group": sum }];
+        let found = session.few(doc! { "aggregate": REJECTIONS, "pipeline": &pipeline[..], "cursor": {} }).await?;
+        Ok(found.first().map_or(Ok(0), |total| total.get_i64("bytes"))? as usize)
+    }
+}
+
+/// Deletes the rejection of a transaction that is being judged again.
+pub async fn withdraw(session: &mut Session, receipt: &Receipt) -> Result<(), Fault> {
+    let delete = doc! { "q": { "_id": receipt.to_hex() }, "limit": 1 };
+    session.run(doc! { "delete": REJECTIONS, "deletes": [delete] }).await.map(drop)
 }
 
 /// An array, or its text where MongoDB might not store that. A device reads both as JSON text.

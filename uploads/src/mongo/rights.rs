@@ -20,7 +20,7 @@ pub fn needs<'a>(rules: &'a WriteRules, database: &'a str) -> BTreeSet<Need<'a>>
         needs.extend(actions.iter().map(|action| Need { database, collection, action }));
     };
     add(database, RECEIPTS, &["find", "insert", "remove", "createIndex"]);
-    add(database, REJECTIONS, &["find", "insert", "update", "createIndex"]);
+    add(database, REJECTIONS, &["find", "insert", "update", "remove", "createIndex"]);
     for table in &rules.tables {
         for (action, _) in &table.conditions {
             let name = if *action == Action::Delete { "remove" } else { action.name() };

@@ -57,10 +57,7 @@ impl Session {
         // The driver's futures are tens of kilobytes.
         let reply = Box::pin(database.run_raw_command(command).session(&mut self.session).as_raw()).await?;
         match reply.get_array("writeErrors") {
-            Ok(errors) => {
-                let first = errors.get_document(0)?;
-                Err(Fault::Statement { code: first.get_i32("code")?, index: first.get_i32("index")? as usize })
-            }
+            Ok(errors) => Err(Fault::of_statement(errors.get_document(0)?)?),
             Err(_) => Ok(reply),
         }
     }

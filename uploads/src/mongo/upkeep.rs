@@ -9,14 +9,15 @@ use crate::limits::KEPT_FOR;
 pub const APP_NAME: &str = "sakia uploads";
 /// A live transaction waits only for the network and its own decision.
 const ABANDONED_MICROSECONDS: i64 = 3_000_000;
-/// The operator has given the index another lifetime.
+/// The operator has given the index another lifetime or name.
 const INDEX_OPTIONS_CONFLICT: i32 = 85;
 
 /// Also creates the collections, which transactions that run at once would conflict over.
-pub async fn expire(session: &mut Session) -> Result<(), Fault> {
-    let index = doc! { "key": { "at": 1 }, "name": "at_1", "expireAfterSeconds": KEPT_FOR.as_secs() as i32 };
-    for collection in [RECEIPTS, REJECTIONS] {
-        match session.run(doc! { "createIndexes": collection, "indexes": [&index] }).await {
+pub async fn create_indexes(session: &mut Session) -> Result<(), Fault> {
+    let expiry = doc! { "key": { "at": 1 }, "name": "at_1", "expireAfterSeconds": KEPT_FOR.as_secs() as i32 };
+    let by_user = doc! { "key": { "user_id": 1 }, "name": "user_id_1" };
+    for (collection, index) in [(RECEIPTS, &expiry), (REJECTIONS, &expiry), (REJECTIONS, &by_user)] {
+        match session.run(doc! { "createIndexes": collection, "indexes": [index] }).await {
             Err(fault) if fault.code() != Some(INDEX_OPTIONS_CONFLICT) => return Err(fault),
             _ => {}
         }

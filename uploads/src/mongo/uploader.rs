@@ -18,19 +18,20 @@ use super::{
     attempt::Job,
     fault::{Fault, Stop},
     read,
-    receipt::Receipt,
+    receipt::{Receipt, Sequence},
     rejections::{self, RuleRefusals},
     session::Session,
+    unknown_errors::UnknownErrors,
     upkeep,
 };
 use crate::{
     admit::admit,
-    decide::Terms,
+    decide::{Adjustments, Terms},
     limits::READ_BYTES_MAX,
-    outcome::Outcome,
+    outcome::{Answer, Outcome},
     refused::Refused,
     request::{Device, Queued},
-    writes::{Updates, Write},
+    writes::Effects,
 };
 
 /// A connector gives up after 30 s. So a transaction starts within the first of these, and then has the second.
@@ -51,6 +52,7 @@ pub struct Uploader {
     memory: Semaphore,
     prepared: OnceCell<()>,
     settled: AtomicU32,
+    unknown_errors: UnknownErrors,
 }
 
 impl Uploader {
@@ -63,6 +65,7 @@ impl Uploader {
             memory: Semaphore::new(2 * READ_BYTES_MAX),
             prepared: OnceCell::new(),
             settled: AtomicU32::new(0),
+            unknown_errors: UnknownErrors::default(),
         }
     }
 
@@ -76,7 +79,8 @@ impl Uploader {
     ) -> Vec<Outcome> {
         let started = Instant::now();
         let mut outcomes: Vec<Outcome> = Vec::with_capacity(transactions.len());
-        for queued in transactions {
+        let sequence = Sequence::new(device, transactions);
+        for (index, queued) in transactions.iter().enumerate() {
             if outcomes.last().is_some_and(|last| !last.is_success()) {
                 outcomes.push(Outcome::NotAttempted);
                 continue;
@@ -87,7 +91,8 @@ impl Uploader {
                 outcomes.push(Outcome::Postponed);
                 continue;
             }
-            let outcome = self.settle(rules, device, queued, (now + started.elapsed()).into()).await;
+            let outcome =
+                self.settle(rules, device, queued, sequence.from(index), (now + started.elapsed()).into()).await;
             outcomes.push(outcome.unwrap_or_else(|fault| Outcome::Failed { cause: fault.to_string() }));
         }
         outcomes
@@ -100,7 +105,7 @@ impl Uploader {
         device: Device<'_>,
         queued: &Queued,
         now: SystemTime,
-    ) -> Result<Result<Vec<Write>, Refused>, Fault> {
+    ) -> Result<Result<Effects, Refused>, Fault> {
         let transaction = queued.read();
         let steps = match transaction.operations.as_ref().map_err(Clone::clone).and_then(|all| admit(rules, all)) {
             Ok(steps) => steps,
@@ -108,10 +113,11 @@ impl Uploader {
         };
         let terms = self.terms(rules, device, now.into());
         self.within(DEADLINE, async {
-            match read::writes(&mut self.session().await?, &self.memory, terms, &steps).await {
-                Ok(writes) => Ok(Ok(writes)),
+            match read::effects(&mut self.session().await?, &self.memory, terms, &Adjustments::default(), &steps).await
+            {
+                Ok(effects) => Ok(Ok(effects)),
                 Err(Stop::Refused(refused)) => Ok(Err(refused)),
-                Err(Stop::Fault(fault)) => Err(fault),
+                Err(Stop::Fault(fault) | Stop::Write { fault, .. }) => Err(fault),
             }
         })
         .await
@@ -126,15 +132,25 @@ impl Uploader {
         rules: &WriteRules,
         device: Device<'_>,
         queued: &Queued,
+        sequence: Sequence,
         at: DateTime,
     ) -> Result<Outcome, Fault> {
         let transaction = queued.read();
         let plan = transaction.operations.as_ref().map_err(Clone::clone).and_then(|all| admit(rules, all));
         if plan.as_ref().is_ok_and(Vec::is_empty) {
-            return Ok(Outcome::Applied);
+            return Ok(Outcome::Settled(Answer::default()));
         }
-        let receipt = Receipt::new(device, &transaction);
-        let job = Job { terms: self.terms(rules, device, at), device, queued, receipt, at, memory: &self.memory };
+        let receipt = Receipt::new(device, queued, &transaction, plan.as_deref().unwrap_or_default(), sequence);
+        let mut job = Job {
+            terms: self.terms(rules, device, at),
+            device,
+            queued,
+            receipt,
+            at,
+            adjustments: Adjustments::default(),
+            memory: &self.memory,
+            unknown_errors: &self.unknown_errors,
+        };
         let settling = async {
             let mut session = self.session().await?;
             self.prepare(&mut session).await?;
@@ -142,7 +158,7 @@ impl Uploader {
         };
         let outcome = self.within(DEADLINE, settling).await?;
         if self.settled.fetch_add(1, Ordering::Relaxed).is_multiple_of(UPKEEP_EVERY)
-            && let Err(fault) = self.within(UPKEEP_DEADLINE, self.tidy(receipt)).await
+            && let Err(fault) = self.within(UPKEEP_DEADLINE, self.tidy(&job.receipt)).await
         {
             tracing::warn!("cannot remove old receipts of uploads: {fault}");
         }
@@ -151,7 +167,7 @@ impl Uploader {
 
     /// A server that answers but refuses the indexes does not stop uploads.
     async fn prepare(&self, session: &mut Session) -> Result<(), Fault> {
-        let prepare = async || match upkeep::expire(session).await {
+        let prepare = async || match upkeep::create_indexes(session).await {
             Err(fault) if fault.code().is_some() => {
                 tracing::warn!("receipts and rejections of uploads will not expire: {fault}");
                 Ok(())
@@ -162,15 +178,15 @@ impl Uploader {
     }
 
     /// The indexes go when the database is dropped.
-    async fn tidy(&self, receipt: Receipt) -> Result<(), Fault> {
+    async fn tidy(&self, receipt: &Receipt) -> Result<(), Fault> {
         let mut session = self.session().await?;
         receipt.prune(&mut session).await?;
-        upkeep::expire(&mut session).await
+        upkeep::create_indexes(&mut session).await
     }
 
     fn terms<'a>(&'a self, rules: &'a WriteRules, device: Device<'a>, at: DateTime) -> Terms<'a> {
         let now = at.timestamp_millis().div_euclid(1000);
-        Terms { rules, claims: device.claims, database: &self.settings.database, now, updates: Updates::InPlace }
+        Terms { rules, claims: device.claims, database: &self.settings.database, now }
     }
 
     async fn session(&self) -> Result<Session, Fault> {

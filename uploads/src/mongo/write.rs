@@ -1,15 +1,12 @@
 //! Sends a transaction's writes in as few commands as their size allows.
 
-use bson::{RawArrayBuf, RawDocumentBuf, doc, rawdoc};
+use bson::{Document, RawArrayBuf, RawDocumentBuf, doc, rawdoc};
 
 use super::{
     fault::{Fault, Stop},
     session::Session,
 };
-use crate::{
-    admit::Step,
-    writes::{Change, Write},
-};
+use crate::writes::{Change, Write};
 
 /// A larger statement goes alone. A command must stay under 16 MiB.
 const COMMAND_BYTES_MAX: usize = 8 << 20;
@@ -21,24 +18,22 @@ struct Command<'w> {
     operation_indexes: Vec<usize>,
 }
 
-pub async fn send(session: &mut Session, steps: &[Step<'_>], writes: &[Write]) -> Result<(), Stop> {
+pub async fn send(session: &mut Session, writes: &[Write]) -> Result<(), Stop> {
     let database = session.database().to_owned();
     for Command { first, statements, operation_indexes } in commands(writes)? {
         let collection = first.collection.as_str();
         let command = match first.change {
             Change::Insert(_) => rawdoc! { "insert": collection, "documents": statements },
-            Change::Set(_) => rawdoc! { "update": collection, "updates": statements },
+            Change::Update { .. } => rawdoc! { "update": collection, "updates": statements },
             Change::Delete => rawdoc! { "delete": collection, "deletes": statements },
         };
         let Err(fault) = session.run_in(&database, command).await else { continue };
-        if matches!(first.change, Change::Set(_)) && fault.is_over_shard_key() {
+        if matches!(first.change, Change::Update { .. }) && fault.is_over_shard_key() {
             return Err(Fault::ShardKey.into());
         }
         let at = if let Fault::Statement { index, .. } = fault { index } else { 0 };
-        return Err(match fault.lasting().zip(operation_indexes.get(at)) {
-            Some(((code, part, why), index)) => steps[*index].refused(code, part, &why).into(),
-            None => fault.into(),
-        });
+        let operation_index = *operation_indexes.get(at).unwrap_or(&first.operation_index);
+        return Err(Stop::Write { fault, operation_index });
     }
     Ok(())
 }
@@ -62,12 +57,15 @@ fn commands(writes: &[Write]) -> Result<Vec<Command<'_>>, Fault> {
     Ok(commands)
 }
 
-/// The names under `$set` come from the rules, and its values are literal.
+/// The names under `$set` and `$unset` come from the rules, and the values are literal.
 fn statement(Write { id, change, .. }: &Write) -> Result<RawDocumentBuf, bson::error::Error> {
     let filter = RawDocumentBuf::try_from(doc! { "_id": { "$eq": id } })?;
     Ok(match change {
         Change::Insert(document) => document.clone(),
-        Change::Set(fields) => rawdoc! { "q": filter, "u": { "$set": fields.clone() } },
+        Change::Update { set, unset } => {
+            let unset: Document = unset.iter().map(|field| (field.clone(), 1.into())).collect();
+            rawdoc! { "q": filter, "u": { "$set": set.clone(), "$unset": RawDocumentBuf::try_from(unset)? } }
+        }
         Change::Delete => rawdoc! { "q": filter, "limit": 1 },
     })
 }

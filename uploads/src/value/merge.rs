@@ -1,22 +1,57 @@
 //! Applies the difference between a device's previous and new values to what is stored now.
-
-use std::collections::HashMap;
+//!
+//! The result holds only what somebody wrote. Parts that mean nothing alone, such as the numbers of a point, are never
+//! mixed. Where both sides have changed one part, the device wins, since its write is the later one.
 
 use sakia_rules::writes::ValueType;
 use serde_json::{Map, Number, Value as Json};
 
-use super::{scalar, shape::Shape};
+use super::{arrays, scalar, shape::Shape};
 
-/// Where the three are not of one kind, the later write wins. Null counts as empty, or as 0.
+const GEOMETRIES: [&str; 7] =
+    ["Point", "MultiPoint", "LineString", "MultiLineString", "Polygon", "MultiPolygon", "GeometryCollection"];
+
+/// A missing value is null, which counts as empty, or as 0.
 pub fn merge(stored: &Json, previous: &Json, sent: &Json, shape: &Shape) -> Result<Json, String> {
+    let before = shape.fingerprint(previous);
     match (stored, previous, sent) {
+        _ if shape.fingerprint(sent) == before => Ok(stored.clone()),
+        _ if shape.fingerprint(stored) == before => Ok(sent.clone()),
         _ if shape.value_type() == Some(ValueType::Counter) => add_difference(stored, previous, sent),
+        _ if is_geometry(stored) || is_geometry(sent) => Ok(sent.clone()),
         (Json::Object(stored), Json::Object(previous), Json::Object(sent)) => objects(stored, previous, sent, shape),
         (Json::Object(stored), Json::Null, Json::Object(sent)) => objects(stored, &Map::new(), sent, shape),
-        (Json::Array(stored), Json::Array(previous), Json::Array(sent)) => Ok(arrays(stored, previous, sent, shape)),
-        (Json::Array(stored), Json::Null, Json::Array(sent)) => Ok(arrays(stored, &[], sent, shape)),
+        (Json::Array(stored), Json::Array(previous), Json::Array(sent)) if are_tuples(&[stored, previous, sent]) => {
+            tuples(stored, previous, sent, &shape.element())
+        }
+        // Two devices have each set the first position.
+        (Json::Array(stored), Json::Null, Json::Array(own)) if own.len() > 1 && are_tuples(&[stored, own]) => {
+            tuples(stored, &vec![Json::Null; own.len()], own, &shape.element())
+        }
+        (Json::Array(stored), Json::Array(previous), Json::Array(sent)) => {
+            arrays::merge([stored, previous, sent], shape, merge)
+        }
+        (Json::Array(stored), Json::Null, Json::Array(sent)) => arrays::merge([stored, &[], sent], shape, merge),
         _ => Ok(sent.clone()),
     }
+}
+
+fn is_geometry(value: &Json) -> bool {
+    let has_parts = value["coordinates"].is_array() || value["geometries"].is_array();
+    has_parts && value["type"].as_str().is_some_and(|name| GEOMETRIES.contains(&name))
+}
+
+/// Whether all hold only numbers, and as many of them.
+fn are_tuples(versions: &[&Vec<Json>]) -> bool {
+    versions.iter().all(|version| version.len() == versions[0].len() && version.iter().all(Json::is_number))
+}
+
+/// A tuple is one value, unless the rule makes each of its numbers a counter.
+fn tuples(stored: &[Json], previous: &[Json], sent: &[Json], element: &Shape) -> Result<Json, String> {
+    if element.value_type() != Some(ValueType::Counter) {
+        return Ok(sent.into());
+    }
+    (0..sent.len()).map(|at| add_difference(&stored[at], &previous[at], &sent[at])).collect()
 }
 
 pub fn add_difference(stored: &Json, previous: &Json, sent: &Json) -> Result<Json, String> {
@@ -55,43 +90,4 @@ fn objects(
         }
     }
     Ok(merged.into())
-}
-
-/// How often one element is in each array.
-#[derive(Clone, Copy, Default)]
-struct Counts {
-    stored: usize,
-    previous: usize,
-    sent: usize,
-}
-
-impl Counts {
-    /// Two devices that add or remove the same element do so once.
-    fn merged(self) -> usize {
-        let moved = (self.stored + self.sent).saturating_sub(self.previous);
-        moved.clamp(self.stored.min(self.sent), self.stored.max(self.sent))
-    }
-}
-
-/// If nobody else has changed the array, the device's order holds. Otherwise its additions go to the end.
-fn arrays(stored: &[Json], previous: &[Json], sent: &[Json], shape: &Shape) -> Json {
-    let element = shape.element();
-    let prints = |items: &[Json]| items.iter().map(|item| element.fingerprint(item)).collect::<Vec<_>>();
-    let [stored_prints, previous_prints, sent_prints] = [stored, previous, sent].map(prints);
-    if stored_prints == previous_prints {
-        return sent.into();
-    }
-    let mut counts: HashMap<&String, Counts> = HashMap::new();
-    stored_prints.iter().for_each(|print| counts.entry(print).or_default().stored += 1);
-    previous_prints.iter().for_each(|print| counts.entry(print).or_default().previous += 1);
-    sent_prints.iter().for_each(|print| counts.entry(print).or_default().sent += 1);
-    let mut room: HashMap<_, _> = counts.into_iter().map(|(print, counts)| (print, counts.merged())).collect();
-    let mut merged = Vec::new();
-    for (print, item) in stored_prints.iter().zip(stored).chain(sent_prints.iter().zip(sent)) {
-        if let Some(room) = room.get_mut(print).filter(|room| **room > 0) {
-            *room -= 1;
-            merged.push(item.clone());
-        }
-    }
-    merged.into()
 }

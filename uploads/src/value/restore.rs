@@ -1,19 +1,22 @@
 //! JSON to BSON, with the types that JSON cannot carry.
 //!
 //! A value takes its type from the first of these: the stored value, if it is unchanged; the rule; the value that it
-//! replaces, if it then reads as it was sent; JSON itself. Keys are only ever keys: `{"$oid": …}` is an object.
+//! replaces, or else its siblings, if that type suits it; JSON itself. Keys are only ever keys: `{"$oid": …}` is an
+//! object.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 
 use bson::{Bson, Document};
 use sakia_rules::writes::{Mapping, ValueType};
 use serde_json::{Map, Value as Json};
 
-use super::{scalar, shape::Shape};
+use super::{
+    align::{Elements, take_most_alike, unmatched},
+    scalar,
+    shape::Shape,
+    siblings,
+};
 use crate::limits::DEPTH_MAX;
-
-/// How many of an array's replaced elements are tried as the earlier version of a changed one.
-const VERSIONS_TRIED: usize = 16;
 
 pub fn restore(sent: &Json, stored: Option<&Bson>, shape: &Shape) -> Result<Bson, String> {
     if let Some(stored) = stored.filter(|stored| reads_as(stored, sent, shape)) {
@@ -27,6 +30,9 @@ pub fn restore(sent: &Json, stored: Option<&Bson>, shape: &Shape) -> Result<Bson
         }
         (None, Json::Object(members)) => object(members, stored.and_then(Bson::as_document), shape),
         (None, Json::Array(items)) => array(items, stored.and_then(Bson::as_array).map_or(&[], Vec::as_slice), shape),
+        (None, Json::Number(number)) if !number.is_i64() && scalar::convert(sent, ValueType::Double).is_err() => {
+            Err("holds a whole number that is too large to be stored exactly".into())
+        }
         (None, _) => Ok(leaf(sent, stored, shape)),
     }
 }
@@ -45,19 +51,10 @@ pub fn plain(sent: &Json) -> Bson {
     }
 }
 
-/// A scalar, in the type of the one that it replaces where that loses nothing.
+/// A scalar, in the type of the one that it replaces, or else of its siblings.
 pub fn leaf(sent: &Json, replaced: Option<&Bson>, shape: &Shape) -> Bson {
-    let value_type = match replaced {
-        Some(Bson::Boolean(_)) => ValueType::Bool,
-        Some(Bson::Int64(_)) => ValueType::Long,
-        Some(Bson::Double(_)) => ValueType::Double,
-        Some(Bson::Decimal128(_)) => ValueType::Decimal,
-        Some(Bson::DateTime(_)) => ValueType::Date,
-        Some(Bson::ObjectId(_)) => ValueType::ObjectId,
-        Some(Bson::Binary(_)) => ValueType::Uuid,
-        _ => return plain(sent),
-    };
-    scalar::convert(sent, value_type).ok().filter(|alike| reads_as(alike, sent, shape)).unwrap_or_else(|| plain(sent))
+    let as_replaced = replaced.and_then(siblings::type_of).and_then(|value_type| scalar::adopt(sent, value_type));
+    as_replaced.or_else(|| shape.like_siblings(sent)).unwrap_or_else(|| plain(sent))
 }
 
 fn reads_as(stored: &Bson, sent: &Json, shape: &Shape) -> bool {
@@ -80,38 +77,16 @@ fn object(members: &Map<String, Json>, stored: Option<&Document>, shape: &Shape)
 fn array(items: &[Json], stored: &[Bson], shape: &Shape) -> Result<Bson, String> {
     let shape = shape.element();
     let read: Vec<Json> = stored.iter().map(|element| shape.read(element).unwrap_or_default()).collect();
-    let mut places: HashMap<String, VecDeque<usize>> = HashMap::new();
-    for (at, element) in read.iter().enumerate() {
-        places.entry(shape.fingerprint(element)).or_default().push_back(at);
-    }
-    let equals: Vec<_> = items.iter().map(|item| places.get_mut(&shape.fingerprint(item))?.pop_front()).collect();
-    let mut replaced: VecDeque<usize> = places.into_values().flatten().collect();
-    replaced.make_contiguous().sort_unstable();
+    let (own, earlier) = (Elements::new(items, &shape), Elements::new(&read, &shape));
+    let matches = own.matches(&earlier);
+    let mut replaced: VecDeque<usize> = unmatched(&matches, stored.len()).into();
+    replaced.retain(|was| !earlier.identities[*was].is_id());
 
     let mut array = Vec::with_capacity(items.len());
-    for (item, equal) in items.iter().zip(equals) {
-        let version = match item {
-            _ if equal.is_some() => equal,
-            Json::Object(_) | Json::Array(_) => take_version(item, &read, &mut replaced),
-            Json::Null => None,
-            _ => Some(0),
-        };
-        array.push(restore(item, version.and_then(|at| stored.get(at)), &shape)?);
+    for ((item, identity), matched) in items.iter().zip(&own.identities).zip(matches) {
+        let may_be_edited = !identity.is_id() && (item.is_object() || item.is_array());
+        let version = matched.or_else(|| may_be_edited.then(|| take_most_alike(item, &read, &mut replaced)).flatten());
+        array.push(restore(item, version.map(|was| &stored[was]), &shape)?);
     }
     Ok(Bson::Array(array))
-}
-
-/// The replaced element that has most in common with `item`, if any has anything.
-fn take_version(item: &Json, read: &[Json], replaced: &mut VecDeque<usize>) -> Option<usize> {
-    let shared = |other: &Json| match (item, other) {
-        (Json::Object(own), Json::Object(other)) => {
-            let has_other_id = ["_id", "id"].iter().any(|key| own.get(*key) != other.get(*key));
-            if has_other_id { 0 } else { own.iter().filter(|(key, value)| other.get(*key) == Some(value)).count() }
-        }
-        (Json::Array(_), Json::Array(_)) => 1,
-        _ => 0,
-    };
-    let scores = replaced.iter().take(VERSIONS_TRIED).map(|at| shared(&read[*at])).enumerate();
-    let (place, _) = scores.rev().filter(|(_, score)| *score > 0).max_by_key(|(_, score)| *score)?;
-    replaced.remove(place)
 }

@@ -4,6 +4,8 @@ use bson::{Bson, DateTime, Decimal128, Uuid, oid::ObjectId};
 use sakia_rules::writes::{Mapping, ValueType};
 use serde_json::{Number, Value as Json};
 
+use super::rounding;
+
 /// Null suits every type.
 pub fn convert(sent: &Json, value_type: ValueType) -> Result<Bson, String> {
     let converted = match value_type {
@@ -11,16 +13,27 @@ pub fn convert(sent: &Json, value_type: ValueType) -> Result<Bson, String> {
         ValueType::String => text(sent).map(Bson::from),
         ValueType::Int => integer(sent).and_then(|integer| i32::try_from(integer).ok()).map(Bson::from),
         ValueType::Long => integer(sent).map(Bson::from),
-        ValueType::Double => number(sent).and_then(|number| number.as_f64()).map(Bson::from),
+        ValueType::Double => double(sent).map(Bson::from),
         ValueType::Decimal => text(sent).and_then(|text| decimal(&text)).map(Bson::from),
         ValueType::Bool => boolean(sent).map(Bson::from),
         ValueType::Date => sent.as_str().and_then(Mapping::parse_date).map(|time| DateTime::from_millis(time).into()),
         ValueType::ObjectId => sent.as_str().and_then(|text| ObjectId::parse_str(text).ok()).map(Bson::from),
         ValueType::Uuid => sent.as_str().and_then(|text| Uuid::parse_str(text).ok()).map(Bson::from),
-        ValueType::Counter => integer(sent).map(Number::from).or_else(|| number(sent)).map(|number| smallest(&number)),
+        ValueType::Counter => integer(sent).map(|integer| smallest(&integer.into())).or(double(sent).map(Bson::from)),
         ValueType::Json => None,
     };
     converted.ok_or_else(|| format!("must be {}", form(value_type)))
+}
+
+/// A value inside JSON in a type that no rule declares. Unlike [`convert`], it keeps text and numbers apart.
+pub fn adopt(sent: &Json, value_type: ValueType) -> Option<Bson> {
+    use ValueType::{Bool, Date, Decimal, Double, Int, Long, ObjectId, String, Uuid};
+    let suits = match sent {
+        Json::String(_) => matches!(value_type, String | Decimal | Date | ObjectId | Uuid),
+        Json::Number(_) => matches!(value_type, Int | Long | Double | Decimal | Bool),
+        _ => false,
+    };
+    suits.then(|| convert(sent, value_type).ok()).flatten()
 }
 
 /// A number must be spelled as it reads, or two rows would be one document.
@@ -35,7 +48,8 @@ pub fn form(value_type: ValueType) -> &'static str {
         ValueType::String => "text",
         ValueType::Int => "a whole number of 32 bits",
         ValueType::Long => "a whole number of 64 bits",
-        ValueType::Double | ValueType::Counter => "a number",
+        ValueType::Double => "a number that a double holds exactly",
+        ValueType::Counter => "a number",
         ValueType::Decimal => "a decimal number of at most 34 digits",
         ValueType::Bool => "0, 1, true or false",
         ValueType::Date => "a date such as 2026-03-09T07:05:03Z",
@@ -81,6 +95,10 @@ fn text(sent: &Json) -> Option<String> {
         Json::Number(number) => Some(number.to_string()),
         _ => None,
     }
+}
+
+fn double(sent: &Json) -> Option<f64> {
+    number(sent).filter(|number| number.as_i128().is_none_or(rounding::fits_double))?.as_f64()
 }
 
 fn decimal(text: &str) -> Option<Decimal128> {

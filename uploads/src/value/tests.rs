@@ -3,23 +3,32 @@ use proptest::prelude::*;
 use sakia_rules::{Collection, Output, Rules, writes::ValueType};
 use serde_json::{Value as Json, json};
 
-use super::write;
+use super::Column;
 
-fn rules(config: &str, columns: &str) -> Rules {
-    let streams = "streams: { all: { query: 'SELECT _id AS id, * FROM t' } }";
+pub fn rules(config: &str, columns: &str) -> Rules {
+    rules_with(&["v"], config, columns)
+}
+
+/// Each of `selected` is what one stream gives as `v`.
+fn rules_with(selected: &[&str], config: &str, columns: &str) -> Rules {
+    let queries: Vec<_> = selected.iter().map(|value| format!("SELECT _id AS id, {value} AS v FROM t")).collect();
+    let streams = format!("streams: {{ all: {{ queries: {queries:?} }} }}");
     let text =
         format!("config: {{ edition: 3, {config} }}\n{streams}\nwrites: {{ t: {{ columns: {{ {columns} }} }} }}");
     sakia_rules::compile(&text).rules.unwrap()
 }
 
 /// What the column `v` holds afterwards.
-fn written(rules: &Rules, stored: &Bson, previous: Option<&Json>, sent: &Json) -> Result<Bson, String> {
+pub fn written(rules: &Rules, stored: &Bson, previous: Option<&Json>, sent: &Json) -> Result<Bson, String> {
     let writes = rules.writes().unwrap();
-    Ok(write(&writes.tables[0].columns[0], stored, previous, sent, writes.mapping)?.unwrap_or_else(|| stored.clone()))
+    let table = &writes.tables[0];
+    let column =
+        Column { rule: &table.columns[0], is_sent: true, hidden: &table.streamed.hidden("v"), mapping: writes.mapping };
+    Ok(column.write(stored, previous, sent)?.unwrap_or_else(|| stored.clone()))
 }
 
 /// The column as replication gives it to a device.
-fn synced(rules: &Rules, value: &Bson) -> Json {
+pub fn synced(rules: &Rules, value: &Bson) -> Json {
     let bytes = doc! { "_id": 1, "v": value }.to_vec().unwrap();
     let mut output = Output::default();
     let collection = Collection { database: "app", name: "t", is_default_database: true };
@@ -70,7 +79,17 @@ fn each_type_takes_the_forms_of_every_sdk_and_no_others() {
         ("objectId", json!(oid(1).to_hex()), Some(oid(1).into())),
         ("objectId", json!("abc"), None),
         ("uuid", json!(uuid.to_string().to_uppercase()), Some(uuid.into())),
-        ("counter", json!("3"), Some(bson!(3))),
+        ("long", json!(9_007_199_254_740_993_i64), Some(bson!(9_007_199_254_740_993_i64))),
+        ("long", json!(9_007_199_254_740_992_i64), None),
+        ("long", json!(1_234_567_890_123_456_800_i64), None),
+        ("long", json!("1234567890123456800"), Some(bson!(1_234_567_890_123_456_800_i64))),
+        ("double", json!("9007199254740993"), None),
+        ("json", json!("[18446744073709551615]"), None),
+        (
+            "json",
+            json!(r#"["\ud83d","\ud83d\ude00","\\ud83d","\ude00"]"#),
+            Some(bson!(["\u{fffd}", "😀", "\\ud83d", "\u{fffd}"])),
+        ),
         ("json", json!(r#"{"$oid":"a","b.c":[1,2.5,true]}"#), Some(bson!({ "$oid": "a", "b.c": [1, 2.5, true] }))),
         ("json", json!({ "a": 1 }), Some(bson!({ "a": 1 }))),
         ("json", json!("{"), None),
@@ -160,6 +179,87 @@ fn with_previous_values_the_difference_is_applied() {
     }
 }
 
+#[test]
+fn a_stored_counter_changes_only_with_its_previous_value() {
+    let cases = [
+        ("counter", Bson::Null, json!("3"), Some(bson!(3))),
+        ("counter", bson!(3), json!(3), Some(bson!(3))),
+        ("counter", bson!(3), json!(4), None),
+        ("json, v.n: counter", bson!({ "n": 3 }), json!({ "n": 3, "a": 1 }), Some(bson!({ "n": 3, "a": 1 }))),
+        ("json, v.*.n: counter", bson!([{ "id": 1, "n": 3 }]), json!([{ "id": 1, "n": 4 }]), None),
+    ];
+    for (columns, stored, sent, expected) in cases {
+        let result = written(&rules("", &format!("v: {columns}")), &stored, None, &sent);
+        assert!(result.as_ref().err().is_none_or(|why| why.contains("trackPrevious")));
+        assert_eq!(result.ok(), expected, "{stored} to {sent}");
+    }
+}
+
+#[test]
+fn a_new_value_takes_the_types_of_its_siblings_and_is_known_again_in_its_own_spelling() {
+    let rules = rules("", "v: json");
+    let first = bson!({ "_id": oid(1), "done": true, "log": [{ "at": date(0), "n": 1_i64 }] });
+    let before = synced(&rules, &bson!([&first]));
+    let mut sent: Json = serde_json::from_str(before.as_str().unwrap()).unwrap();
+    let log = json!([{ "at": "1970-01-01 00:00:01", "n": 2 }]);
+    sent.as_array_mut().unwrap().push(json!({ "_id": oid(2).to_hex(), "done": 0, "log": log }));
+    let stored = written(&rules, &bson!([&first]), Some(&before), &sent).unwrap();
+    assert_eq!(stored, bson!([&first, { "_id": oid(2), "done": false, "log": [{ "at": date(1000), "n": 2_i64 }] }]));
+
+    let previous = sent.clone();
+    sent[1]["log"] = json!([]);
+    let stored = written(&rules, &stored, Some(&previous), &sent).unwrap();
+    assert_eq!(stored, bson!([first, { "_id": oid(2), "done": false, "log": [] }]));
+}
+
+#[test]
+fn a_number_that_an_app_rounds_while_it_edits_another_keeps_its_digits() {
+    let rules = rules("", "v: json");
+    let [big, next] = [1_234_567_890_123_456_789_i64, 1_234_567_890_123_456_790];
+    let sent = json!(r#"{"ids":[1234567890123456800],"a":1}"#);
+    let stored = bson!({ "ids": [big] });
+    for previous in [None, Some(&synced(&rules, &stored))] {
+        assert_eq!(written(&rules, &stored, previous, &sent), Ok(bson!({ "ids": [big], "a": 1 })));
+    }
+    assert!(written(&rules, &bson!({ "ids": [big, next] }), None, &sent).is_err());
+}
+
+#[test]
+fn what_a_stream_hides_survives_and_cannot_be_changed() {
+    let removed = "json_remove(v, '$.in.pay', '$.cards[0].pin')";
+    let picked = "json_object('in', v ->> 'in')";
+    let cards = bson!([{ "id": 1, "pin": 7 }, { "id": 2 }]);
+    let stored = bson!({ "in": { "pay": 5, "city": "a" }, "cards": &cards });
+    let seen = json!([{ "id": 1 }, { "id": 2 }]);
+    let moved = bson!({ "in": { "pay": 5, "city": "b" }, "cards": &cards });
+    let cases = [
+        (removed, json!({ "in": { "city": "b" }, "cards": seen }), Some(moved.clone())),
+        (removed, json!({ "cards": seen }), Some(bson!({ "in": { "pay": 5 }, "cards": &cards }))),
+        (removed, json!({ "in": { "city": "a", "pay": 6 }, "cards": seen }), None),
+        // A right guess is refused as a wrong one is.
+        (removed, json!({ "in": { "pay": 5, "city": "a" }, "cards": [{ "id": 1, "pin": 7 }, { "id": 2 }] }), None),
+        (removed, json!({ "in": 1, "cards": seen }), None),
+        (removed, json!({ "cards": [{ "id": 2 }, { "id": 1 }] }), None),
+        ("json_remove(v, '$.in.pay')", json!(null), Some(bson!({ "in": { "pay": 5 } }))),
+        (picked, json!({ "in": r#"{"pay":5,"city":"b"}"# }), Some(moved)),
+        (picked, json!({ "cards": [] }), None),
+    ];
+    for (selected, sent, expected) in cases {
+        let rules = rules_with(&[selected], "", "v: json");
+        for previous in [None, Some(&synced(&rules, &stored))] {
+            let result = written(&rules, &stored, previous, &sent);
+            assert_eq!(result.ok().as_ref().map(bytes), expected.as_ref().map(bytes), "{selected}: {sent}");
+        }
+    }
+
+    // Only a device that has the part from another stream can change it.
+    let rules = rules_with(&["v", "json_remove(v, '$.pay')"], "", "v: json");
+    let write = |previous, sent| written(&rules, &bson!({ "pay": 5 }), Some(&previous), &sent).ok();
+    assert_eq!(write(json!({ "pay": 5 }), json!({ "pay": 6 })), Some(bson!({ "pay": 6 })));
+    assert_eq!(write(json!({}), json!({ "pay": 6 })), None);
+    assert_eq!(write(json!({}), json!({ "a": 1 })), Some(bson!({ "pay": 5, "a": 1 })));
+}
+
 /// Values that a type stands for.
 fn of_type(value_type: ValueType) -> BoxedStrategy<Bson> {
     match value_type {
@@ -239,7 +339,9 @@ proptest! {
         (value_type, value) in any_type().prop_flat_map(|value_type| (Just(value_type), of_type(value_type))),
     ) {
         let rules = rules("", &format!("v: {value_type}"));
-        prop_assert_eq!(written(&rules, &Bson::Null, None, &synced(&rules, &value)), Ok(value));
+        // Connectors send a large whole number as a string.
+        let sent = value.as_i64().map_or_else(|| synced(&rules, &value), |long| long.to_string().into());
+        prop_assert_eq!(written(&rules, &Bson::Null, None, &sent), Ok(value));
     }
 
     #[test]

@@ -78,15 +78,25 @@ async fn upload(state: &State, intake: Arc<Intake>, request: Request) -> Result<
     }
     let (upload, bytes) = intake.read(request).await?;
     let place = intake.requests.take(&token.user).map_err(|_| busy())?;
-    // Read after the body, which may have taken minutes.
+    // The body may have taken minutes, so the rules and the revocations are looked at after it.
     let deployed = rules_in_force(state).await?;
+    state.devices.admit(&token).await?;
+    if upload.user_id.as_ref().is_some_and(|author| *author != token.user) {
+        return Err(Refusal::new(Kind::BadToken, "The token is not that of the user who made these writes")
+            .with_details("`user_id`, which the app gave to `signIn`, must be the token's `sub`"));
+    }
     let uploader = uploader(state)?;
     let metrics = state.upload_metrics.clone();
     // A task of its own, so that a device that hangs up leaves no transaction open.
     let outcomes = tokio::spawn(async move {
         let _held = (bytes, place);
         let rules = deployed.rules.writes().ok_or_else(no_write_rules)?;
-        let device = Device { user: &token.user, claims: &token.claims, client_id: upload.client_id.as_deref() };
+        let device = Device {
+            user: &token.user,
+            claims: &token.claims,
+            client_id: upload.client_id.as_deref(),
+            synced_at: upload.synced_at.as_deref(),
+        };
         let outcomes = uploader.upload(rules, device, &upload.transactions, SystemTime::now()).await;
         outcomes.iter().for_each(|outcome| intake.observe(outcome, &metrics));
         Ok::<_, Refusal>(outcomes)
@@ -142,10 +152,10 @@ impl Intake {
 
     fn observe(&self, outcome: &Outcome, metrics: &UploadMetrics) {
         metrics.count(outcome);
-        match outcome {
-            Outcome::Refused(refused) => tracing::debug!("refused an upload: {}", refused.message),
-            Outcome::Failed { cause } => self.failures.note(cause),
-            _ => {}
+        if let Some(refused) = outcome.new_refusal() {
+            tracing::debug!("refused an upload: {}", refused.message);
+        } else if let Outcome::Failed { cause } = outcome {
+            self.failures.note(cause);
         }
     }
 }
