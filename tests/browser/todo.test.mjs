@@ -106,6 +106,7 @@ test('todo: two browsers, of which one is offline, both edit a list and converge
   const merged = [...unchanged, mark(stove, true), mark(torches), '[ ] Buy <b>firewood</b>', mark(kite)];
   for (const page of [ann, bob]) await shows(page, merged);
   assert.deepEqual(await stored('camping-trip'), merged);
+  await bob.getByText('Ticking “Print the trail map” in “Camping trip” was undone. It has been deleted.').waitFor();
   await status(bob, 'Synced');
   await screenshot(ann, 'todo-converged');
 

@@ -1,5 +1,5 @@
 // The JavaScript connector on the real SDK's queue, against a scripted server, which can give every answer of the
-// contract. tests/browser/todo.test.mjs runs it against sakia.
+// contract. phones.test.mjs runs it against sakia.
 import assert from 'node:assert/strict';
 import { once } from 'node:events';
 import { mkdtemp, rm } from 'node:fs/promises';
@@ -8,8 +8,9 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { json } from 'node:stream/consumers';
 import { after, test } from 'node:test';
+import { setTimeout } from 'node:timers/promises';
 import { PowerSyncDatabase, Schema, Table, column } from '@powersync/node';
-import { SakiaConnector } from '../../connector/index.ts';
+import { SakiaConnector, forgetRefusal, keptRefusals, signIn } from '../../connector/index.ts';
 
 const folder = await mkdtemp(join(tmpdir(), 'sakia-connector-'));
 const db = new PowerSyncDatabase({
@@ -49,9 +50,9 @@ async function arrange(t, ids, answers, options) {
   t.after(() => server.close().closeAllConnections());
   let tokens = 0;
   const endpoint = `http://127.0.0.1:${server.address().port}/`;
-  const fetchCredentials = async () => ({ endpoint, token: `token-${++tokens}` });
+  const fetchCredentials = () => setTimeout(20, { endpoint, token: `token-${++tokens}` });
   const connector = new SakiaConnector({ fetchCredentials, ...options });
-  return { requests, upload: () => connector.uploadData(db) };
+  return { connector, requests, upload: () => connector.uploadData(db) };
 }
 
 test('connector: it sends the device id and previous values, and empties the queue', async (t) => {
@@ -94,6 +95,32 @@ test('connector: a refusal is reported, and only then leaves the queue', async (
   assert.deepEqual(await queued(), ['c']);
   const { code, message, culprit } = refusals[1];
   assert.deepEqual([code, message, culprit.id], ['UNAUTHORIZED', 'not yours', 'b']);
+});
+
+test('connector: what a proxy refuses or the server has no room for is kept on the device, for its author', async (t) => {
+  const tooLarge = answer(413, '<h1>Request Entity Too Large</h1>');
+  const dropped = [{ operation_index: 0, error_code: 'NOT_FOUND', message: 'gone' }];
+  const answers = [tooLarge, acceptAll, tooLarge, tooLarge, results({ ...SUCCESS, dropped, kept: false })];
+  const { requests, upload } = await arrange(t, ['a', 'b', 'c'], answers);
+  await signIn(db, 'ann');
+  while ((await queued()).length > 0) await upload();
+  assert.deepEqual(
+    requests.map(({ body }) => body.transactions.length),
+    [3, 1, 2, 1, 1]
+  );
+  const kept = async () => (await keptRefusals(db)).map(({ code, operations }) => `${code} ${operations[0].id}`);
+  assert.deepEqual(await kept(), ['INVALID_DATA b', 'NOT_FOUND c']);
+  await forgetRefusal(db, (await keptRefusals(db))[0]);
+  assert.deepEqual(await kept(), ['NOT_FOUND c']);
+  await signIn(db, 'bo');
+  assert.deepEqual(await kept(), []);
+});
+
+test('connector: an upload never takes a token that the SDK has asked to replace', async (t) => {
+  const { connector, requests, upload } = await arrange(t, ['a'], [acceptAll]);
+  await connector.fetchCredentials();
+  await Promise.all([connector.fetchCredentials(), upload()]);
+  assert.equal(requests[0].authorization, 'Bearer token-2');
 });
 
 test('connector: nothing leaves the queue without a result that says so', async (t) => {

@@ -1,4 +1,5 @@
 // Opens the lists of the person whom the address names, or asks who is there.
+import { signIn } from '../../../connector/index.ts';
 import { Database } from './database.ts';
 import { find, showAvatar, showItems } from './dom.ts';
 import { Lists } from './lists.ts';
@@ -23,6 +24,8 @@ if (PEOPLE.includes(user)) {
   document.title = `${user}’s lists`;
   document.body.dataset.view = 'lists';
   const database = new Database(user);
+  // Each user has a file of their own, so no writes of another can be waiting.
+  await signIn(database.sdk, user);
   new Lists(database).start();
   startSync(database);
 } else {

@@ -3,6 +3,11 @@ import type { Operation, Refusal } from '../../../connector/index.ts';
 import type { Database, Notice } from './database.ts';
 import { find, showItems } from './dom.ts';
 
+const REASONS: Record<string, string> = {
+  UNAUTHORIZED: 'You are not allowed to change that.',
+  NOT_FOUND: 'It has been deleted.'
+};
+
 export async function noteRefusal(database: Database, { code, message, culprit, operations }: Refusal): Promise<void> {
   const operation = culprit ?? operations[0];
   if (!operation) return;
@@ -10,7 +15,7 @@ export async function noteRefusal(database: Database, { code, message, culprit, 
   const listId = operation.table === 'lists' ? operation.id : String(row.list_id);
   const list = await database.sdk.getOptional<{ name: string }>('SELECT name FROM lists WHERE id = ?', [listId]);
   const change = describe(operation, list ? `“${list.name}”` : 'a list');
-  const reason = code === 'UNAUTHORIZED' ? 'You are not allowed to change that.' : 'It could not be saved.';
+  const reason = REASONS[code] ?? 'It could not be saved.';
   await database.addNotice({ list_id: listId, text: `${change} was undone. ${reason}`, detail: message });
 }
 
