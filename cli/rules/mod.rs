@@ -4,7 +4,6 @@ mod check;
 mod command;
 mod convert;
 mod deploy;
-mod estimate;
 mod fix;
 mod history;
 mod impact;

@@ -10,15 +10,16 @@ use sakia::config::{ConfigArgs, read_text};
 use sakia::connect;
 use sakia::deploy::survey::{samples, survey, tables};
 use sakia::observe::logging::escape;
+use sakia_replicator::Origin;
+use sakia_replicator::forecast::{Baseline, Sampled, Switch};
 use sakia_rules::{Diagnostic, Rules, Sample};
 use sakia_source::{Namespace, Source};
-use sakia_storage::{Deployment, Storage, Version, ViewState};
+use sakia_storage::{Deployment, Storage, Version};
 use serde::Serialize;
 
-use super::estimate::Sampled;
 use super::impact::{self, Impact};
 use super::report::{compile, render_all};
-use super::steps::{Identities, Step, steps};
+use super::steps::{Step, describe_switch, steps};
 use super::write_steps::WriteSteps;
 use crate::output::{note, print, print_json};
 
@@ -44,6 +45,7 @@ struct Plan {
     /// The estimated size of each collection that must be read.
     scans: BTreeMap<String, u64>,
     documents: u64,
+    switch: Switch,
     /// Names in the rules that match no collection.
     warnings: Vec<String>,
     /// The warnings about the file, which are printed with their lines.
@@ -57,41 +59,36 @@ impl Args {
         let text = read_text(&self.file)?;
         let name = self.file.display().to_string();
         let new = compile(&config, &name, &text).await?;
-        let (active, next, live) = match stored(&connect(&config).await?).await {
-            Err(error) if error.is_unmigrated() => Default::default(),
-            stored => stored?,
-        };
-        let old = active.as_ref().and_then(|active| sakia_rules::compile_stored(&active.rules).rules);
+        let (baseline, next) = stored(&connect(&config).await?).await?;
+        let old = baseline.active.as_ref().map(|active| &active.rules);
         let source = Source::connect(config.require_source()?);
-        let unbuilt = new.views().iter().filter(|view| !live.contains(&view.identity()));
-        let mut built = tables(unbuilt.map(AsRef::as_ref), &source.settings().database);
-        survey(&source, &mut built).await?;
-        let mut scans = BTreeMap::new();
-        for collection in built.iter().flat_map(|table| &table.collections) {
-            scans.insert(collection.namespace.to_string(), source.estimate(&collection.namespace).await?);
-        }
         let mut sampled = samples(&source, &new).await?;
         let typos = new.near_misses(&sampled);
         if !typos.is_empty() {
             note(render_all(&name, &text, &[], &typos) + "\n");
         }
         // An edit may also take a collection out of a view.
-        if let Some(old) = old.as_ref().filter(|old| old.patterns() != new.patterns()) {
+        if let Some(old) = old.filter(|old| old.patterns() != new.patterns()) {
             let is_unread = |sample: &Sample| !reads(&new, sample);
             sampled.extend(samples(&source, old).await?.into_iter().filter(is_unread));
         }
         let collections = with_sizes(&source, sampled).await?;
+        let forecast = baseline.forecast(&new, &collections, &source.settings().database);
+        let changed = new.views().iter().zip(&forecast.views).filter(|(_, (origin, _))| *origin != Origin::Kept);
+        let mut built = tables(changed.map(|(view, _)| view.as_ref()), &source.settings().database);
+        survey(&source, &mut built).await?;
         let absent = built.iter().filter(|table| table.collections.is_empty()).map(|table| table.absence());
         let plan = Plan {
-            active_version: active.map(|active| active.version),
+            active_version: baseline.active.as_ref().map(|active| active.version),
             supersedes: next.filter(|next| next.rules != text).map(|next| next.version),
-            streams: steps(old.as_ref(), &new, &live, &collections),
-            writes: WriteSteps::new(old.as_ref(), &new),
-            documents: scans.values().sum(),
-            scans,
+            streams: steps(old, &new, &forecast),
+            writes: WriteSteps::new(old, &new),
+            documents: forecast.scans.values().sum(),
+            scans: forecast.scans,
+            switch: forecast.switch,
             warnings: absent.collect(),
             diagnostics: [sakia_rules::compile(&text).warnings, typos].concat(),
-            user: self.user.measure(&config, &source, old.as_ref(), &new).await?,
+            user: self.user.measure(&config, &source, old, &new).await?,
         };
         if self.json {
             print_json(&plan)
@@ -102,12 +99,15 @@ impl Args {
     }
 }
 
-async fn stored(
-    storage: &Storage,
-) -> Result<(Option<Deployment>, Option<Deployment>, Identities), sakia_storage::Error> {
-    let (active, next) = storage.inspect().current_deployments().await?;
-    let live = storage.inspect().views().await?.into_iter().filter(|view| view.state == ViewState::Live);
-    Ok((active, next, live.map(|view| view.identity).collect()))
+/// Also gives the deployment in progress.
+async fn stored(storage: &Storage) -> Result<(Baseline, Option<Deployment>)> {
+    match storage.inspect().current_deployments().await {
+        Err(error) if error.is_unmigrated() => Ok(Default::default()),
+        current => {
+            let (active, next) = current?;
+            Ok((Baseline::read(storage, active.map(|active| active.version)).await?, next))
+        }
+    }
 }
 
 fn reads(rules: &Rules, sample: &Sample) -> bool {
@@ -144,6 +144,7 @@ impl Plan {
                 scans.join(", ")
             )),
         }
+        describe_switch(self.switch).into_iter().for_each(print);
         if let Some(version) = self.supersedes {
             print(format!("Deploying would supersede version {version}, which is in progress."));
         }

@@ -1,16 +1,12 @@
-//! What a deployment does to each stream.
-//!
-//! A view is kept if storage holds a live one with its identity, and edited if it is paired with one. These are the
-//! tests that the replicator applies.
+//! A deployment's forecast, in words for each stream.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 
+use indicatif::{HumanBytes, HumanCount};
+use sakia_replicator::Origin;
+use sakia_replicator::forecast::{Estimate, Forecast, Switch};
 use sakia_rules::{Rules, SyncStream, View, ViewKind};
 use serde::Serialize;
-
-use super::estimate::{Estimate, Sampled};
-
-pub type Identities = BTreeSet<[u8; 32]>;
 
 #[derive(Default, Serialize)]
 pub struct Step {
@@ -39,22 +35,12 @@ pub enum Action {
     Drop,
 }
 
-pub fn steps(old: Option<&Rules>, new: &Rules, live: &Identities, collections: &[Sampled]) -> Vec<Step> {
-    let mut carried: Identities = new.views().iter().map(|view| view.identity()).collect();
-    let mut edits = HashMap::new();
-    for edit in old.map(|old| new.edits_of(old)).unwrap_or_default() {
-        if live.contains(&edit.from)
-            && !live.contains(&edit.to)
-            && let Some((from, to)) = old.and_then(|old| find(old, edit.from)).zip(find(new, edit.to))
-            && let Some(estimate) = Estimate::of_edit(from, to, collections)
-        {
-            carried.insert(edit.from);
-            edits.insert(edit.to, estimate);
-        }
-    }
+pub fn steps(old: Option<&Rules>, new: &Rules, forecast: &Forecast) -> Vec<Step> {
     let old_streams = old.map_or(&[][..], Rules::streams);
-    let removes =
-        |stream: &SyncStream| old.iter().flat_map(|old| lacking(old, stream, &carried)).flat_map(synced).collect();
+    let removes = |stream: &SyncStream| {
+        let views = old.iter().flat_map(|old| stream.views.iter().map(|&view| &*old.views()[view]));
+        views.filter(|view| !forecast.carried.contains(&view.identity())).flat_map(synced).collect()
+    };
     let mut steps = Vec::new();
     for stream in new.streams() {
         let before = old_streams.iter().find(|one| one.name == stream.name);
@@ -65,14 +51,15 @@ pub fn steps(old: Option<&Rules>, new: &Rules, live: &Identities, collections: &
             removes: before.map(removes).unwrap_or_default(),
             ..Step::default()
         };
-        for view in lacking(new, stream, live) {
-            if let Some(estimate) = edits.get(&view.identity()) {
-                step.edits.extend(synced(view));
-                step.estimate += *estimate;
-            } else if view.kind() == ViewKind::Bucket {
-                step.downloads.extend(synced(view));
-                step.estimate += Estimate::of_build(view, collections);
+        for &index in &stream.views {
+            let (view, (origin, estimate)) = (&new.views()[index], forecast.views[index]);
+            match origin {
+                Origin::Kept if estimate == Estimate::default() => continue,
+                // A kept view gets ops where its rows must now win over those of another stream.
+                Origin::Kept | Origin::Edited => step.edits.extend(synced(view)),
+                Origin::New => step.downloads.extend(synced(view)),
             }
+            step.estimate += estimate;
             step.action =
                 if step.downloads.is_empty() && !step.edits.is_empty() { Action::Edit } else { Action::Build };
         }
@@ -82,15 +69,6 @@ pub fn steps(old: Option<&Rules>, new: &Rules, live: &Identities, collections: &
         steps.push(Step { name: gone.name.clone(), action: Action::Drop, removes: removes(gone), ..Step::default() });
     }
     steps
-}
-
-fn find(rules: &Rules, identity: [u8; 32]) -> Option<&View> {
-    rules.views().iter().map(AsRef::as_ref).find(|view: &&View| view.identity() == identity)
-}
-
-/// The stream's views that are not among `others`.
-fn lacking<'a>(rules: &'a Rules, stream: &SyncStream, others: &Identities) -> Vec<&'a View> {
-    stream.views.iter().map(|&view| &*rules.views()[view]).filter(|view| !others.contains(&view.identity())).collect()
 }
 
 /// The view's collections, unless it is a lookup, which devices do not hold.
@@ -119,7 +97,7 @@ impl Step {
             (Action::Keep, _) => "devices keep its buckets".into(),
             (Action::Drop, _) => "its buckets live on in another stream".into(),
         };
-        let effect = match self.estimate.describe() {
+        let effect = match describe(self.estimate) {
             Some(estimate) => format!("{effect}: {estimate}"),
             None if self.action == Action::Edit => format!("{effect}: none in the sample"),
             None => effect,
@@ -132,15 +110,41 @@ impl Step {
     }
 }
 
+/// `None` if nothing is expected.
+fn describe(Estimate { rows, bytes, removed }: Estimate) -> Option<String> {
+    let download = (rows > 0).then(|| format!("{} to download ({})", about(rows, "row"), HumanBytes(bytes)));
+    let delete = (removed > 0).then(|| format!("{} to delete", about(removed, "row")));
+    download.into_iter().chain(delete).reduce(|first, second| format!("{first}, {second}"))
+}
+
+fn about(count: u64, noun: &str) -> String {
+    format!("about {} {noun}{}", HumanCount(count), if count == 1 { "" } else { "s" })
+}
+
+/// What the switch means for checkpoints, unless it has nothing to do.
+pub fn describe_switch(Switch { documents, rebuilds_edits }: Switch) -> Option<String> {
+    if rebuilds_edits {
+        let text = "Too many documents differ for one short switch, so the streams that change are built anew, out of \
+                    sight. Checkpoints do not wait for that. A large collection that you add in a stream of its own \
+                    leaves the other streams as they are.";
+        return Some(text.into());
+    }
+    (documents > 0).then(|| {
+        format!("The switch writes {} while checkpoints wait, for less than a second.", about(documents, "document"))
+    })
+}
+
 #[cfg(test)]
 mod tests {
+    use sakia_replicator::forecast::{Baseline, Sampled};
     use sakia_rules::Sample;
 
     use super::*;
 
-    fn told(old: &Rules, new: &Rules, collections: &[Sampled]) -> Vec<String> {
-        let live = old.views().iter().map(|view| view.identity()).collect();
-        let steps = steps(Some(old), new, &live, collections);
+    fn told(old: Rules, new: &Rules, collections: &[Sampled]) -> Vec<String> {
+        let baseline = Baseline::after(old, collections, "app");
+        let steps =
+            steps(baseline.active.as_ref().map(|old| &old.rules), new, &baseline.forecast(new, collections, "app"));
         steps.iter().map(|step| format!("{:?} {}: {}", step.action, step.name, step.effect())).collect()
     }
 
@@ -179,14 +183,20 @@ mod tests {
             "Drop before: its buckets live on in another stream",
             "Drop gone: devices delete its rows of e",
         ];
-        assert_eq!(told(&old, &new, &[]), expected);
+        assert_eq!(told(old, &new, &[]), expected);
     }
 
     #[test]
-    fn an_edit_is_estimated_from_the_sample_and_one_of_most_rows_of_a_large_collection_is_a_build() {
+    fn an_edit_is_estimated_from_the_sample_and_one_that_is_too_large_for_a_switch_is_a_build() {
         let documents = (0..10).map(|n| bson::rawdoc! { "_id": n, "n": n }.into_bytes()).collect();
-        let sample = Sample { name: "t".into(), is_default_database: true, documents, ..Sample::default() };
-        let old = rules("  s: { query: 'SELECT _id AS id, n FROM t WHERE n < 9' }");
+        let sample = Sample {
+            database: "app".into(),
+            name: "t".into(),
+            is_default_database: true,
+            documents,
+            ..Sample::default()
+        };
+        let old = || rules("  s: { query: 'SELECT _id AS id, n FROM t WHERE n < 9' }");
         let differ = "Edit s: devices get the rows of t that differ";
         for (query, size, expected) in [
             ("SELECT n, _id AS id FROM t WHERE n < 9", 10, format!("{differ}: none in the sample")),
@@ -195,8 +205,8 @@ mod tests {
                 10,
                 format!("{differ}: about 1 row to download (14 B), about 3 rows to delete"),
             ),
-            ("SELECT _id AS id, n FROM t WHERE n < 4", 1_000_000, format!("{differ}: about 500,000 rows to delete")),
-            ("SELECT _id AS id FROM t", 100_000, format!("{differ}: about 100,000 rows to download (781.25 KiB)")),
+            ("SELECT _id AS id, n FROM t WHERE n < 4", 80_000, format!("{differ}: about 40,000 rows to delete")),
+            ("SELECT _id AS id FROM t", 32_768, format!("{differ}: about 32,768 rows to download (256.00 KiB)")),
             (
                 "SELECT _id AS id FROM t",
                 131_072,
@@ -204,7 +214,7 @@ mod tests {
             ),
         ] {
             let new = rules(&format!("  s: {{ query: '{query}' }}"));
-            assert_eq!(told(&old, &new, &[Sampled { sample: sample.clone(), size }]), [expected]);
+            assert_eq!(told(old(), &new, &[Sampled { sample: sample.clone(), size }]), [expected]);
         }
     }
 }

@@ -91,7 +91,9 @@ impl<'a> Driver<'a> {
             return self.reread(owed).await;
         }
         if let Some((job, target)) = self.session.start_job() {
-            self.pages = (job.work != Work::Sweep).then(|| read::scan(self.context.clone(), target, job.after));
+            let is_beside_clients = self.session.is_scanning_beside_clients();
+            self.pages = (job.work != Work::Sweep)
+                .then(|| read::scan(self.context.clone(), target, job.after, is_beside_clients));
         }
         self.pages.take_if(|_| self.session.job().is_none());
         let sweep = self.session.job().filter(|job| job.work == Work::Sweep).cloned();
@@ -117,9 +119,9 @@ impl<'a> Driver<'a> {
         while let Some(effect) = effects.pop_front() {
             match effect {
                 Effect::Apply(apply) => self.writer.apply(*apply).await,
-                Effect::Compare { page, scanned, views } => {
-                    let differing = self.writer.compare(self.session.plan().clone(), page.evaluated, views).await;
-                    effects.extend(self.tell(Event::Compared { scanned, differing, after: page.after }));
+                Effect::Compare { comparison, scanned, after } => {
+                    let cost = self.writer.compare(comparison).await;
+                    effects.extend(self.tell(Event::Compared { scanned, cost, after }));
                 }
                 Effect::Save => self.writer.save().await,
                 Effect::RebuildEdits(version) => {

@@ -9,12 +9,12 @@ use super::{
     adopt::load_plan,
     context::Context,
     error::Error,
-    gate::{Gate, Scans, Waits},
+    gate::Waits,
     place::Place,
     plan::Stage,
     read::Catalog,
     reconcile::{Collections, History},
-    session::Session,
+    session::{self, Session},
     writer::Writer,
 };
 
@@ -90,14 +90,7 @@ pub async fn open(context: &Context, writer: &Writer, attempt: &Attempt) -> Resu
         collections.note_estimate(id, estimate);
     }
 
-    // The listing is a version too: a view that is filled from it misses a collection that was dropped just before.
-    let mut gate = Gate::new(plan.stage(), waits);
-    if history == History::NewEpoch || plan.is_switching() || collections.scans(&plan) == Scans::Live {
-        gate.note_versions(listed_at);
-    }
-    if plan.building().is_some() {
-        gate.note_hidden_versions(listed_at);
-    }
-    let session = Session::new(plan, collections, place, gate, before.clock);
+    let start = session::Start { history, waits, listed_at, clock: before.clock };
+    let session = Session::new(plan, collections, place, start);
     Ok(Opened { session, demand, changes, warnings: catalog.warnings })
 }

@@ -90,13 +90,19 @@ impl Plan {
         self.views.iter().find(|view| view.id == id)
     }
 
+    /// Whether clients are being served, so that a long commit would keep them waiting.
+    pub fn has_live_views(&self) -> bool {
+        self.views.iter().any(|view| view.is_live)
+    }
+
     pub fn is_live(&self, id: ViewId) -> bool {
         self.view(id).is_some_and(|view| view.is_live)
     }
 
     /// The collections to follow, in a fixed order.
     pub fn filter(&self) -> Vec<Pattern> {
-        let patterns = self.views.iter().flat_map(|view| view.rules.patterns()).map(|pattern| Pattern {
+        let views = self.views.iter().chain(self.next.iter().map(|next| &next.view));
+        let patterns = views.flat_map(|view| view.rules.patterns()).map(|pattern| Pattern {
             database: pattern.database.as_ref().unwrap_or(&self.default_database).clone(),
             name: pattern.name.clone(),
             is_prefix: pattern.is_prefix,
@@ -109,10 +115,15 @@ impl Plan {
         self.views.iter().filter(|view| view.rules.reads(&self.describe(namespace))).cloned().collect()
     }
 
-    /// The views that hold a collection's rows now and will under the next rules, with those rules.
+    /// The next rules of the stored views that hold a collection's rows now, or will under those rules.
     pub fn next_readers(&self, namespace: &Namespace) -> impl Iterator<Item = &NextView> {
         let reads = move |view: &PlannedView| view.rules.reads(&self.describe(namespace));
-        self.next.iter().filter(move |next| reads(&next.view) && self.view(next.view.id).is_some_and(reads))
+        self.next.iter().filter(move |next| reads(&next.view) || self.view(next.view.id).is_some_and(reads))
+    }
+
+    /// Whether the present or the next rules read a collection.
+    pub fn follows(&self, namespace: &Namespace) -> bool {
+        !self.readers(namespace).is_empty() || self.next_readers(namespace).next().is_some()
     }
 
     /// Whether the next rules may change this collection's stored rows, or which of them wins on a device.
@@ -121,13 +132,8 @@ impl Plan {
         let is_misordered = |earlier: &NextView, later: &NextView| {
             earlier.view.rules.may_share_rows(&later.view.rules) && !self.is_written_before(earlier, later)
         };
-        self.edits(namespace)
+        readers.iter().any(|next| next.origin == Origin::Edited)
             || (0..readers.len()).any(|at| readers[..at].iter().any(|earlier| is_misordered(earlier, readers[at])))
-    }
-
-    /// Whether a view of this collection is edited in place.
-    pub fn edits(&self, namespace: &Namespace) -> bool {
-        self.next_readers(namespace).any(|next| next.origin == Origin::Edited)
     }
 
     fn is_written_before(&self, a: &NextView, b: &NextView) -> bool {
@@ -176,6 +182,8 @@ mod tests {
         for (what, active, next, expected) in [
             ("an unrelated stream", &[(1, BRIEF)][..], &[(2, OTHER), (1, BRIEF)][..], false),
             ("an edit", &[(1, BRIEF)], &[(1, FULL)], true),
+            ("an added collection", &[(1, OTHER)], &[(1, BRIEF)], true),
+            ("a removed one", &[(1, BRIEF)], &[(1, OTHER)], true),
             ("an edit elsewhere", &[(1, OTHER)], &[(1, "SELECT _id AS id, n FROM lists")], false),
             ("a later rival", &[(1, BRIEF)], &[(1, BRIEF), (2, FULL)], false),
             ("an earlier rival", &[(1, BRIEF)], &[(2, FULL), (1, BRIEF)], true),

@@ -27,13 +27,14 @@ use sakia_source::{Clock, Passed, Pattern, Time, Witness};
 use sakia_storage::{DeploymentStep, DocumentKey, DueCursor, NewCheckpoint, Version, ViewId};
 
 use crate::due::Reread;
-use crate::gate::{Gate, Hold, Publish};
+use crate::gate::{Gate, Hold, Publish, Scans, Waits};
 use crate::place::Place;
 use crate::plan::{Plan, Stage};
+use crate::planner::SWITCH_COST_MAX;
 use crate::read::{Catalog, Need, Page, Piece, Stamped, Targets};
-use crate::reconcile::{Collections, Job, Scanning, Work};
+use crate::reconcile::{Collections, History, Job, Scanning, Work};
 use crate::rows::{self, Evaluated, Target};
-use crate::writer::{Apply, Documents, Progress, Scopes};
+use crate::writer::{Apply, Comparison, Documents, Progress, Scopes};
 
 /// Opening a session forgets the collections that are gone, so one ends after this many have been dropped or renamed.
 const RESHAPES_MAX: usize = 10_000;
@@ -45,10 +46,10 @@ pub enum Event {
     Changes(Vec<Piece>),
     /// The next page of the running job.
     Page(Page),
-    /// The answer to [`Effect::Compare`]: how many documents get other rows.
+    /// The answer to [`Effect::Compare`]: what the staged documents will cost the switch.
     Compared {
         scanned: u64,
-        differing: u64,
+        cost: u64,
         after: Option<Vec<u8>>,
     },
     /// Some of the documents of a [`Step`], as they were at its time or, failing that, as of a later one.
@@ -74,11 +75,11 @@ pub enum Event {
 
 pub enum Effect {
     Apply(Box<Apply>),
-    /// Have the writer stage the documents of this page that the next rules change in these views.
+    /// Have the writer stage the documents of a page that the next rules change.
     Compare {
-        page: Page,
+        comparison: Comparison,
         scanned: u64,
-        views: Vec<ViewId>,
+        after: Option<Vec<u8>>,
     },
     /// Have the writer commit its position now.
     Save,
@@ -105,6 +106,16 @@ pub struct Step {
     pub is_owed: bool,
 }
 
+/// What the source has said while a session was opened.
+pub struct Start {
+    pub history: History,
+    /// The stored ones, or none in a new epoch.
+    pub waits: Waits,
+    /// No collection that was listed is later than this.
+    pub listed_at: Time,
+    pub clock: Clock,
+}
+
 pub struct Session {
     plan: Arc<Plan>,
     filter: Vec<Pattern>,
@@ -122,7 +133,16 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(plan: Arc<Plan>, collections: Collections, place: Place, gate: Gate, clock: Clock) -> Self {
+    pub fn new(plan: Arc<Plan>, collections: Collections, place: Place, start: Start) -> Self {
+        let Start { history, waits, listed_at, clock } = start;
+        let mut gate = Gate::new(plan.stage(), waits);
+        // The listing is a version too: a view that is filled from it misses a collection that was dropped just before.
+        if history == History::NewEpoch || plan.is_switching() || collections.scans(&plan) == Scans::Live {
+            gate.note_versions(listed_at);
+        }
+        if plan.building().is_some() {
+            gate.note_hidden_versions(listed_at);
+        }
         Self {
             filter: plan.filter(),
             plan,
@@ -144,7 +164,7 @@ impl Session {
             Event::Opened => self.apply(None),
             Event::Changes(pieces) => self.on_changes(pieces, now),
             Event::Page(page) => self.on_page(page),
-            Event::Compared { scanned, differing, after } => self.on_compared(scanned, differing, after),
+            Event::Compared { scanned, cost, after } => self.on_compared(scanned, cost, after),
             Event::Reread { evaluated, as_of } => {
                 self.gate.note_versions(as_of);
                 self.gate.schedule_mut().await_step();
@@ -245,7 +265,9 @@ impl Session {
         let scanned = if job.work == Work::Sweep { 0 } else { rows::documents(&page.evaluated).count() as u64 };
         rows::retain(&mut page.evaluated, |key| !scanning.is_overtaken(key));
         if job.work == Work::Compare {
-            return self.effects.push(Effect::Compare { page, scanned, views: job.views });
+            let scopes = self.announce(&page.evaluated, Some(job.views));
+            let comparison = Comparison { plan: self.plan.clone(), evaluated: page.evaluated, scopes };
+            return self.effects.push(Effect::Compare { comparison, scanned, after: page.after });
         }
         // Each step of a sweep is a job of its own.
         self.scanning.take_if(|_| page.after.is_none() || job.work == Work::Sweep);
@@ -255,14 +277,14 @@ impl Session {
         self.effects.push(Effect::Failpoint(if job.work == Work::Sweep { "sweep.step" } else { "scan.page" }));
     }
 
-    fn on_compared(&mut self, scanned: u64, differing: u64, after: Option<Vec<u8>>) {
+    fn on_compared(&mut self, scanned: u64, cost: u64, after: Option<Vec<u8>>) {
         let collection = self.job().expect("the comparison is still running").collection;
         self.scanning.take_if(|_| after.is_none());
-        self.collections.note_compared(collection, scanned, differing, after);
+        self.collections.note_compared(collection, scanned, cost, after);
         if let Some(version) = self.plan.building()
-            && self.collections.is_cheaper_to_rebuild(&self.plan, collection)
+            && self.collections.switch_cost() > SWITCH_COST_MAX
         {
-            tracing::info!(%version, "the new rules change most rows, so their streams are built anew");
+            tracing::info!(%version, "the new rules change too many rows for one switch, so their streams are built anew");
             return self.effects.extend([Effect::RebuildEdits(version), Effect::Reopen]);
         }
         self.apply(None);
@@ -288,10 +310,10 @@ impl Session {
         self.documents(evaluated, None)
     }
 
-    /// Prepares documents for the writer, before the position or the job's progress has passed them.
-    fn documents(&mut self, evaluated: Vec<Evaluated>, views: Option<Vec<ViewId>>) -> Option<Documents> {
+    /// Tells the gate when these documents fall due, and returns which ledger rows they speak for.
+    fn announce(&mut self, evaluated: &[Evaluated], views: Option<Vec<ViewId>>) -> Scopes {
         let mut scopes = Scopes { views, collections: Default::default() };
-        for document in rows::documents(&evaluated) {
+        for document in rows::documents(evaluated) {
             let collection = document.key().collection();
             scopes.collections.entry(collection).or_insert_with(|| self.collections.scope(collection));
             for note in document.notes() {
@@ -300,6 +322,12 @@ impl Session {
                 }
             }
         }
+        scopes
+    }
+
+    /// Prepares documents for the writer, before the position or the job's progress has passed them.
+    fn documents(&mut self, evaluated: Vec<Evaluated>, views: Option<Vec<ViewId>>) -> Option<Documents> {
+        let scopes = self.announce(&evaluated, views);
         if scopes.collections.is_empty() {
             return None;
         }
@@ -382,6 +410,11 @@ impl Session {
         self.scanning.as_ref().map(Scanning::job)
     }
 
+    /// Whether clients get checkpoints while the job runs.
+    pub fn is_scanning_beside_clients(&self) -> bool {
+        self.plan.has_live_views() && self.collections.scans(&self.plan) == Scans::Hidden
+    }
+
     /// The time whose closing would let something go on.
     pub fn wanted_time(&self) -> Time {
         self.gate.wanted(self.collections.scans(&self.plan))
@@ -426,3 +459,6 @@ impl Session {
         self.has_heard() && (self.has_scanned || self.collections.next_job(&self.plan).is_none())
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -8,21 +8,11 @@ use crate::{
     view::View,
 };
 
-const DIFFERING_MAX: u64 = 100_000;
-
 /// Identities of two bucket views.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Edit {
     pub from: [u8; 32],
     pub to: [u8; 32],
-}
-
-impl Edit {
-    /// The switch to edited rules holds checkpoints for as long as the differing documents take. With many of them,
-    /// and most of a collection, building a new view beside the old one is the shorter way.
-    pub fn is_too_large(differing: u64, documents: u64) -> bool {
-        differing > DIFFERING_MAX.max(documents / 2)
-    }
 }
 
 /// A bucket view that only one version of the rules has.

@@ -119,6 +119,49 @@ async fn a_staged_document_may_be_deleted_or_come_back_with_another_type_of_id()
     assert_eq!(ann.caught_up().await.count("todos"), 101);
 }
 
+async fn plan(app: &App, rules: &str) -> String {
+    let file = app.write("next.yaml", rules);
+    app.command(&["rules", "plan", file.to_str().unwrap()]).await.success().stdout
+}
+
+#[tokio::test]
+async fn an_edit_that_is_too_large_for_one_switch_is_built_out_of_sight_as_plan_says() {
+    let (app, replicator, ann) = synced(&mine("title, n", "")).await;
+    // Large documents cost a switch more, so fewer of them pass its budget.
+    let padding = "x".repeat(100_000);
+    app.insert("todos", (0..1000).map(|n| doc! { "owner": "bea", "n": n, "title": "t", "padding": &padding })).await;
+    ann.caught_up().await;
+    let told = plan(&app, &mine("n", "")).await;
+    assert!(told.contains("devices download todos again") && told.contains("built anew, out of sight"), "{told}");
+    deploy(&app, &mine("n", ""), &[]).await;
+    assert!(replicator.log().contains("built anew"));
+    assert!(ann.caught_up().await.rows("todos").iter().all(|row| row.get("title").is_none()));
+}
+
+#[tokio::test]
+async fn a_first_window_leaves_the_switch_nothing_to_do_and_due_rows_are_read_in_steps() {
+    let (app, _, ann) = synced(&mine("n", "")).await;
+    app.insert("todos", todos("ann", 100..3000)).await;
+    app.set("todos", doc! {}, doc! { "due": in_seconds(3600) }).await;
+    assert_eq!(ann.caught_up().await.count("todos"), 3000);
+    let windowed = mine("n", "AND due > datetime('now')");
+    let told = plan(&app, &windowed).await;
+    assert!(told.contains("none in the sample") && !told.contains("The switch"), "{told}");
+    deploy(&app, &windowed, &[]).await;
+    ann.caught_up().await;
+    assert_eq!(received(&ann), [3000, 0]);
+    assert_eq!(app.number("SELECT count(*) FROM sakia.ledger WHERE due IS NOT NULL").await, 3000);
+
+    // Being due too early changes nothing, so this makes all rows due at once without a wait.
+    app.stop().await;
+    app.execute("UPDATE sakia.ledger SET due = 1").await;
+    app.start().await;
+    let are_all_read = async || app.number("SELECT count(*) FROM sakia.ledger WHERE due = 1").await == 0;
+    app.until("every due row has been read again", are_all_read).await;
+    ann.caught_up().await;
+    assert_eq!(received(&ann), [3000, 0]);
+}
+
 #[tokio::test]
 async fn an_edit_may_add_and_remove_a_collection() {
     let rules = |collections: &[&str]| {
@@ -128,6 +171,7 @@ async fn an_edit_may_add_and_remove_a_collection() {
     };
     let (app, _, ann) = synced(&rules(&["todos"])).await;
     app.insert("notes", todos("ann", 0..5)).await;
+    assert!(plan(&app, &rules(&["todos", "notes"])).await.contains("The switch writes about 5 documents"));
     deploy(&app, &rules(&["todos", "notes"]), &[]).await;
     assert_eq!(ann.caught_up().await.count("notes"), 5);
     deploy(&app, &rules(&["todos"]), &[]).await;
@@ -141,6 +185,11 @@ async fn the_later_stream_in_the_file_wins_a_row_whichever_was_built_first() {
     let full = "SELECT _id AS id, n, title FROM todos";
     let (app, _, ann) = synced(&streams(&[brief])).await;
     for (queries, has_title) in [([full, brief], false), ([brief, full], true), ([full, brief], false)] {
+        let told = plan(&app, &streams(&queries)).await;
+        assert!(
+            told.contains("About 100 documents must be scanned") && told.contains("The switch writes about 100"),
+            "{told}"
+        );
         deploy(&app, &streams(&queries), &[]).await;
         let rows = ann.caught_up().await.rows("todos");
         assert!(rows.len() == 100 && rows.iter().all(|row| row.get("title").is_some() == has_title), "{queries:?}");

@@ -51,10 +51,10 @@ impl Targets {
     /// `None` if no view reads it.
     fn of(&mut self, namespace: &Namespace) -> Option<Arc<Target>> {
         if let Some(known) = self.known.get(namespace) {
-            return Some(known.clone()).filter(|known| !known.views.is_empty());
+            return Some(known.clone()).filter(|known| known.is_read());
         }
         let target = Arc::new(Target::new(&self.plan, self.next_id, namespace.clone()));
-        if target.views.is_empty() {
+        if !target.is_read() {
             return None;
         }
         self.next_id = self.next_id.next();

@@ -31,11 +31,12 @@ struct Reply {
     as_of: Time,
 }
 
-pub fn scan(context: Context, target: Target, after: Vec<u8>) -> Feed<Page> {
+/// `is_beside_clients` says that checkpoints go on meanwhile. Each waits for a page's commit, so the pages are smaller.
+pub fn scan(context: Context, target: Target, after: Vec<u8>, is_beside_clients: bool) -> Feed<Page> {
     Feed::spawn(async move |outlet| {
         let Context { source, metrics, faults, .. } = context;
         let target = Arc::new(target);
-        let Some(collection) = source.collection(&target.namespace).await?.filter(|_| !target.views.is_empty()) else {
+        let Some(collection) = source.collection(&target.namespace).await?.filter(|_| target.is_read()) else {
             // It may have had documents until just now.
             outlet.send(Page { evaluated: Vec::new(), as_of: source.head().await?.time, after: None }).await;
             return Ok(());
@@ -44,8 +45,9 @@ pub fn scan(context: Context, target: Target, after: Vec<u8>) -> Feed<Page> {
         let after = (!after.is_empty()).then(|| Id::of(&after)).transpose()?;
         let mut replies = read_ahead(source.scan(&collection, after).await?, metrics.clone());
 
+        let page_bytes = if is_beside_clients { PAGE_BYTES / 4 } else { PAGE_BYTES };
         // A test that crashes after a page wants many of them.
-        let page_bytes = if faults.fails_at("scan.page") { PAGE_BYTES / 128 } else { PAGE_BYTES };
+        let page_bytes = if faults.fails_at("scan.page") { PAGE_BYTES / 128 } else { page_bytes };
         let mut evaluated = Vec::new();
         let mut sent_at = Instant::now();
         loop {

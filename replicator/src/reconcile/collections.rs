@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use sakia_source::{Namespace, Reshape};
-use sakia_storage::{Collection, CollectionId, Generation, Phase, ViewId};
+use sakia_storage::{Collection, CollectionId, Comparison, Generation, Phase, ViewId};
 
 use super::{
     job::{Job, Work},
@@ -70,12 +70,15 @@ impl Collections {
     pub fn align(&mut self, plan: &Plan, found: &[sakia_source::Collection], history: History) {
         let is_switching = plan.is_switching();
         for namespace in found.iter().map(|found| &found.namespace) {
-            if !self.ids.contains_key(namespace) && !plan.readers(namespace).is_empty() {
+            if !self.ids.contains_key(namespace) && plan.follows(namespace) {
                 let id = self.next_id();
                 self.add(plan, id, namespace);
                 // It was created after the stored position, so the stream shows all of it to those who were following.
                 let was_followed = history == History::Resumed && !is_switching;
-                self.change(id, |collection| collection.views.retain(|view| was_followed && plan.is_live(*view)));
+                self.change(id, |collection| {
+                    collection.views.retain(|view| was_followed && plan.is_live(*view));
+                    collection.comparison = None;
+                });
             }
         }
         let uuids: HashMap<_, _> =
@@ -88,6 +91,9 @@ impl Collections {
                 // Checkpoints wait anyway, and one scan for all views puts rival rows in order.
                 if history == History::NewEpoch || is_switching && !views.is_empty() {
                     views = record::all_views(plan, collection);
+                }
+                if history == History::NewEpoch {
+                    record::restart_comparison(collection);
                 }
                 record::restart(plan, collection, &views, Phase::Scan);
             });
@@ -104,7 +110,8 @@ impl Collections {
             views: plan.readers(namespace).iter().map(|view| view.id).collect(),
             generation: Generation::default(),
             reconcile: None,
-            comparison: None,
+            // The stream stages its documents as they come.
+            comparison: plan.needs_comparison(namespace).then(|| Comparison { is_done: true, ..Comparison::default() }),
         };
         assert!(self.all.insert(id, collection).is_none(), "a collection's id is its own");
         self.ids.insert(namespace.clone(), id);
@@ -120,6 +127,7 @@ impl Collections {
         let Some(&id) = self.ids.get(namespace) else { return false };
         self.change(id, |collection| {
             collection.uuid = None;
+            record::restart_comparison(collection);
             record::restart(plan, collection, &record::all_views(plan, collection), phase);
         });
         self.busy.contains(&id)
@@ -197,24 +205,25 @@ impl Collections {
         self.change(id, |collection| record::advance(plan, collection, scanned, after));
     }
 
-    /// The same for a comparison, which found that the rows of `differing` documents change.
-    pub fn note_compared(&mut self, id: CollectionId, scanned: u64, differing: u64, after: Option<Vec<u8>>) {
+    /// The same for a comparison, whose staged documents add `cost` to the switch.
+    pub fn note_compared(&mut self, id: CollectionId, scanned: u64, cost: u64, after: Option<Vec<u8>>) {
         self.change(id, |collection| {
             let Some(comparison) = &mut collection.comparison else { return };
             comparison.scanned += scanned;
-            comparison.differing += differing;
+            comparison.switch_cost += cost;
             comparison.is_done = after.is_none();
             comparison.after = after.unwrap_or_default();
         });
     }
 
-    pub fn is_cheaper_to_rebuild(&self, plan: &Plan, id: CollectionId) -> bool {
-        let collection = &self.all[&id];
-        let most_differ = collection.comparison.as_ref().is_some_and(|comparison| {
-            let all = comparison.estimate.unwrap_or(0).max(comparison.scanned);
-            sakia_rules::Edit::is_too_large(comparison.differing, all)
-        });
-        most_differ && plan.edits(&record::namespace(plan, collection))
+    /// What the documents that comparisons have staged so far will cost the switch.
+    pub fn switch_cost(&self) -> u64 {
+        self.all.values().filter_map(|one| one.comparison.as_ref()).map(|comparison| comparison.switch_cost).sum()
+    }
+
+    /// The collections that have a job left.
+    pub fn busy(&self, plan: &Plan) -> impl Iterator<Item = Namespace> {
+        self.busy.iter().map(|id| record::namespace(plan, &self.all[id]))
     }
 
     /// The collection's generation, and the views that are being reconciled.

@@ -35,6 +35,10 @@ pub fn fit(plan: &Plan, collection: &mut Collection) {
         reconcile.views.retain(|view| plan.view(*view).is_some());
     }
     collection.reconcile.take_if(|reconcile| reconcile.views.is_empty());
+    // A comparison also stages the documents of a collection that an edit adds or removes, so the switch needs no scan.
+    if plan.is_switching() && collection.comparison.is_some() && !collection.is_busy() {
+        collection.views = readers(plan, collection).into_iter().collect();
+    }
 
     let is_compared = !is_shadowed(plan, collection) && plan.needs_comparison(&namespace(plan, collection));
     collection.comparison = is_compared.then(|| collection.comparison.take().unwrap_or_default());
@@ -55,6 +59,7 @@ pub fn restart(plan: &Plan, collection: &mut Collection, views: &BTreeSet<ViewId
     if views.is_empty() {
         return;
     }
+    restart_comparison(collection);
     let views = views | &under_way(collection);
     let is_first = collection.views.iter().all(|held| !views.contains(held));
     collection.generation = collection.generation.next();
@@ -67,6 +72,10 @@ pub fn restart(plan: &Plan, collection: &mut Collection, views: &BTreeSet<ViewId
         scanned: 0,
         estimate: None,
     });
+}
+
+/// For when the collection's documents may have changed with no event.
+pub fn restart_comparison(collection: &mut Collection) {
     if let Some(comparison) = &mut collection.comparison {
         *comparison = Comparison { estimate: comparison.estimate, ..Comparison::default() };
     }

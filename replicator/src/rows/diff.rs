@@ -35,6 +35,8 @@ pub struct Outcome<'a> {
     pub ledger: Vec<LedgerRow>,
     /// The rest.
     pub writes: Writes,
+    /// What the documents that a comparison has staged will cost the switch.
+    pub switch_cost: u64,
     /// How many documents began to have a problem, and the first of them.
     pub problem_count: usize,
     pub first_problem: Option<Problem>,
@@ -103,26 +105,38 @@ impl<'a> Diff<'a> {
         Ok(())
     }
 
-    /// What [`Self::add`] would change in these views. It adds nothing.
-    pub fn compare(
-        &mut self,
-        document: Document<'a>,
-        ledger: &'a [LedgerRow],
-        views: &[ViewId],
-    ) -> Result<Difference, Error> {
+    /// Stages a document that was evaluated by the next rules, if they change what clients or operators see of it. It
+    /// gives no op. If the next rules only make the document due sooner, that is recorded now, and spares the switch.
+    pub fn compare(&mut self, document: Document<'a>, ledger: &'a [LedgerRow], scope: Scope<'_>) -> Result<(), Error> {
+        let views = scope.views.expect("a comparison names its views");
         self.pair(document, ledger.iter().filter(|row| views.contains(&row.view)))?;
-        if self.old.iter().any(|old| !old.is_kept) || self.new.iter().any(|new| new.needs_put) {
-            return Ok(Difference::Rows);
-        }
         self.order_rivals();
-        let has_other_note = |view: &ViewId| {
-            let stored = ledger.iter().find(|row| row.view == *view);
+        let stored = |view: ViewId| ledger.iter().find(|row| row.view == view);
+        let has_other_problem = |view: &ViewId| {
             let note = document.notes().iter().find(|note| note.view == *view);
-            stored.and_then(|row| row.problem.as_ref()) != note.and_then(|note| note.problem.as_ref())
-                || stored.and_then(|row| Some(row.due.as_ref()?.second)) != note.and_then(|note| note.due)
+            stored(*view).and_then(|row| row.problem.as_ref()) != note.and_then(|note| note.problem.as_ref())
         };
-        let differs = self.new.iter().any(|new| new.needs_put) || views.iter().any(has_other_note);
-        Ok(if differs { Difference::Detail } else { Difference::None })
+        let ops =
+            self.old.iter().filter(|old| !old.is_kept).count() + self.new.iter().filter(|new| new.needs_put).count();
+        if ops > 0 || document.is_changed_by_edit() || views.iter().any(has_other_problem) {
+            self.outcome.writes.staged.push(DocumentId { key: *document.key(), id: document.id().to_vec() });
+            self.outcome.switch_cost += document.switch_cost(ops);
+            return Ok(());
+        }
+        for (view, second) in document.notes().iter().filter_map(|note| Some((note.view, note.due?))) {
+            let row = stored(view);
+            if row.and_then(|row| row.due.as_ref()).is_none_or(|due| second < due.second) {
+                self.outcome.ledger.push(LedgerRow {
+                    document: *document.key(),
+                    view,
+                    generation: scope.generation,
+                    entries: row.map(|row| row.entries.clone()).unwrap_or_default(),
+                    problem: row.and_then(|row| row.problem.clone()),
+                    due: Some(Due { second, id: document.id().to_vec() }),
+                });
+            }
+        }
+        Ok(())
     }
 
     /// Pairs each new row with its old entry.
@@ -236,14 +250,6 @@ impl<'a> Diff<'a> {
             });
         }
     }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Difference {
-    None,
-    /// The rows are the same. Which of them wins differs, or when they are due, or why others are withheld.
-    Detail,
-    Rows,
 }
 
 #[cfg(test)]

@@ -47,6 +47,7 @@ struct Extras {
     notes: Vec<Note>,
     is_compared: bool,
     is_changed_by_edit: bool,
+    bson_bytes: usize,
 }
 
 /// What a view has to say of a document, beside its rows.
@@ -112,6 +113,12 @@ impl<'a> Document<'a> {
     pub fn is_changed_by_edit(self) -> bool {
         self.record.extras.as_ref().is_some_and(|extras| extras.is_changed_by_edit)
     }
+
+    /// About what it takes to read the document again and to write this many ops for it. A small document costs 1.
+    pub fn switch_cost(self, ops: usize) -> u64 {
+        let bson_bytes = self.record.extras.as_ref().map_or(0, |extras| extras.bson_bytes);
+        (1 + bson_bytes / 2048 + ops / 4) as u64
+    }
 }
 
 pub fn documents(evaluated: &[Evaluated]) -> impl DoubleEndedIterator<Item = Document<'_>> {
@@ -166,7 +173,7 @@ impl Evaluated {
         }
     }
 
-    pub(super) fn of(inputs: &[Input], now: Time) -> Result<Self, Error> {
+    pub fn of(inputs: &[Input], now: Time) -> Result<Self, Error> {
         let mut all = Self {
             documents: Vec::with_capacity(inputs.len()),
             rows: Vec::with_capacity(inputs.len()),
@@ -197,22 +204,32 @@ impl Evaluated {
         let target = &input.target;
         let collection = target.describe();
         let document = sakia_rules::Document::new(&input.bson, now.seconds().into());
-        let mut extras = Extras { is_compared: target.is_compared, ..Extras::default() };
+        let mut extras = Extras { is_compared: target.is_compared, bson_bytes: input.bson.len(), ..Extras::default() };
+        let evaluate_edit = |edit: &PlannedView| {
+            let mut edited = Output::default();
+            edit.rules.evaluate(&collection, &document, &mut edited);
+            edited
+        };
         for view in &target.views {
             output.clear();
             view.rules.evaluate(&collection, &document, output);
             self.add_rows(view, output);
             let problem = output.problems().first().map(|reason| problem(&collection, id, view, reason));
-            if problem.is_some() || output.next_change().is_some() {
-                let due = output.next_change();
+            let mut due = output.next_change();
+            if let Some(edit) = target.edits.iter().find(|edit| edit.id == view.id) {
+                let edited = evaluate_edit(edit);
+                extras.is_changed_by_edit |= !is_same(output, &edited);
+                // Being due too early does no harm, so the earlier second serves both rules and spares the switch.
+                due = due.into_iter().chain(edited.next_change()).min();
+            }
+            if problem.is_some() || due.is_some() {
                 assert!(due.is_none_or(|due| due > now.seconds().into()), "what is evaluated is no longer due");
                 extras.notes.push(Note { view: view.id, problem, due });
             }
-            if let Some(edit) = target.edits.iter().find(|edit| edit.id == view.id) {
-                let mut edited = Output::default();
-                edit.rules.evaluate(&collection, &document, &mut edited);
-                extras.is_changed_by_edit |= !is_same(output, &edited);
-            }
+        }
+        for added in target.edits.iter().filter(|edit| target.views.iter().all(|view| view.id != edit.id)) {
+            let edited = evaluate_edit(added);
+            extras.is_changed_by_edit |= !is_same(&Output::default(), &edited) || edited.next_change().is_some();
         }
         if extras.notes.is_empty() && !extras.is_compared {
             return None;
@@ -288,7 +305,7 @@ fn is_same(a: &Output, b: &Output) -> bool {
     fn rows(output: &Output) -> impl Iterator<Item = (&str, &str, &str, u64)> {
         output.rows().map(|row| (row.parameters, row.table, row.id, row.digest))
     }
-    rows(a).eq(rows(b)) && a.next_change() == b.next_change() && a.problems() == b.problems()
+    rows(a).eq(rows(b)) && a.problems() == b.problems()
 }
 
 fn problem(collection: &sakia_rules::Collection<'_>, id: Id<'_>, view: &PlannedView, reason: &str) -> Vec<u8> {

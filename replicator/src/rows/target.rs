@@ -1,3 +1,5 @@
+//! Which views a collection's documents are evaluated for.
+
 use std::sync::Arc;
 
 use sakia_source::Namespace;
@@ -13,7 +15,7 @@ pub struct Target {
     pub views: Vec<PlannedView>,
     /// Whether the next rules may change its rows, so that its documents may have to be staged.
     pub is_compared: bool,
-    /// The next rules of those views that are being edited.
+    /// The next rules of the views that are being edited, including those that do not read the collection yet.
     pub edits: Vec<PlannedView>,
 }
 
@@ -37,10 +39,18 @@ impl Target {
         Self { is_compared: false, edits: Vec::new(), ..self }
     }
 
-    /// As the next rules would fill it.
-    pub fn for_comparison(self, plan: &Plan) -> Self {
-        let views = plan.next_readers(&self.namespace).map(|next| next.view.clone()).collect();
-        Self { views, edits: Vec::new(), ..self }
+    /// As the next rules would fill the views that hold it. For a view that does not hold it yet, the ledger has nothing
+    /// to compare with, so that one stays among the edits.
+    pub fn for_comparison(mut self, plan: &Plan) -> Self {
+        let holds = |view: &PlannedView| self.views.iter().any(|own| own.id == view.id);
+        let views = plan.next_readers(&self.namespace).map(|next| next.view.clone()).filter(holds).collect();
+        self.edits.retain(|edit| !holds(edit));
+        Self { views, ..self }
+    }
+
+    /// Whether any rules read its documents.
+    pub fn is_read(&self) -> bool {
+        !self.views.is_empty() || !self.edits.is_empty()
     }
 
     pub fn describe(&self) -> sakia_rules::Collection<'_> {

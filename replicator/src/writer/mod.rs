@@ -24,5 +24,7 @@ mod request;
 mod stored_rows;
 mod task;
 
-pub use request::{Apply, Documents, Progress, Scopes};
+pub use request::{Apply, Comparison, Documents, Progress, Scopes};
+#[cfg(test)]
+pub use stored_rows::StoredRows;
 pub use task::Writer;

@@ -6,8 +6,8 @@ use std::{
 };
 
 use sakia_storage::{
-    BucketKey, Collection, Commit, DocumentId, DocumentKey, Error, Excerpt, Handover, LeadReader, LeadStore, Lease,
-    LedgerWrites, NewCheckpoint, OpId, Position, ViewId, Writes,
+    BucketKey, Collection, Commit, DocumentKey, Error, Excerpt, Handover, LeadReader, LeadStore, Lease, LedgerWrites,
+    NewCheckpoint, OpId, Position, ViewId, Writes,
     compact::Rewrite,
     segment::{Decoded, Segment},
 };
@@ -17,14 +17,14 @@ use super::{
     batch::{Batch, Part},
     heads::{self, Heads},
     repeat::{self, Put, Rival},
-    request::{Apply, Documents, Progress, Scopes},
+    request::{Apply, Comparison, Documents, Progress, Scopes},
     stored_rows::StoredRows,
 };
 use crate::faults::Faults;
 use crate::metrics::Metrics;
 use crate::plan::Plan;
 use crate::reporter::Reporter;
-use crate::rows::{self, BucketOp, Diff, Difference, Document, Evaluated, compute};
+use crate::rows::{self, BucketOp, Diff, Document, compute};
 
 /// The position and the report are saved at least this often.
 const SAVE_PERIOD: Duration = Duration::from_secs(2);
@@ -244,35 +244,26 @@ impl Pipeline {
         Ok(Writes { segments, ledger: written, ..outcome.writes })
     }
 
-    /// Returns how many of the documents get other rows.
-    pub async fn compare(
-        &mut self,
-        plan: Arc<Plan>,
-        evaluated: Vec<Evaluated>,
-        views: Vec<ViewId>,
-    ) -> Result<u64, Error> {
+    /// Returns what the documents that it stages will cost the switch.
+    pub async fn compare(&mut self, Comparison { plan, evaluated, scopes }: Comparison) -> Result<u64, Error> {
         let mut batch = Batch::new(rows::documents(&evaluated).collect());
-        let mut staged = Vec::new();
-        let mut differing = 0;
+        let mut cost = 0;
         while !batch.is_empty() {
             let (documents, ledger) = self.next_part(&mut batch, |document| *document.key()).await?;
             let mut diff = Diff::new(&plan, self.last_op, 0);
             compute(documents.len(), || {
                 documents.iter().try_for_each(|document| {
-                    let rows = ledger.rows_of(document.key());
-                    let difference = diff.compare(*document, rows, &views)?;
-                    differing += u64::from(difference == Difference::Rows);
-                    if difference != Difference::None {
-                        staged.push(DocumentId { key: *document.key(), id: document.id().to_vec() });
-                    }
-                    Ok::<_, Error>(())
+                    diff.compare(*document, ledger.rows_of(document.key()), scopes.of(document.key().collection()))
                 })
             })?;
+            let outcome = diff.finish();
+            cost += outcome.switch_cost;
+            let writes = Writes { ledger: ledger.write(outcome.ledger)?, ..outcome.writes };
+            if !writes.is_empty() {
+                self.commit_alone(writes).await?;
+            }
         }
-        if !staged.is_empty() {
-            self.commit_alone(Writes { staged, ..Writes::default() }).await?;
-        }
-        Ok(differing)
+        Ok(cost)
     }
 
     /// The batch's next items with their ledger rows, as all earlier commits leave them.

@@ -26,6 +26,13 @@ pub struct Documents {
     pub meanwhile: Progress,
 }
 
+/// Distinct documents, evaluated by the next rules, to compare with the ledger.
+pub struct Comparison {
+    pub plan: Arc<Plan>,
+    pub evaluated: Vec<Evaluated>,
+    pub scopes: Scopes,
+}
+
 /// Which ledger rows some documents speak for.
 pub struct Scopes {
     /// `None` is every view of the plan.

@@ -4,17 +4,18 @@ use std::{convert::Infallible, future::pending, sync::Arc};
 
 use futures_util::{FutureExt, future::BoxFuture};
 use sakia_storage::{
-    BucketKey, Error, Handover, LeadReader, LeadStore, Lease, Position, ViewId, compact::Rewrite, segment::Decoded,
+    BucketKey, Error, Handover, LeadReader, LeadStore, Lease, Position, compact::Rewrite, segment::Decoded,
 };
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{pipeline::Pipeline, request::Apply};
+use super::{
+    pipeline::Pipeline,
+    request::{Apply, Comparison},
+};
 use crate::faults::Faults;
 use crate::metrics::Metrics;
-use crate::plan::Plan;
 use crate::reporter::Reporter;
-use crate::rows::Evaluated;
 
 type Work<'a, T> = BoxFuture<'a, Result<T, Error>>;
 type Request = Box<dyn FnOnce(&mut Pipeline) -> Work<'_, ()> + Send>;
@@ -65,10 +66,9 @@ impl Writer {
         self.ask(|pipeline| pipeline.apply(apply).boxed()).await
     }
 
-    /// Finds the documents whose ledger rows in these views a diff would change, and stages them. Returns
-    /// how many of them get other rows.
-    pub async fn compare(&self, plan: Arc<Plan>, evaluated: Vec<Evaluated>, views: Vec<ViewId>) -> u64 {
-        self.ask(|pipeline| pipeline.compare(plan, evaluated, views).boxed()).await
+    /// Stages the documents that the next rules change, and returns what they will cost the switch.
+    pub async fn compare(&self, comparison: Comparison) -> u64 {
+        self.ask(|pipeline| pipeline.compare(comparison).boxed()).await
     }
 
     /// Commits the position and the report now, rather than with the next writes.

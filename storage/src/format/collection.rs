@@ -48,8 +48,8 @@ pub struct Comparison {
     pub after: Vec<u8>,
     pub is_done: bool,
     pub scanned: u64,
-    /// How many of those get other rows.
-    pub differing: u64,
+    /// What the documents that it has staged will cost the switch. A small one costs 1.
+    pub switch_cost: u64,
     pub estimate: Option<u64>,
 }
 

@@ -72,13 +72,11 @@ fn a_drop_needs_only_a_sweep_and_a_rename_onto_a_collection_a_scan() {
 }
 
 #[test]
-fn an_edit_of_most_of_a_large_collection_is_rebuilt() {
+fn a_collection_that_is_replaced_while_an_edit_is_built_is_compared_although_it_is_new() {
     let plan = Plan::sample(&[(1, LOGS)], &[(1, NARROWER)]);
-    for (all, differing, expected) in [(30_000, 30_000, false), (1_000_000, 400_000, false), (1_000_000, 500_001, true)]
-    {
-        let mut collections = open(&plan, settled(), &["a"], History::Resumed);
-        collections.note_estimate(CollectionId(1), all);
-        collections.note_compared(CollectionId(1), differing, differing, Some(vec![1]));
-        assert_eq!(collections.is_cheaper_to_rebuild(&plan, CollectionId(1)), expected, "{differing} of {all}");
-    }
+    let mut collections = open(&plan, settled(), &["a"], History::Resumed);
+    collections.add(&plan, CollectionId(2), &log("b"));
+    assert_eq!(jobs(&plan, &mut collections), "Compare a1");
+    collections.reshape(&plan, &Reshape::Replaced(log("b")));
+    assert_eq!(jobs(&plan, &mut collections), "Scan b1!, Sweep b1!, Compare b1");
 }

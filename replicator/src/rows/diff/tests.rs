@@ -5,7 +5,7 @@ use sakia_source::{Existence, Namespace, Time};
 use sakia_storage::CollectionId;
 
 use super::*;
-use crate::rows::{Evaluated, Input, Target, documents};
+use crate::rows::{Evaluated, Input, MemoryLedger, MemoryOp, Target, documents};
 
 const MINE: &str = "SELECT _id AS id, title, n FROM todos WHERE owner = auth.user_id()";
 const BRIEF: &str = "SELECT _id AS id, title FROM todos";
@@ -19,10 +19,8 @@ fn todo(owner: &str, title: &str, n: i32) -> Option<RawDocumentBuf> {
 /// The ledger rows of one document.
 #[derive(Default)]
 struct Store {
-    ledger: Vec<LedgerRow>,
-    last_op: OpId,
+    ledger: MemoryLedger,
     second: u64,
-    staged: usize,
 }
 
 impl Store {
@@ -35,25 +33,24 @@ impl Store {
     /// Returns the ops, each with its view.
     fn write(&mut self, plan: &Plan, document: Option<RawDocumentBuf>) -> String {
         let evaluated = self.evaluate(target(plan), document);
-        let ledger = self.ledger.clone();
-        let mut diff = Diff::new(plan, self.last_op, 1);
         let scope = Scope { views: None, generation: Generation(1), reconciling: &[] };
-        diff.add(documents(&evaluated).next().unwrap(), &ledger, scope).unwrap();
-        let outcome = diff.finish();
-        self.ledger.retain(|old| outcome.ledger.iter().all(|new| new.view != old.view));
-        self.ledger.extend(outcome.ledger.into_iter().filter(|row| !row.is_empty()));
-        self.last_op = outcome.last_op;
-        self.staged += outcome.writes.staged.len();
-        let describe = |BucketOp { bucket, op, .. }: &BucketOp<'_>| {
-            format!("{}{}", if matches!(op.action, Action::Put(..)) { "PUT" } else { "REMOVE" }, bucket.view())
-        };
-        outcome.ops.iter().map(describe).collect::<Vec<_>>().join(" ")
+        let ops = self.ledger.diff(plan, documents(&evaluated).next().unwrap(), scope);
+        let describe = |op: &MemoryOp| format!("{}{}", if op.put_bytes.is_some() { "PUT" } else { "REMOVE" }, op.view);
+        ops.iter().map(describe).collect::<Vec<_>>().join(" ")
     }
 
-    fn compare(&self, plan: &Plan, document: Option<RawDocumentBuf>) -> Difference {
+    fn compare(&mut self, plan: &Plan, document: Option<RawDocumentBuf>) {
         let evaluated = self.evaluate(target(plan).for_comparison(plan), document);
-        let mut diff = Diff::new(plan, self.last_op, 1);
-        diff.compare(documents(&evaluated).next().unwrap(), &self.ledger, &plan.view_ids()).unwrap()
+        let scope = Scope { views: Some(&plan.view_ids()), generation: Generation(1), reconciling: &[] };
+        self.ledger.compare(plan, documents(&evaluated).next().unwrap(), scope);
+    }
+
+    fn rows(&self) -> Vec<&LedgerRow> {
+        self.ledger.rows.values().flatten().collect()
+    }
+
+    fn due(&self) -> Option<i64> {
+        self.rows().iter().find_map(|row| Some(row.due.as_ref()?.second))
     }
 }
 
@@ -75,7 +72,7 @@ fn only_what_differs_gives_an_op() {
     ] {
         assert_eq!(store.write(&plan, document), expected, "{what}");
     }
-    assert!(store.ledger.is_empty());
+    assert!(store.rows().is_empty());
 }
 
 #[test]
@@ -95,19 +92,23 @@ fn the_later_view_s_put_is_always_the_later_op() {
 }
 
 #[test]
-fn an_edit_stages_the_documents_that_it_changes() {
-    for (edited, expected) in [
-        ("SELECT n, title, _id AS id FROM todos", Difference::None),
-        ("SELECT _id AS id, title, n FROM todos WHERE n > 0", Difference::None),
-        ("SELECT _id AS id, title, n FROM todos WHERE n > 5", Difference::Rows),
-        ("SELECT _id AS id, title, n FROM todos WHERE n > unixepoch('now')", Difference::Detail),
-        (BRIEF, Difference::Rows),
+fn an_edit_stages_the_documents_that_it_changes_and_records_an_earlier_due_time_at_once() {
+    for (edited, is_staged, due) in [
+        ("SELECT n, title, _id AS id FROM todos", false, None),
+        ("SELECT _id AS id, title, n FROM todos WHERE n > 0", false, None),
+        ("SELECT _id AS id, title, n FROM todos WHERE n > 5", true, None),
+        ("SELECT _id AS id, title, n FROM todos WHERE n > unixepoch('now')", false, Some(3)),
+        ("SELECT _id AS id FROM lists", true, None),
+        (BRIEF, true, None),
     ] {
         let plan = Plan::sample(&[(1, FULL)], &[(1, edited)]);
-        let mut store = Store::default();
-        assert_eq!(store.write(&plan, todo("ann", "x", 3)), "PUT1", "the active rules still hold");
-        assert_eq!(store.staged, usize::from(expected != Difference::None), "the stream, for {edited}");
-        assert_eq!(store.compare(&plan, todo("ann", "x", 3)), expected, "the scan, for {edited}");
+        let (mut streamed, mut scanned) = (Store::default(), Store::default());
+        assert_eq!(streamed.write(&plan, todo("ann", "x", 3)), "PUT1", "the active rules still hold");
+        scanned.write(&Plan::sample(&[(1, FULL)], &[]), todo("ann", "x", 3));
+        scanned.compare(&plan, todo("ann", "x", 3));
+        for (way, store) in [("stream", streamed), ("scan", scanned)] {
+            assert_eq!((!store.ledger.staged.is_empty(), store.due()), (is_staged, due), "the {way}, for {edited}");
+        }
     }
 }
 
@@ -116,8 +117,8 @@ fn a_row_in_a_window_is_due_when_it_leaves() {
     let plan = Plan::sample(&[(1, RECENT)], &[]);
     let mut store = Store::default();
     assert_eq!(store.write(&plan, todo("ann", "x", 30)), "PUT1");
-    assert_eq!(store.ledger[0].due.as_ref().map(|due| due.second), Some(30));
+    assert_eq!(store.due(), Some(30));
     store.second = 30;
     assert_eq!(store.write(&plan, todo("ann", "x", 30)), "REMOVE1");
-    assert!(store.ledger.is_empty());
+    assert!(store.rows().is_empty());
 }

@@ -19,7 +19,7 @@ const PATIENCE: Duration = Duration::from_secs(900);
 const PULSE: Duration = Duration::from_millis(20);
 
 /// `user0` gets one large bucket of it, and `pulse` a small one.
-fn stream(condition: &str) -> String {
+pub fn stream(condition: &str) -> String {
     format!(
         "
   tasks:
@@ -29,7 +29,7 @@ fn stream(condition: &str) -> String {
 }
 
 /// Writes until `is_done`, and returns the longest time that a write took to reach a checkpoint.
-async fn longest_pause_ms(rig: &Rig<'_>, is_done: impl Fn() -> bool) -> Result<f64> {
+pub async fn longest_pause_ms(rig: &Rig<'_>, is_done: impl Fn() -> bool) -> Result<f64> {
     let deadline = Instant::now() + PATIENCE;
     let pulse = rig.connect("pulse");
     pulse.synced().await?;

@@ -1,5 +1,6 @@
 //! The list of cases. Numbers in their descriptions are those of size 1.
 
+mod bystanders;
 mod devices;
 mod editing;
 mod replicating;
@@ -54,6 +55,14 @@ pub enum Case {
     Edit,
     /// A time window over 1,000,000 rows, of which 100 a second leave
     Window,
+    /// A first time window over 300,000 rows, of which none changes
+    FirstWindow,
+    /// 300,000 rows leave a time window in the same second
+    Leaving,
+    /// A stream gains a collection of 300,000 documents
+    AddedCollection,
+    /// An edit of a stream that removes half of 300,000 rows
+    HalfEdit,
     /// Storage and downloads after 50 rewrites of 4,000 rows, with no command run
     Rewrites,
     /// The processor time of a server with 100 clients and no writes
@@ -87,6 +96,10 @@ impl Case {
             Self::AddStream => upkeep::add_stream(rig, size).await,
             Self::Edit => editing::edit(rig, size).await,
             Self::Window => editing::window(rig, size).await,
+            Self::FirstWindow => bystanders::first_window(rig, size).await,
+            Self::Leaving => bystanders::leaving(rig, size).await,
+            Self::AddedCollection => bystanders::added_collection(rig, size).await,
+            Self::HalfEdit => bystanders::half_edit(rig, size).await,
             Self::Rewrites => upkeep::rewrites(rig, size).await,
             Self::Uploads => uploads::uploads(rig, size).await,
             Self::Idle => upkeep::idle(rig, size).await,
