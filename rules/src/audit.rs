@@ -53,7 +53,8 @@ pub struct Slip {
     pattern: CollectionPattern,
     pub(crate) name: String,
     pub(crate) meant: Meant,
-    is_key: bool,
+    /// The field that the name is in, if it is a key of one.
+    within: Option<String>,
     hides_field: bool,
 }
 
@@ -185,7 +186,7 @@ impl Unseen<'_> {
                 pattern: self.pattern.clone(),
                 name: self.guard.path[step].clone(),
                 meant,
-                is_key: step > 0,
+                within: (step > 0).then(|| self.guard.path[0].clone()),
                 hides_field: self.guard.subject == Guarded::Field,
             });
         }
@@ -219,7 +220,7 @@ fn place_of(rules: &Rules, view: &View, collection: &Collection) -> Span {
 impl Slip {
     pub(crate) fn places<'n>(&self, names: &'n BTreeMap<(usize, String), Named>) -> impl Iterator<Item = &'n Named> {
         let is_place = |(_, name): &(usize, String), named: &Named| {
-            *name == self.name && named.pattern == self.pattern && named.is_key() == self.is_key
+            *name == self.name && named.pattern == self.pattern && named.within == self.within
         };
         names.iter().filter(move |(key, named)| is_place(key, named)).map(|(_, named)| named)
     }
@@ -228,7 +229,7 @@ impl Slip {
     pub(crate) fn suggestion(&self) -> String {
         let text = |text: &str| format!("'{}'", text.replace('\'', "''"));
         let reading = |path: &str| match path.split_once('.') {
-            _ if self.is_key => text(&format!("$.{path}")),
+            _ if self.within.is_some() => text(&format!("$.{path}")),
             Some((field, keys)) if self.hides_field => {
                 format!("json_remove({0}, {1}) AS {0}", quote(field), text(&format!("$.{keys}")))
             }
@@ -237,7 +238,7 @@ impl Slip {
             None => quote(path),
         };
         match &self.meant {
-            Meant::Field(key) if self.is_key => key.clone(),
+            Meant::Field(key) if self.within.is_some() => key.clone(),
             Meant::Field(field) => quote(field),
             Meant::Text => text(&self.name),
             Meant::Path => reading(&self.name),

@@ -75,6 +75,8 @@ pub(crate) struct Named {
     pub site: Site,
     pub pattern: CollectionPattern,
     pub usage: Usage,
+    /// The field that a key is in.
+    pub within: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -91,10 +93,4 @@ pub(crate) enum Usage {
 pub(crate) struct Splice {
     pub span: Span,
     pub text: String,
-}
-
-impl Named {
-    pub fn is_key(&self) -> bool {
-        self.usage == Usage::Key
-    }
 }

@@ -156,6 +156,9 @@ async fn dev_uses_a_given_postgres_and_starts_on_rules_that_are_broken() {
     app.until_logged(&dev, "Admin token").await;
     assert!(!dev.log().contains(ADMIN_TOKEN), "the config's secrets are not printed");
 
+    app.write("sync.yaml", format!("{rules}  slip: {{ query: SELECT * EXCEPT (titel) FROM todos }}\n"));
+    app.until_logged(&dev, "`titel` hides nothing").await;
+
     app.write("sync.yaml", rules);
     app.until_logged(&dev, "sync.yaml is active, as version 1").await;
     app.todos_mirrored(&app.client("ann")).await;

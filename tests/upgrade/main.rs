@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use bson::doc;
+use bson::{Decimal128, doc};
 use sakia_testkit::{App, Client, ClientOptions, Endpoint, Launch, RULES, Service, todos};
 use serde_json::{Value, json};
 
@@ -146,6 +146,38 @@ async fn an_old_store_opens_whole_and_devices_download_only_what_a_fix_changes()
     }
     let ops = ops_after(&newcomer, 0);
     assert!(!ops.iter().any(|op| op == "PUT todos/ann-0" || op == "PUT memos/memo-0"), "a deleted row was served");
+}
+
+/// The second release compares a decimal as text, takes `'true'` for false, and lets a client choose any row.
+const LENIENT_STREAMS: &str = "  offers:
+    auto_subscribe: true
+    query: SELECT _id AS id FROM offers WHERE price > 100 AND shop IN (SELECT _id FROM shops WHERE NOT closed)
+  any:
+    query: SELECT _id AS id FROM offers AS chosen WHERE _id = subscription.parameter('id')
+";
+
+#[tokio::test]
+async fn rows_and_grants_that_stricter_comparisons_withhold_are_counted_and_then_removed() {
+    let mut app = App::new().await;
+    app.rules = format!("{RULES}{LENIENT_STREAMS}");
+    let offer = |id, price: &str, shop| doc! { "_id": id, "price": price.parse::<Decimal128>().unwrap(), "shop": shop };
+    app.insert("offers", [offer("cheap", "5.00", 1), offer("dear", "500.00", 1), offer("gone", "500.00", 2)]).await;
+    app.insert("shops", [doc! { "_id": 1, "closed": false }, doc! { "_id": 2, "closed": "true" }]).await;
+    app.start_as("unified", release(SECOND)).await;
+    let ann = app.client("ann");
+    assert_eq!(ann.synced().await.rows("offers").len(), 3);
+
+    app.write("stored.yaml", &app.rules);
+    let check = app.command(&["rules", "check", "stored.yaml"]).await.stdout;
+    let findings = ["`offers` is withheld, namely cheap", "`shops` is withheld, namely 2", "any client can choose"];
+    assert!(findings.iter().all(|finding| check.contains(finding)), "{check}");
+
+    app.stop().await;
+    app.configure(json!({ "sync_config": null }));
+    app.start().await;
+    ann.shows("offers", [json!({ "id": "dear" })]).await;
+    let status = app.command(&["status"]).await.success().stdout;
+    assert!(status.contains("shops 2") && status.contains("any client can choose"), "{status}");
 }
 
 #[tokio::test]

@@ -3,7 +3,7 @@
 
 use super::{
     claims::Sense,
-    planner::{ClockUse, Owner, Planner, Reads},
+    planner::{ClockUse, Planner},
 };
 use crate::{
     diagnostic::{Note, Span},
@@ -19,8 +19,22 @@ use crate::{
 
 impl Planner<'_> {
     pub fn note_name(&mut self, sql: &Sql, span: &Span, table: usize, name: &str, usage: Usage) {
-        let named = Named { site: sql.site(span), pattern: self.query.tables[table].pattern.clone(), usage };
+        self.note_place(sql, span, table, name, usage, None);
+    }
+
+    fn note_place(&mut self, sql: &Sql, span: &Span, table: usize, name: &str, usage: Usage, within: Option<String>) {
+        let named = Named { site: sql.site(span), pattern: self.query.tables[table].pattern.clone(), usage, within };
         self.report.names.insert((named.site.span.start, name.to_owned()), named);
+    }
+
+    /// The table and the field that some JSON is a part of.
+    fn field_around(&self, json: &Expr) -> Option<(usize, String)> {
+        match json.untrimmed() {
+            Expr::Field { table, name } => Some((*table, name.clone())),
+            Expr::Element { slot, .. } => self.field_around(&self.query.loops[*slot].0.source.expr),
+            Expr::Call(Form::Extract(_), sides) => self.field_around(&sides[0]),
+            _ => None,
+        }
     }
 
     /// For a node that reads or removes parts of JSON by paths that are written out.
@@ -31,10 +45,7 @@ impl Planner<'_> {
             _ if let Some(arguments) = expr.arguments_of("json_remove") => (Extract::PATH, &arguments[0], true),
             _ => return,
         };
-        let table = match self.reads(source) {
-            Reads::One(Owner::Table(table)) => Some(table),
-            _ => self.query.written_table,
-        };
+        let field = self.field_around(source);
         for operand in operands.iter().skip(1) {
             let Kind::Literal(Value::Text(path)) = &*operand.kind else { continue };
             if path.starts_with('$') && (path.contains("..") || (!is_removal && path.contains("[*]"))) {
@@ -46,10 +57,10 @@ impl Planner<'_> {
             }
             let path = json::removal_path(path);
             for step in json::steps(&path, how).unwrap_or_default() {
-                if let (Step::Key(key), Some(table)) = (step, table)
+                if let (Step::Key(key), Some((table, field))) = (step, &field)
                     && self.spend(1, sql, &operand.span)
                 {
-                    self.note_name(sql, &operand.span, table, key, Usage::Key);
+                    self.note_place(sql, &operand.span, *table, key, Usage::Key, Some(field.clone()));
                 }
             }
         }

@@ -61,6 +61,8 @@ fn a_slip_in_a_condition_is_found_and_mended() {
         }
     }
     assert_eq!(slips(&stream("SELECT * FROM t WHERE status != \"draft\""), &documents), ["\"draft\""]);
+    let beside_another_field = stream("SELECT other ->> 'privte' AS a FROM t WHERE NOT meta ->> '$.privte'");
+    assert_eq!(slips(&beside_another_field, &documents), ["'$.privte'"]);
 }
 
 #[test]
