@@ -217,7 +217,9 @@ fn missing_privileges(privileges: &Privileges, database: &str, tables: &[Table])
     let role = if is_wide { "readAnyDatabase".into() } else { format!("read on {database}") };
     let actions = ["find", "changeStream", "listCollections"].into_iter();
     let missing: Vec<_> = actions.filter(|action| !privileges.allows(action, watched, "")).collect();
-    (!missing.is_empty()).then(|| format!("the user lacks {}. Grant it the role {role}", missing.join(", ")))
+    (!missing.is_empty()).then(|| {
+        format!("the user lacks {}. Grant it the role {role} (on Atlas, under Database Access)", missing.join(", "))
+    })
 }
 
 fn check_post_images(mode: PostImages, privileges: &Privileges, tables: &[Table], checks: &mut Checks) {
@@ -243,25 +245,37 @@ fn check_post_images(mode: PostImages, privileges: &Privileges, tables: &[Table]
 }
 
 async fn check_oplog(source: &Source, head: Head, checks: &mut Checks) {
-    let (verdict, message) = match source.oplog().await {
-        Ok(oplog) => {
-            let window = Duration::from_secs(head.time.seconds().saturating_sub(oplog.start.seconds()).into());
-            let reach = format!("it reaches back {}", HumanDuration(window));
-            match (oplog.is_full, window < OPLOG_WINDOW_MIN) {
-                (false, _) => (Verdict::Ok, format!("{reach}, and has room to grow")),
-                (true, false) => (Verdict::Ok, reach),
-                (true, true) => (
-                    Verdict::Warning,
-                    format!(
-                        "{reach}, so a longer outage costs a fresh snapshot. Run db.adminCommand({{ replSetResizeOplog: 1, minRetentionHours: 24 }})"
-                    ),
-                ),
-            }
-        }
-        Err(error) if error.code() == Some(13) => {
+    let (verdict, message) = match oplog_window(source, head).await {
+        Ok((finding, Some(window))) if window < OPLOG_WINDOW_MIN => (
+            Verdict::Warning,
+            format!(
+                "{finding}, so a longer outage costs a fresh snapshot. On Atlas, set the minimum oplog window to 24 hours \
+                 in the cluster's additional settings (M10 and up). On your own servers, run \
+                 db.adminCommand({{ replSetResizeOplog: 1, minRetentionHours: 24 }}) on each"
+            ),
+        ),
+        Ok((finding, _)) => (Verdict::Ok, finding),
+        Err(error) if error.is_unauthorized() => {
             (Verdict::Warning, "its window is unknown. To see it, grant the user the role read on local".into())
         }
         Err(error) => (Verdict::Warning, format!("its window is unknown: {error}")),
     };
     checks.add("Oplog", verdict, message);
+}
+
+/// What was found, and the window unless it is still growing.
+async fn oplog_window(source: &Source, head: Head) -> Result<(String, Option<Duration>), sakia_source::Error> {
+    if head.cluster.is_some() {
+        let window = source.cluster_oplog_window(head.time).await?;
+        let finding = match window {
+            None => "it reaches back to the start of every shard".into(),
+            Some(Duration::ZERO) => "on some shard it reaches back less than a minute".into(),
+            Some(window) => format!("it reaches back at least {} on every shard", HumanDuration(window)),
+        };
+        return Ok((finding, window));
+    }
+    let oplog = source.oplog().await?;
+    let window = Duration::from_secs(head.time.seconds().saturating_sub(oplog.start.seconds()).into());
+    let room = if oplog.is_full { "" } else { ", and has room to grow" };
+    Ok((format!("it reaches back {}{room}", HumanDuration(window)), oplog.is_full.then_some(window)))
 }

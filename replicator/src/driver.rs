@@ -54,12 +54,12 @@ impl<'a> Driver<'a> {
         // What it holds now may be older than the plan.
         inbox.mark_unchanged();
         let mut driver = Self {
-            changes: read::follow(changes, session.targets(), context.metrics.clone()),
+            changes: read::follow(source.clone(), changes, session.targets(), context.metrics.clone()),
             pages: None,
             stamps: read::stamp(source.clone(), inbox.clone(), demand.clone()),
             catalogs: read::watch_catalog(source.clone(), filter.clone(), catalog_hint.clone()),
             witness: read::search_witness(source.clone(), filter, witness_need.subscribe(), session.position()),
-            ticks: read::tick(source.clone(), session.clock(), due.subscribe(), demand.clone()),
+            ticks: read::tick(source.clone(), due.subscribe(), demand.clone()),
             context,
             writer,
             session,
@@ -175,7 +175,7 @@ impl<'a> Driver<'a> {
     /// Finds the step's documents in storage, and reads them from the source.
     async fn reread(&mut self, step: Step) -> Result<(), Error> {
         let started = Instant::now();
-        let (kind, at) = (step.kind, step.at);
+        let Step { kind, at, now, .. } = step;
         let DueDocuments { documents, next } = self.read_due(step).await;
         for documents in documents.chunk_by(|a, b| a.key.collection() == b.key.collection()) {
             let target =
@@ -193,7 +193,9 @@ impl<'a> Driver<'a> {
                     .collect();
                 let mut rest = &inputs[..];
                 while !rest.is_empty() {
-                    let evaluated = read::evaluate_batch(&mut rest, fetch.as_of(), &self.context.metrics)?;
+                    // By an earlier clock than the step's, the documents would stay due.
+                    let now = self.context.source.rules_time(fetch.as_of()).max(now);
+                    let evaluated = read::evaluate_batch(&mut rest, now, &self.context.metrics)?;
                     self.handle(Event::Reread { evaluated, as_of: fetch.as_of() }).await;
                 }
             }
@@ -203,12 +205,12 @@ impl<'a> Driver<'a> {
         Ok(())
     }
 
-    async fn read_due(&mut self, Step { kind, at, from, documents_max, .. }: Step) -> DueDocuments {
+    async fn read_due(&mut self, Step { kind, now, from, documents_max, .. }: Step) -> DueDocuments {
         let views = self.session.plan().views().iter().filter(|view| Reread::when_due_in(view) == kind);
         let views: Vec<_> = views.map(|view| view.id).collect();
         let read = self.writer.read(move |reader| match kind {
             Reread::Staged => reader.staged(from, documents_max).boxed(),
-            Reread::Grants | Reread::Rows => reader.due(views, from, at.seconds().into(), documents_max).boxed(),
+            Reread::Grants | Reread::Rows => reader.due(views, from, now.seconds().into(), documents_max).boxed(),
         });
         read.await
     }

@@ -180,6 +180,7 @@ fn align(plan: &Plan, records: Vec<Collection>, sources: &[Sampled]) -> Collecti
         namespace: source.namespace(),
         uuid: String::new(),
         has_post_images: false,
+        is_capped: false,
     };
     let mut collections = Collections::new(plan, records);
     collections.align(plan, &sources.iter().map(found).collect::<Vec<_>>(), History::Resumed);

@@ -77,6 +77,7 @@ struct Pending {
 pub struct Gate {
     stage: Stage,
     stream: StreamState,
+    real_time: Time,
     waits: Waits,
     schedule: Schedule,
     pending: HashMap<DeviceKey, Pending>,
@@ -85,7 +86,14 @@ pub struct Gate {
 impl Gate {
     pub fn new(stage: Stage, waits: Waits) -> Self {
         let schedule = Schedule::new(matches!(stage, Stage::Switching(_)));
-        Self { stage, stream: StreamState::Unheard, waits, schedule, pending: HashMap::default() }
+        Self {
+            stage,
+            stream: StreamState::Unheard,
+            real_time: Time(u64::MAX),
+            waits,
+            schedule,
+            pending: HashMap::default(),
+        }
     }
 
     pub fn verdict(&self, scans: Scans) -> Result<Publish, Hold> {
@@ -98,7 +106,7 @@ impl Gate {
             }
             StreamState::Closed(at) => at,
         };
-        if let Some(kind) = self.schedule.owed(at.seconds().into()) {
+        if let Some(kind) = self.schedule.owed(self.rules_time(at).seconds().into()) {
             return Err(Hold::Reread(kind, at));
         }
         let step = match self.stage {
@@ -142,9 +150,18 @@ impl Gate {
         self.clock().map_or(Duration::ZERO, |now| self.schedule.lag(now))
     }
 
+    /// What the rules' clock shows at the closed time `at`, which may lie in the future.
+    pub fn rules_time(&self, at: Time) -> Time {
+        at.min(self.real_time)
+    }
+
+    pub fn note_real_time(&mut self, real_time: Time) {
+        self.real_time = real_time;
+    }
+
     /// The second that the rules' clock shows at the closed time.
     fn clock(&self) -> Option<i64> {
-        if let StreamState::Closed(at) = self.stream { Some(at.seconds().into()) } else { None }
+        if let StreamState::Closed(at) = self.stream { Some(self.rules_time(at).seconds().into()) } else { None }
     }
 
     pub fn has_heard(&self) -> bool {
@@ -219,6 +236,15 @@ mod tests {
             ("versions of that time", active(|it| it.note_versions(second(10))), Scans::None, publish(None)),
             ("later ones", active(|it| it.note_versions(second(11))), Scans::None, Err(Hold::CatchingUp(second(11)))),
             ("an edge ahead", active(|it| it.schedule.note_due(Reread::Grants, 11)), Scans::None, publish(None)),
+            (
+                "an edge that only the cluster time has reached",
+                active(|it| {
+                    it.schedule.note_due(Reread::Grants, 10);
+                    it.note_real_time(second(9));
+                }),
+                Scans::None,
+                publish(None),
+            ),
             (
                 "an edge reached",
                 active(|it| it.schedule.note_due(Reread::Grants, 10)),

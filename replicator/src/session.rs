@@ -100,6 +100,8 @@ pub enum Effect {
 pub struct Step {
     pub kind: Reread,
     pub at: Time,
+    /// What the rules' clock shows then.
+    pub now: Time,
     pub from: DueCursor,
     pub documents_max: usize,
     /// Whether the next checkpoint waits for it. Otherwise any other event goes first.
@@ -204,6 +206,7 @@ impl Session {
             if !piece.evaluated.is_empty() {
                 self.gate.note_versions(piece.as_of);
             }
+            self.gate.note_real_time(piece.real_time);
             evaluated.append(&mut piece.evaluated);
             for target in &piece.appeared {
                 self.collections.add(&self.plan, target.collection, &target.namespace);
@@ -389,7 +392,7 @@ impl Session {
             _ => return None,
         };
         let (from, documents_max) = self.gate.schedule().next_step(kind);
-        Some(Step { kind, at, from, documents_max, is_owed })
+        Some(Step { kind, at, now: self.gate.rules_time(at), from, documents_max, is_owed })
     }
 
     /// Starts the next job, unless one is running or none is left. Pages of an earlier job must no longer be brought.
@@ -435,10 +438,6 @@ impl Session {
 
     pub fn position(&self) -> Time {
         self.place.lsn.time()
-    }
-
-    pub fn clock(&self) -> Clock {
-        self.clock
     }
 
     pub fn collections(&self) -> &Collections {

@@ -14,6 +14,19 @@ pub struct Collection<'a> {
     pub is_default_database: bool,
 }
 
+impl Collection<'_> {
+    /// Whether MongoDB, sakia or the reference service keeps a collection of this name for itself. No wildcard matches it.
+    pub fn is_internal(name: &str) -> bool {
+        // The second is Queryable Encryption's, and `$out` builds its result in the third.
+        const PREFIXES: [&str; 4] = ["system.", "enxcol_.", "tmp.agg_out.", OWN_PREFIX];
+        // Two commands copy into a collection that is named `tmp`, five random characters and then the command.
+        let command = name.strip_prefix("tmp").and_then(|rest| rest.get(5..));
+        name == "_powersync_checkpoints"
+            || PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+            || command.is_some_and(|command| command.starts_with(".convertToCapped.") || command == ".renameCollection")
+    }
+}
+
 /// The collections that one table of a query stands for.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct CollectionPattern {
@@ -36,12 +49,7 @@ impl CollectionPattern {
 
     pub(crate) fn names(&self, name: &str) -> bool {
         match self.is_prefix {
-            true => {
-                name.starts_with(&self.name)
-                    && name != "_powersync_checkpoints"
-                    && !name.starts_with("system.")
-                    && !name.starts_with(OWN_PREFIX)
-            }
+            true => name.starts_with(&self.name) && !Collection::is_internal(name),
             false => name == self.name,
         }
     }

@@ -15,12 +15,14 @@ pub struct ClusterOptions {
     pub routers: usize,
     /// For the config server and each shard.
     pub sets: MongoOptions,
+    /// More arguments for `mongos`.
+    pub router_arguments: Vec<String>,
 }
 
 impl ClusterOptions {
     /// Two shards and one router.
     pub fn smallest(sets: MongoOptions) -> Self {
-        Self { shards: 2, routers: 1, sets }
+        Self { shards: 2, routers: 1, sets, router_arguments: vec![] }
     }
 }
 
@@ -35,11 +37,11 @@ pub struct Cluster {
 impl Cluster {
     /// Starts a new, empty cluster and waits until it takes writes.
     pub async fn launch(options: ClusterOptions) -> Result<Self> {
-        let ClusterOptions { shards, routers, sets } = options;
+        let ClusterOptions { shards, routers, sets, router_arguments } = options;
         let key = secret()?;
         let front = async {
             let config = Mongo::launch_as(Role::Config, sets.clone(), &key).await?;
-            let options = MongoOptions { members: routers, arguments: vec![], ..sets.clone() };
+            let options = MongoOptions { members: routers, arguments: router_arguments, ..sets.clone() };
             let routers = Mongo::launch_as(Role::Router { config: config.seed_list() }, options, &key).await?;
             anyhow::Ok((config, routers))
         };

@@ -10,6 +10,7 @@ use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 
 use crate::certificates::Certificates;
 use crate::install;
+use crate::port::Port;
 use crate::secret::secret;
 use crate::server::{Endings, Place, Server};
 use crate::user::User;
@@ -64,6 +65,8 @@ impl Default for MongoOptions {
 /// A private MongoDB deployment.
 pub struct Mongo {
     members: Vec<Server>,
+    /// Where each router takes the connections of a load balancer.
+    balancer_ports: Vec<Port>,
     role: Role,
     options: MongoOptions,
     password: Option<String>,
@@ -86,10 +89,16 @@ impl Mongo {
         }
 
         let mut members = vec![];
+        let mut balancer_ports = vec![];
         for _ in 0..options.members.max(1) {
             let endings = Endings { orderly: Signal::TERM, abrupt: "KILL" };
-            let member =
-                Server::new(program.clone(), arguments(&role, &options), User::Current, endings, Place::temporary()?)?;
+            let mut arguments = arguments(&role, &options);
+            if role.is_router() {
+                let port = Port::reserve()?;
+                arguments.push(format!("--setParameter=loadBalancerPort={}", port.number()));
+                balancer_ports.push(port);
+            }
+            let member = Server::new(program.clone(), arguments, User::Current, endings, Place::temporary()?)?;
             std::fs::create_dir(member.data())?;
             member.write("keyfile", key)?;
             if let Some(tls) = &options.tls {
@@ -98,7 +107,7 @@ impl Mongo {
             }
             members.push(member);
         }
-        let mut mongo = Self { members, role, options, password: None };
+        let mut mongo = Self { members, balancer_ports, role, options, password: None };
         mongo.start_members().await?;
         if mongo.options.members > 0 && !mongo.role.is_router() {
             mongo.initiate().await?;
@@ -131,6 +140,11 @@ impl Mongo {
 
     pub fn members(&self) -> &[Server] {
         &self.members
+    }
+
+    /// For routers: where a load balancer connects, with a header of the PROXY protocol.
+    pub fn balancer_addresses(&self) -> Vec<String> {
+        self.balancer_ports.iter().map(|port| format!("127.0.0.1:{}", port.number())).collect()
     }
 
     /// Waits until a member takes writes, and returns it.

@@ -40,6 +40,7 @@ pub struct Collection {
     /// Hex. It changes when the name comes to mean another collection.
     pub uuid: String,
     pub has_post_images: bool,
+    pub is_capped: bool,
 }
 
 /// What the names that some patterns match stand for.
@@ -87,11 +88,13 @@ impl Source {
                 listing.views.push(namespace);
                 continue;
             }
-            let images = entry.get_document("options")?.get_document("changeStreamPreAndPostImages");
+            let options = entry.get_document("options")?;
+            let images = options.get_document("changeStreamPreAndPostImages");
             listing.collections.push(Collection {
                 namespace,
                 uuid: hex::encode(entry.get_document("info")?.get_binary("uuid")?.bytes),
                 has_post_images: images.and_then(|images| images.get_bool("enabled")).unwrap_or(false),
+                is_capped: options.get_bool("capped").unwrap_or(false),
             });
         }
         Ok(())

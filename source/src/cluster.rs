@@ -5,7 +5,7 @@
 
 use std::collections::HashSet;
 
-use bson::{RawDocument, RawDocumentBuf, cstr, rawdoc};
+use bson::{Binary, RawDocument, RawDocumentBuf, cstr, rawdoc};
 
 use crate::{
     Error, Time,
@@ -16,8 +16,6 @@ use crate::{
 pub(crate) struct Look {
     /// No shard had logged anything later.
     pub time: Time,
-    /// The latest that a shard had logged. Unlike `time`, it leaves out the config server, which logs a no-op every second.
-    pub logged: Time,
     /// The transactions that had begun to commit, each by its session and number.
     pub committing: HashSet<Vec<u8>>,
 }
@@ -46,24 +44,86 @@ impl Look {
     }
 
     pub fn parse(reply: &RawDocument) -> Result<Self, Error> {
-        let found = reply.get_document("cursor")?.get_array("firstBatch")?.into_iter().flatten();
-        let committing = found.filter_map(|entry| Some(entry.as_document()?.as_bytes().to_vec())).collect();
-        let logged = time_of(reply.get_timestamp("operationTime")?);
-        Ok(Self { time: cluster_time(reply)?, logged, committing })
+        let committing = found(reply)?.map(|entry| entry.as_bytes().to_vec()).collect();
+        Ok(Self { time: cluster_time(reply)?, committing })
     }
 }
 
-/// What the config server says.
-pub(crate) struct Config {
+/// What the shards have sent to the router of one change stream.
+pub(crate) struct Deliveries {
+    /// No shard had logged anything later.
+    pub time: Time,
+    /// The latest that a shard had logged. Unlike `time`, it leaves out a config server that is no shard.
+    pub logged: Time,
+    /// The id of each shard's cursor, and how many events it has sent.
+    pub sent: Vec<(i64, i64)>,
+}
+
+impl Deliveries {
+    pub fn command(session: Binary) -> RawDocumentBuf {
+        rawdoc! {
+            "aggregate": 1,
+            "pipeline": [
+                { "$currentOp": { "allUsers": true, "idleCursors": true } },
+                { "$match": { "lsid.id": session, "cursor.tailable": true } },
+                { "$project": { "id": { "$toLong": "$cursor.cursorId" }, "sent": { "$toLong": "$cursor.nDocsReturned" } } },
+            ],
+            "cursor": { "batchSize": i32::MAX },
+        }
+    }
+
+    pub fn parse(reply: &RawDocument) -> Result<Self, Error> {
+        let sent = found(reply)?.filter_map(|cursor| cursor.get_i64("id").ok().zip(cursor.get_i64("sent").ok()));
+        let logged = time_of(reply.get_timestamp("operationTime")?);
+        Ok(Self { time: cluster_time(reply)?, logged, sent: sent.collect() })
+    }
+}
+
+/// The config server's list of shards.
+pub(crate) struct Shards {
+    pub time: Time,
+    pub names: HashSet<String>,
+    /// A time just before the list last changed. An addition stamps the new shard with it, and a removal one that remains.
+    pub changed: Time,
+}
+
+impl Shards {
+    pub const DATABASE: &str = "config";
+
+    pub fn command(reach: Option<Time>) -> RawDocumentBuf {
+        reaching(rawdoc! { "find": "shards", "batchSize": i32::MAX, "singleBatch": true }, reach)
+    }
+
+    /// For the list as it was at `time`.
+    pub fn command_at(time: Time) -> RawDocumentBuf {
+        let mut command = Self::command(None);
+        command.append(cstr!("readConcern"), rawdoc! { "level": "snapshot", "atClusterTime": timestamp(time) });
+        command
+    }
+
+    pub fn parse(reply: &RawDocument) -> Result<Self, Error> {
+        let names = found(reply)?.map(|shard| shard.get_str("_id").map(str::to_owned)).collect::<Result<_, _>>()?;
+        // A shard that was added before MongoDB 5.0 has no such time.
+        let changed = found(reply)?.filter_map(|shard| shard.get_timestamp("topologyTime").ok()).map(time_of).max();
+        Ok(Self { time: cluster_time(reply)?, names, changed: changed.unwrap_or_default() })
+    }
+
+    /// Whether this list came from `before` by an addition.
+    pub fn extends(&self, before: &Self) -> bool {
+        before.changed < self.changed && before.names.is_subset(&self.names)
+    }
+}
+
+pub(crate) struct ClusterId {
     pub time: Time,
     pub cluster: [u8; 12],
 }
 
-impl Config {
+impl ClusterId {
     pub const DATABASE: &str = "config";
 
-    pub fn command(reach: Option<Time>) -> RawDocumentBuf {
-        reaching(rawdoc! { "find": "version", "limit": 1, "singleBatch": true }, reach)
+    pub fn command() -> RawDocumentBuf {
+        rawdoc! { "find": "version", "limit": 1, "singleBatch": true }
     }
 
     pub fn parse(reply: &RawDocument) -> Result<Self, Error> {
@@ -91,6 +151,11 @@ impl Started {
         process[4..].copy_from_slice(&since_ms.to_be_bytes());
         Ok(process)
     }
+}
+
+fn found(reply: &RawDocument) -> Result<impl Iterator<Item = &RawDocument>, Error> {
+    let batch = reply.get_document("cursor")?.get_array("firstBatch")?;
+    Ok(batch.into_iter().flatten().filter_map(|entry| entry.as_document()))
 }
 
 fn reaching(mut command: RawDocumentBuf, reach: Option<Time>) -> RawDocumentBuf {

@@ -5,12 +5,13 @@ use std::{
     time::{Duration, Instant},
 };
 
-use bson::{RawDocument, RawDocumentBuf, rawdoc};
+use bson::{Binary, Bson, RawDocument, RawDocumentBuf, rawdoc};
 use bytes::Bytes;
 use mongodb::{ClientSession, ServerType, action::Action, options::SelectionCriteria};
 
 use crate::{
     Error, Lsn, Source, Time,
+    connection::Connection,
     server::DEADLINE,
     timestamp::{cluster_time, time_of},
     topology::Topology,
@@ -24,8 +25,11 @@ pub(crate) const FIRST_BATCH_SIZE: i32 = 128;
 
 pub(crate) struct Cursor {
     source: Source,
+    /// The task that closes the cursor keeps it too.
+    connection: Arc<Connection>,
     session: ClientSession,
-    /// On a cluster: the router that has the cursor.
+    topology: Topology,
+    /// Where the URI names a cluster's routers: the one that has the cursor.
     router: Option<SelectionCriteria>,
     database: String,
     collection: String,
@@ -67,10 +71,14 @@ impl Cursor {
         command: RawDocumentBuf,
         missed_deadlines: u32,
     ) -> Result<(Self, Batch), Error> {
+        let topology = source.topology().await?;
+        let connection = Arc::new(source.connection().await?);
         let mut cursor = Self {
             source: source.clone(),
-            session: source.session().await?,
-            router: (source.topology().await? == Topology::Sharded).then(one_router),
+            session: connection.session().await?,
+            router: (topology == Topology::Sharded && !connection.is_balanced()).then(one_router),
+            connection,
+            topology,
             database: database.to_owned(),
             collection: String::new(),
             id: 0,
@@ -83,6 +91,14 @@ impl Cursor {
             Ok((cursor, batch))
         });
         opening.await.map_err(|error| Error::Reply(format!("opening a cursor ended without a reply: {error}")))?
+    }
+
+    /// What `$currentOp` lists as the `lsid.id` of this cursor, and of those on the shards that feed it.
+    pub fn session_id(&self) -> Result<Binary, Error> {
+        match self.session.id().get("id") {
+            Some(Bson::Binary(id)) => Ok(id.clone()),
+            _ => Err(Error::Reply("a session has no id".into())),
+        }
     }
 
     pub fn is_exhausted(&self) -> bool {
@@ -106,10 +122,8 @@ impl Cursor {
 
     async fn run(&mut self, command: RawDocumentBuf, field: &str, wait: Duration) -> Result<Batch, Error> {
         let started = Instant::now();
-        let database = self.session.client().database(&self.database);
-        let action =
-            database.run_raw_command(command).optional(self.router.clone(), |it, one| it.selection_criteria(one));
-        let reply = self.source.within(self.deadline, action.session(&mut self.session).as_raw()).await?;
+        let running = self.connection.run_in(&mut self.session, self.router.clone(), &self.database, command);
+        let reply = self.source.within(self.deadline, running).await?;
         let reply = Bytes::from(reply.into_bytes());
 
         let fields = RawDocument::from_bytes(&reply)?;
@@ -119,8 +133,10 @@ impl Cursor {
             collection.clone_into(&mut self.collection);
         }
         // A router may answer from what its shards sent earlier, which only its own clock bounds.
-        let time =
-            if self.router.is_some() { cluster_time(fields)? } else { time_of(fields.get_timestamp("operationTime")?) };
+        let time = match self.topology {
+            Topology::Sharded => cluster_time(fields)?,
+            Topology::ReplicaSet => time_of(fields.get_timestamp("operationTime")?),
+        };
         let mut batch = Batch { documents: Vec::new(), token: None, time };
         for document in cursor.get_array(field)? {
             let document = document?.as_document().ok_or_else(|| Error::Reply("a batch holds a scalar".into()))?;
@@ -143,10 +159,11 @@ impl Cursor {
 impl Drop for Cursor {
     fn drop(&mut self) {
         let (false, Ok(runtime)) = (self.is_exhausted(), tokio::runtime::Handle::try_current()) else { return };
-        let database = self.session.client().database(&self.database);
+        let (connection, database) = (self.connection.clone(), std::mem::take(&mut self.database));
         let kill = rawdoc! { "killCursors": self.collection.as_str(), "cursors": [self.id] };
         let router = self.router.take();
         runtime.spawn(async move {
+            let database = connection.client().database(&database);
             // The driver refuses this command in a session.
             let action = database.run_raw_command(kill).optional(router, |it, one| it.selection_criteria(one));
             if let Ok(Err(error)) = tokio::time::timeout(DEADLINE, action.as_raw()).await {

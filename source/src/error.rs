@@ -2,7 +2,11 @@
 
 use std::time::Duration;
 
-use mongodb::error::ErrorKind;
+use mongodb::error::{CommandError, ErrorKind};
+
+/// Atlas's free and Flex tiers give this code to every refusal of their own, and the cause only in the message.
+const ATLAS_ERROR: i32 = 8000;
+const UNAUTHORIZED: i32 = 13;
 
 /// Why the stored position cannot be resumed. Each one starts a new source epoch, with a fresh snapshot.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -15,6 +19,12 @@ pub enum Break {
     Unproven,
     #[error("the source is another sharded cluster, or has changed between a replica set and a cluster")]
     OtherCluster,
+    #[error(
+        "the cluster's shards have changed since the stored position, and a removed shard takes its changes with it"
+    )]
+    ShardsChanged,
+    #[error("MongoDB's clock was ahead when sakia first read it, so time windows were judged too early")]
+    ClockWentBack,
     #[error("the oplog no longer reaches back to the stored resume token (a larger oplog prevents this)")]
     HistoryLost,
     #[error("the change stream was invalidated, as when the database is dropped")]
@@ -41,7 +51,8 @@ pub enum Error {
     Lookalike(&'static str),
     #[error(
         "MongoDB is a sharded cluster, and its user lacks the role clusterMonitor, without which a transaction could be \
-         synced in part. Grant it: db.grantRolesToUser(USER, [{{ role: \"clusterMonitor\", db: \"admin\" }}])"
+         synced in part. On Atlas, add it under Database Access, as a specific privilege of the user. On your own cluster, \
+         run db.grantRolesToUser(USER, [{{ role: \"clusterMonitor\", db: \"admin\" }}])"
     )]
     NoClusterMonitor,
     #[error("MongoDB did not answer within {} s. Check the network and the server's load", .0.as_secs())]
@@ -57,22 +68,38 @@ pub enum Error {
 impl Error {
     /// The server's error code.
     pub fn code(&self) -> Option<i32> {
+        self.refusal().map(|refusal| refusal.code)
+    }
+
+    /// The server's own words.
+    pub fn message(&self) -> Option<&str> {
+        self.refusal().map(|refusal| short_message(&refusal.message))
+    }
+
+    fn refusal(&self) -> Option<&CommandError> {
         match self {
-            Self::Driver(error) => match error.kind.as_ref() {
-                ErrorKind::Command(failure) => Some(failure.code),
-                _ => None,
-            },
+            Self::Driver(error) if let ErrorKind::Command(refusal) = &*error.kind => Some(refusal),
             _ => None,
         }
     }
 
     pub fn is_unauthorized(&self) -> bool {
-        self.code() == Some(13)
+        self.refusal().is_some_and(|refusal| lacks_right(refusal.code, &refusal.message))
+    }
+
+    /// Whether a shared tier of Atlas has refused, as it does for a command that it does not offer.
+    pub(crate) fn is_atlas_refusal(&self) -> bool {
+        self.code() == Some(ATLAS_ERROR)
     }
 
     /// Whether the oplog no longer reaches back to the time that was asked for.
     pub(crate) fn is_history_lost(&self) -> bool {
         matches!(self.code(), Some(286 | 136))
+    }
+
+    /// Whether the data can no longer be read as it was at the time that was asked for.
+    pub(crate) fn is_snapshot_lost(&self) -> bool {
+        matches!(self.code(), Some(239 | 246))
     }
 
     /// Whether the server was reached, and refused or said something unexpected.
@@ -97,16 +124,24 @@ impl Error {
     }
 }
 
+/// Whether a server's error says that the user lacks a right.
+pub fn lacks_right(code: i32, message: &str) -> bool {
+    let says_so = || ["not allowed to do action", "not authorized"].iter().any(|words| message.contains(words));
+    code == UNAUTHORIZED || code == ATLAS_ERROR && says_so()
+}
+
+/// Leaves out the part of a message that repeats the whole command.
+fn short_message(message: &str) -> &str {
+    message.split(" to execute command").next().unwrap_or_default()
+}
+
 fn explain(error: &mongodb::error::Error) -> String {
     match error.kind.as_ref() {
-        ErrorKind::Command(failure) if failure.code == 13 => {
-            // The rest of the message repeats the whole command.
-            let what = failure.message.split(" to execute command").next().unwrap_or_default();
-            format!(
-                "MongoDB refused a command ({what}). Grant the role read on the source database, or readAnyDatabase \
-                 if the rules name other databases"
-            )
-        }
+        ErrorKind::Command(failure) if lacks_right(failure.code, &failure.message) => format!(
+            "MongoDB refused a command ({:.500}). Grant the role read on the source database, or readAnyDatabase if the \
+             rules name other databases. On Atlas, roles are under Database Access",
+            short_message(&failure.message)
+        ),
         ErrorKind::Command(failure) => {
             format!("MongoDB error {} ({}): {:.500}", failure.code, failure.code_name, failure.message)
         }

@@ -1,6 +1,7 @@
 //! Facts about the source that operators ask for. Replication needs none of them.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use bson::spec::{BinarySubtype, ElementType};
 use bson::{RawBsonRef, RawDocument, RawDocumentBuf, rawdoc};
@@ -8,10 +9,14 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use crate::cursor::Cursor;
+use crate::identity::is_resumable;
 use crate::timestamp::time_of;
 use crate::{Error, Namespace, Source, Time};
 
 const SAMPLE_SIZE: i32 = 50;
+/// The ages at which a cluster's oplogs are tried, in minutes. The oldest go first, since a refusal comes at once, while
+/// a stream that can start may have to read far for its first event.
+const WINDOW_MINUTES: [u32; 13] = [43_200, 20_160, 10_080, 5760, 2880, 1440, 720, 360, 180, 60, 30, 10, 1];
 
 /// The top-level fields of sampled documents, each with the names of the types seen.
 pub type Fields = BTreeMap<String, BTreeSet<&'static str>>;
@@ -78,7 +83,22 @@ impl Source {
         Ok(names.filter(|name| !["admin", "config", "local"].contains(name)).map(str::to_owned).collect())
     }
 
-    /// Needs the role `read` on the database `local`.
+    /// How far back the oplogs of all shards reach at least, or `None` if none has lost an entry yet. A router does not
+    /// show them, so this tries where a change stream can start.
+    pub async fn cluster_oplog_window(&self, head: Time) -> Result<Option<Duration>, Error> {
+        let at_second = |second: u32| Time(u64::from(second.max(1)) << 32);
+        if is_resumable(self, at_second(1)).await? {
+            return Ok(None);
+        }
+        for minutes in WINDOW_MINUTES {
+            if is_resumable(self, at_second(head.seconds().saturating_sub(minutes * 60))).await? {
+                return Ok(Some(Duration::from_mins(minutes.into())));
+            }
+        }
+        Ok(Some(Duration::ZERO))
+    }
+
+    /// Needs a replica set, and the role `read` on the database `local`.
     pub async fn oplog(&self) -> Result<Oplog, Error> {
         #[derive(Deserialize)]
         struct Stats {

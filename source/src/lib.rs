@@ -5,6 +5,7 @@
 mod catalog;
 mod clock;
 mod cluster;
+mod connection;
 mod cursor;
 mod error;
 mod exact;
@@ -26,7 +27,7 @@ mod witness;
 
 pub use catalog::{Collection, Listing, Namespace, Pattern};
 pub use clock::Clock;
-pub use error::{Break, Error};
+pub use error::{Break, Error, lacks_right};
 pub use exact::{Changes, Dirty, Existence, Fetch, Version};
 pub use exactness::Exactness;
 pub use feed::{Feed, Outlet};

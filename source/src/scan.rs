@@ -36,6 +36,11 @@ impl Source {
 
     /// Every page includes all writes made before this call. Fails if the name stops meaning this collection.
     pub async fn scan(&self, collection: &Collection, after: Option<Id<'_>>) -> Result<Scan, Error> {
+        let topology = self.topology().await?;
+        // A router does not offer `cloneCollectionAsCapped`.
+        if collection.is_capped && topology == Topology::ReplicaSet {
+            self.outwait_copy(&collection.namespace).await?;
+        }
         let uuid = hex::decode(&collection.uuid).map_err(|error| Error::Reply(error.to_string()))?;
         let mut command = rawdoc! {
             "find": collection.namespace.name.as_str(),
@@ -44,7 +49,6 @@ impl Source {
             "collectionUUID": Binary { subtype: BinarySubtype::Uuid, bytes: uuid },
             "sort": { "_id": 1 },
         };
-        let topology = self.topology().await?;
         if topology == Topology::Sharded {
             command.append(cstr!("batchSize"), SHARD_BATCH_SIZE);
             // A router that merges takes top-level fields such as `$sortKey` for its own: it drops them, or fails.
@@ -58,6 +62,15 @@ impl Source {
         let mut scan = Scan { cursor, held: Vec::new(), is_fresh: true, topology, as_of: first.time };
         scan.hold(first)?;
         Ok(scan)
+    }
+
+    /// `cloneCollectionAsCapped` locks the collection that it fills. A `find` ignores that lock and sees half of the
+    /// copy, whose rest no event would bring. `dataSize` waits for the lock, and needs only the role `read`.
+    async fn outwait_copy(&self, namespace: &Namespace) -> Result<(), Error> {
+        match self.command(&namespace.database, rawdoc! { "dataSize": namespace.to_string(), "estimate": true }).await {
+            Err(error) if error.is_atlas_refusal() => Ok(()),
+            reply => reply.map(drop),
+        }
     }
 }
 

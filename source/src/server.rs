@@ -5,13 +5,13 @@ use std::{
     time::{Duration, Instant},
 };
 
-use bson::{RawDocumentBuf, rawdoc};
-use mongodb::{Client, ClientSession};
-use tokio::sync::Mutex;
+use bson::{Binary, RawDocumentBuf, rawdoc};
+use tokio::sync::{Mutex, watch};
 
 use crate::{
     Clock, Error, Settings, Time,
-    cluster::{Config, Look, Started},
+    cluster::{ClusterId, Deliveries, Look, Shards, Started},
+    connection::{Connection, Pool},
     timestamp::time_of,
     topology::Topology,
 };
@@ -22,9 +22,11 @@ pub(crate) const DEADLINE: Duration = Duration::from_secs(10);
 #[derive(Clone)]
 pub struct Source {
     settings: Arc<Settings>,
-    client: Arc<Mutex<Option<Client>>>,
+    pool: Arc<Mutex<Option<Pool>>>,
     /// As the last `hello` showed it.
     topology: Arc<Mutex<Option<Topology>>>,
+    /// `None` until MongoDB's clock has been read.
+    real_clock: Arc<watch::Sender<Option<Clock>>>,
 }
 
 /// The end of the source's history.
@@ -48,7 +50,12 @@ impl Head {
 impl Source {
     /// Connects at the first command.
     pub fn connect(settings: &Settings) -> Self {
-        Self { settings: Arc::new(settings.clone()), client: Arc::default(), topology: Arc::default() }
+        Self {
+            settings: Arc::new(settings.clone()),
+            pool: Arc::default(),
+            topology: Arc::default(),
+            real_clock: Arc::default(),
+        }
     }
 
     pub fn settings(&self) -> &Settings {
@@ -58,13 +65,33 @@ impl Source {
     pub async fn head(&self) -> Result<Head, Error> {
         let (hello, topology) = self.hello().await?;
         let clock = Clock::new(Instant::now(), hello.get_datetime("localTime")?.timestamp_millis());
+        self.real_clock.send_modify(|real| {
+            *real = Some(Clock::median([real.unwrap_or(clock), clock, Clock::of_this_machine()]));
+        });
         if topology == Topology::Sharded {
-            let (Look { time, .. }, Config { cluster, .. }) = self.ask_cluster(None).await?;
+            let (look, id) = tokio::join!(self.look(), self.monitor(ClusterId::DATABASE, ClusterId::command()));
+            let (look, ClusterId { time, cluster }) = (look?, ClusterId::parse(&id?)?);
+            let time = time.max(look.time);
             return Ok(Head { time, committed: time, clock, cluster: Some(cluster) });
         }
         let last_write = hello.get_document("lastWrite")?;
         let time = |name: &str| last_write.get_document(name)?.get_timestamp("ts").map(time_of);
         Ok(Head { time: time("opTime")?, committed: time("majorityOpTime")?, clock, cluster: None })
+    }
+
+    /// The clock that tells the real time, as far as the heads that were read so far show it.
+    pub fn real_clock(&self) -> Clock {
+        self.real_clock.borrow().unwrap_or_else(Clock::of_this_machine)
+    }
+
+    /// The latest cluster time that is not in the future.
+    pub fn real_time(&self) -> Time {
+        self.real_clock().as_cluster_time(Instant::now())
+    }
+
+    /// What the rules take for the present when they judge the source as it was at `time`.
+    pub fn rules_time(&self, time: Time) -> Time {
+        time.min(self.real_time())
     }
 
     /// Names the primary's process, or on a cluster the config server's. It changes with every restart and failover, and
@@ -74,7 +101,7 @@ impl Source {
             (hello, Topology::ReplicaSet) => {
                 Ok(hello.get_document("topologyVersion")?.get_object_id("processId")?.bytes())
             }
-            (_, Topology::Sharded) => Started::parse(&self.monitor(Config::DATABASE, Started::command()).await?),
+            (_, Topology::Sharded) => Started::parse(&self.monitor(ClusterId::DATABASE, Started::command()).await?),
         }
     }
 
@@ -97,19 +124,39 @@ impl Source {
         Look::parse(&self.monitor(Look::DATABASE, Look::command(None)).await?)
     }
 
-    /// Has every shard and the config server log something at or after `time`, and then looks.
-    pub(crate) async fn reach(&self, time: Time) -> Result<Look, Error> {
-        Ok(self.ask_cluster(Some(time)).await?.0)
-    }
-
-    async fn ask_cluster(&self, reach: Option<Time>) -> Result<(Look, Config), Error> {
-        let (look, config) = tokio::join!(
-            self.monitor(Look::DATABASE, Look::command(reach)),
-            self.monitor(Config::DATABASE, Config::command(reach)),
+    /// Has every shard and the config server log something at or after `time`, and then asks both.
+    pub(crate) async fn reach(&self, time: Time) -> Result<(Look, Shards), Error> {
+        let (look, shards) = tokio::join!(
+            self.monitor(Look::DATABASE, Look::command(Some(time))),
+            self.monitor(Shards::DATABASE, Shards::command(Some(time))),
         );
         let look = Look::parse(&look?)?;
-        let config = Config::parse(&config?)?;
-        Ok((Look { time: look.time.max(config.time), ..look }, config))
+        let shards = Shards::parse(&shards?)?;
+        Ok((Look { time: look.time.max(shards.time), ..look }, shards))
+    }
+
+    pub(crate) async fn shards(&self) -> Result<Shards, Error> {
+        Shards::parse(&self.monitor(Shards::DATABASE, Shards::command(None)).await?)
+    }
+
+    /// Walks back from the list `shards` through the changes since `time`. Names alone would not tell, since a shard may
+    /// have come and gone. MongoDB keeps five minutes of history, and an older change may be a removal.
+    pub(crate) async fn may_have_lost_shard(&self, mut shards: Shards, time: Time) -> Result<bool, Error> {
+        while shards.changed >= time {
+            let before = match self.monitor(Shards::DATABASE, Shards::command_at(shards.changed)).await {
+                Err(error) if error.is_snapshot_lost() => return Ok(true),
+                reply => Shards::parse(&reply?)?,
+            };
+            if !shards.extends(&before) {
+                return Ok(true);
+            }
+            shards = before;
+        }
+        Ok(false)
+    }
+
+    pub(crate) async fn deliveries(&self, session: Binary) -> Result<Deliveries, Error> {
+        Deliveries::parse(&self.monitor(Look::DATABASE, Deliveries::command(session)).await?)
     }
 
     async fn monitor(&self, database: &str, command: RawDocumentBuf) -> Result<RawDocumentBuf, Error> {
@@ -131,25 +178,21 @@ impl Source {
         self.command(&self.settings.database, command).await.map(drop)
     }
 
-    pub(crate) async fn client(&self) -> Result<Client, Error> {
-        let mut slot = self.client.lock().await;
-        if let Some(client) = &*slot {
-            return Ok(client.clone());
+    pub(crate) async fn connection(&self) -> Result<Connection, Error> {
+        let mut slot = self.pool.lock().await;
+        if let Some(pool) = &*slot {
+            return Ok(pool.connection()?);
         }
         let options = self.settings.client_options().await.map_err(Error::Settings)?;
-        Ok(slot.insert(Client::with_options(options)?).clone())
+        Ok(slot.insert(Pool::new(options)?).connection()?)
     }
 
     pub(crate) async fn command(&self, database: &str, command: RawDocumentBuf) -> Result<RawDocumentBuf, Error> {
-        let database = self.client().await?.database(database);
-        self.within(DEADLINE, database.run_raw_command(command).as_raw()).await
+        let connection = self.connection().await?;
+        self.within(DEADLINE, connection.run(database, command)).await
     }
 
-    pub(crate) async fn session(&self) -> Result<ClientSession, Error> {
-        Ok(self.client().await?.start_session().causal_consistency(false).await?)
-    }
-
-    /// After a missed deadline the client is discarded, with whatever the dropped future left in it and every other
+    /// After a missed deadline the pool is discarded, with whatever the dropped future left in it and every other
     /// connection that may be half open too.
     pub(crate) async fn within<T>(
         &self,
@@ -158,7 +201,7 @@ impl Source {
     ) -> Result<T, Error> {
         // The driver's futures are tens of kilobytes.
         let Ok(result) = tokio::time::timeout(deadline, Box::pin(work)).await else {
-            self.client.lock().await.take();
+            self.pool.lock().await.take();
             return Err(Error::Deadline(deadline));
         };
         Ok(result?)

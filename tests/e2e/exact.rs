@@ -1,13 +1,9 @@
 //! A checkpoint is the source at one moment, with or without post-images, for a user who can only read.
 
-use std::sync::Arc;
-
 use bson::{Document, doc};
 use mongodb::Database;
 use sakia_testkit::*;
 use serde_json::json;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::{TcpListener, TcpStream};
 use tokio_util::task::AbortOnDropHandle;
 
 fn balances() -> [Document; 3] {
@@ -181,32 +177,15 @@ async fn updates_are_read_whatever_their_ids() {
     assert_eq!(rows.iter().filter(|row| row["title"] == "updated").count(), 7, "{rows:?}");
 }
 
-/// Relays to MongoDB, and names the database of every change event as Atlas Flex does after a resume.
-async fn relay_as_flex(listener: TcpListener, server: Arc<str>) {
-    const BODY: usize = 21;
-    loop {
-        let (mut from_client, mut to_client) = listener.accept().await.unwrap().0.into_split();
-        let (mut from_server, mut to_server) = TcpStream::connect(&*server).await.unwrap().into_split();
-        tokio::spawn(async move { tokio::io::copy(&mut from_client, &mut to_server).await });
-        tokio::spawn(async move {
-            while let Ok(length) = from_server.read_u32_le().await {
-                let mut message = vec![0; length as usize];
-                from_server.read_exact(&mut message[4..]).await?;
-                let mut reply = Document::from_reader(&message[BODY..])?;
-                let batches = reply.get_document_mut("cursor").into_iter().flat_map(|cursor| cursor.iter_mut());
-                for event in batches.filter_map(|(_, batch)| batch.as_array_mut()).flatten() {
-                    let fields = event.as_document_mut().into_iter().flat_map(|event| event.iter_mut());
-                    for (_, name) in fields.filter(|(field, _)| ["ns", "to"].contains(&field.as_str())) {
-                        let name = name.as_document_mut().unwrap();
-                        name.insert("db", format!("0123456789abcdef01234567_{}", name.get_str("db")?));
-                    }
-                }
-                let body = reply.to_vec()?;
-                let length = ((BODY + body.len()) as u32).to_le_bytes();
-                to_client.write_all(&[&length, &message[4..BODY], &body].concat()).await?;
-            }
-            anyhow::Ok(())
-        });
+/// Names the database of every change event as Atlas Flex does after a resume.
+fn prefix_as_flex(reply: &mut Document) {
+    let batches = reply.get_document_mut("cursor").into_iter().flat_map(|cursor| cursor.iter_mut());
+    for event in batches.filter_map(|(_, batch)| batch.as_array_mut()).flatten() {
+        let fields = event.as_document_mut().into_iter().flat_map(|event| event.iter_mut());
+        for (_, name) in fields.filter(|(field, _)| ["ns", "to"].contains(&field.as_str())) {
+            let name = name.as_document_mut().unwrap();
+            name.insert("db", format!("0123456789abcdef01234567_{}", name.get_str("db").unwrap()));
+        }
     }
 }
 
@@ -218,11 +197,8 @@ async fn events_whose_database_has_a_tenant_s_prefix_are_not_lost() {
             let other = app.new_source();
             app.rules += &format!("  other:\n    query: SELECT _id AS id FROM {}.things\n", other.name());
         }
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let address = listener.local_addr().unwrap().to_string();
-        app.configure_source(json!({ "uri": app.mongo.direct_url(&address, &app.name) }));
-        let _relay =
-            AbortOnDropHandle::new(tokio::spawn(relay_as_flex(listener, app.mongo.members()[0].address().into())));
+        let flex = Relay::to(app.mongo.members()[0].address(), prefix_as_flex).await;
+        app.configure_source(json!({ "uri": app.mongo.direct_url(&flex.address, &app.name) }));
         app.insert("todos", todos("ann", 0..3)).await;
         app.start().await;
         let ann = app.client("ann");

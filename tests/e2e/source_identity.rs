@@ -140,8 +140,12 @@ async fn a_dropped_database_converges_whether_running_or_stopped() {
 }
 
 /// Writes elsewhere until the oplog holds nothing from before the call. `between` runs after each write.
-async fn roll_oplog(app: &App, between: impl AsyncFn()) {
-    let oplog = app.db.client().database("local").collection::<bson::Document>("oplog.rs");
+pub async fn roll_oplog(app: &App, set: &Mongo, between: impl AsyncFn()) {
+    let oplog = mongodb::Client::with_uri_str(set.url(""))
+        .await
+        .unwrap()
+        .database("local")
+        .collection::<bson::Document>("oplog.rs");
     let end = async |direction: i32| {
         let entry = oplog.find_one(doc! {}).sort(doc! { "$natural": direction }).projection(doc! { "ts": 1 }).await;
         entry.ok()??.get_timestamp("ts").ok()
@@ -166,7 +170,7 @@ async fn a_rolled_oplog_costs_a_snapshot_only_if_the_service_was_away() {
 
     // Nothing that is synced changes, yet the stored position keeps up.
     let lsn = async || app.diagnostics().await["active_sync_rules"]["connections"][0]["last_lsn"].take();
-    roll_oplog(&app, async || drop(ann.caught_up().await)).await;
+    roll_oplog(&app, &app.mongo, async || drop(ann.caught_up().await)).await;
     let before = lsn().await;
     app.insert("unsynced", [doc! {}]).await;
     app.until("an idle position is saved unasked", async || lsn().await != before).await;
@@ -178,7 +182,7 @@ async fn a_rolled_oplog_costs_a_snapshot_only_if_the_service_was_away() {
     app.stop().await;
     app.delete("todos", doc! { "n": { "$lt": 3 } }).await;
     app.set("todos", doc! { "n": 50 }, doc! { "title": "changed unseen" }).await;
-    roll_oplog(&app, async || {}).await;
+    roll_oplog(&app, &app.mongo, async || {}).await;
     let ops = ann.op_count();
     let service = app.start().await;
     app.todos_mirrored(&ann).await;

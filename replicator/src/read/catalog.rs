@@ -20,20 +20,22 @@ pub struct Catalog {
 impl Catalog {
     /// Also turns post-images on, if the config asks for that.
     pub async fn read(source: &Source, filter: &[Pattern]) -> Result<Self, Error> {
-        let listing = source.list(filter).await?;
+        let mut listing = source.list(filter).await?;
+        listing.collections.retain(|Collection { namespace, .. }| {
+            let is_named = filter.iter().any(|pattern| !pattern.is_prefix && pattern.name == namespace.name);
+            is_named || !sakia_rules::Collection::is_internal(&namespace.name)
+        });
         let is_view =
             |name| format!("{name} is a view or a time series, which has no change events, so it is not synced");
         let mut warnings: Vec<String> = listing.views.iter().map(is_view).collect();
         if source.settings().post_images == PostImages::AutoConfigure {
             for Collection { namespace, .. } in listing.collections.iter().filter(|one| !one.has_post_images) {
-                match source.enable_post_images(namespace).await {
-                    Err(error) if error.code().is_some() => warnings.push(format!(
-                        "cannot turn on post-images for {namespace} (MongoDB error {}). Checkpoints are exact without \
-                         them: remove post_images from the config, or grant the user collMod",
-                        error.code().unwrap_or_default()
-                    )),
-                    outcome => outcome?,
-                }
+                let Err(error) = source.enable_post_images(namespace).await else { continue };
+                let Some(why) = error.message() else { return Err(error) };
+                warnings.push(format!(
+                    "cannot turn on post-images for {namespace} ({why:.200}). Checkpoints are exact without them: remove \
+                     post_images from the config, or grant the user collMod"
+                ));
             }
         }
         warnings.truncate(WARNINGS_MAX);

@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, sync::Arc, time::Instant};
 
-use sakia_source::{Changes, Error, Feed, Namespace, Passed, Reshape, Time};
+use sakia_source::{Changes, Error, Feed, Namespace, Passed, Reshape, Source, Time};
 use sakia_storage::CollectionId;
 
 use crate::metrics::Metrics;
@@ -22,6 +22,8 @@ pub struct Piece {
     /// `None` if the position moves only with a later piece.
     pub passed: Option<Passed>,
     pub read_at: Instant,
+    /// The rules' clock does not pass this, whatever the cluster time says.
+    pub real_time: Time,
 }
 
 impl Piece {
@@ -64,7 +66,7 @@ impl Targets {
     }
 }
 
-pub fn follow(mut changes: Feed<Changes>, mut targets: Targets, metrics: Arc<Metrics>) -> Feed<Piece> {
+pub fn follow(source: Source, mut changes: Feed<Changes>, mut targets: Targets, metrics: Arc<Metrics>) -> Feed<Piece> {
     Feed::spawn(async move |outlet| {
         loop {
             let Changes { versions, as_of, mut passed, transactions } = changes.next().await?;
@@ -84,10 +86,11 @@ pub fn follow(mut changes: Feed<Changes>, mut targets: Targets, metrics: Arc<Met
             }
             let mut rest = &inputs[..];
             loop {
-                let evaluated = evaluate_batch(&mut rest, as_of, &metrics)?;
+                let real_time = source.real_time();
+                let evaluated = evaluate_batch(&mut rest, as_of.min(real_time), &metrics)?;
                 let appeared = std::mem::take(&mut targets.appeared);
                 let passed = passed.take_if(|_| rest.is_empty());
-                outlet.send(Piece { evaluated, as_of, appeared, passed, read_at }).await;
+                outlet.send(Piece { evaluated, as_of, appeared, passed, read_at, real_time }).await;
                 if rest.is_empty() {
                     break;
                 }

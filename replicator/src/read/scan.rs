@@ -62,7 +62,7 @@ pub fn scan(context: Context, target: Target, after: Vec<u8>, is_beside_clients:
             let mut rest = &inputs[..];
             while !rest.is_empty() {
                 let started = Instant::now();
-                evaluated.extend(rows::next_round(&mut rest, as_of)?);
+                evaluated.extend(rows::next_round(&mut rest, source.rules_time(as_of))?);
                 metrics.evaluate_seconds.observe(started.elapsed().as_secs_f64());
                 if is_full(&evaluated, page_bytes) || sent_at.elapsed() >= PAGE_PERIOD {
                     let last = Id::of(&inputs[inputs.len() - rest.len() - 1].bson)?.wrapped("_id").into_bytes();

@@ -209,6 +209,7 @@ impl World {
             namespace: namespace(name),
             uuid: name.into(),
             has_post_images: false,
+            is_capped: false,
         };
         let mut collections = Collections::new(&plan, self.storage.collections.values().cloned().collect());
         collections.align(&plan, &COLLECTIONS.map(found), history);
@@ -265,8 +266,14 @@ impl World {
             written_ms: None,
             is_head: true,
         });
-        let piece =
-            Piece { evaluated: evaluated.collect(), as_of: time, appeared: Vec::new(), passed, read_at: self.now };
+        let piece = Piece {
+            evaluated: evaluated.collect(),
+            as_of: time,
+            appeared: Vec::new(),
+            passed,
+            read_at: self.now,
+            real_time: Time(u64::MAX),
+        };
         self.streamed = if is_whole { time } else { self.streamed };
         self.tell(Event::Changes(vec![piece]));
     }

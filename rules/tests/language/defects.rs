@@ -114,8 +114,11 @@ fn deep_values_and_far_dates_sync() {
 
 #[test]
 fn a_wildcard_leaves_out_checkpoints_and_system_collections() {
-    let documents =
-        json!({"t": [{"_id": 1}], "_powersync_checkpoints": [{"_id": 2}], "app.system.views": [{"_id": 3}]});
+    let documents = json!({
+        "t": [{"_id": 1}], "_powersync_checkpoints": [{"_id": 2}], "app.system.views": [{"_id": 3}],
+        "app.enxcol_.t.esc": [{"_id": 4}], "app.tmp.agg_out.1f0c": [{"_id": 5}],
+        "app.tmpcLpbW.convertToCapped.t": [{"_id": 6}], "app.tmpo0P7k.renameCollection": [{"_id": 7}],
+    });
     assert_eq!(ids(&stream("SELECT _id AS id FROM \"%\""), &documents, &ann()), ["1"]);
     assert!(refusal(&stream("SELECT _id AS id FROM \"%\".t")).contains("wildcard"));
 }

@@ -38,9 +38,9 @@ pub async fn some_user(source: &Source, rules: &Rules) -> Result<Option<String>,
 }
 
 async fn namespaces(source: &Source, patterns: &[Pattern]) -> Result<Vec<Namespace>, Error> {
-    let is_internal = |name: &str| ["system.", "_sakia_", "_powersync_"].iter().any(|start| name.starts_with(start));
     let found = source.collections(patterns).await?.into_iter().map(|collection| collection.namespace);
-    let mut namespaces: Vec<_> = found.filter(|namespace| !is_internal(&namespace.name)).collect();
+    let mut namespaces: Vec<_> =
+        found.filter(|namespace| !sakia_rules::Collection::is_internal(&namespace.name)).collect();
     namespaces.sort();
     Ok(namespaces)
 }

@@ -8,4 +8,5 @@ mod search;
 mod verify;
 
 pub use oplog::find_witness;
+pub(crate) use oplog::is_resumable;
 pub use verify::Identity;

@@ -74,7 +74,7 @@ pub(super) async fn testify(witness: &Witness, source: &Source, missed_deadlines
     let token = witness.token.as_str();
     let time = Time::of_token(token.as_bytes())?;
     let stages = [
-        rawdoc! { "$changeStream": { "startAtOperationTime": timestamp(time) } },
+        rawdoc! { "$changeStream": { "startAtOperationTime": timestamp(time), "showExpandedEvents": true } },
         rawdoc! { "$match": { "_id._data": { "$gte": token } } },
     ];
     let event = match first_event(source, &witness.database, stages, time, missed_deadlines).await {
@@ -83,10 +83,26 @@ pub(super) async fn testify(witness: &Witness, source: &Source, missed_deadlines
         Err(error) if error.is_history_lost() || error.is_unauthorized() => return Ok(Testimony::Unknown),
         Err(error) => return Err(error.of_stream()),
     };
-    Ok(match event {
+    let testimony = match event {
         Some(event) => compare(token, RawDocument::from_bytes(&event)?.get_document("_id")?.get_str("_data")?),
         None => Testimony::Other,
-    })
+    };
+    // The event may have left with its shard.
+    let is_cluster = source.topology().await? == Topology::Sharded;
+    if testimony == Testimony::Other && is_cluster && source.may_have_lost_shard(source.shards().await?, time).await? {
+        return Ok(Testimony::Unknown);
+    }
+    Ok(testimony)
+}
+
+/// Whether a change stream could still start at `time`, on every shard. It works where the oplog cannot be read.
+pub(crate) async fn is_resumable(source: &Source, time: Time) -> Result<bool, Error> {
+    let scope = Scope::new(&source.settings().database, &[]);
+    let found = tokio::time::timeout(SEARCH_DEADLINE, first_from(source, &scope, time, time)).await;
+    match found.map_err(|_| Error::Deadline(SEARCH_DEADLINE))? {
+        Err(error) if error.is_history_lost() => Ok(false),
+        found => found.map(|_| true),
+    }
 }
 
 /// The token and the namespace of a stream's first event. `None` says that there is none up to `until`.

@@ -39,7 +39,7 @@ pub(crate) enum Change {
     Rename {
         to: Namespace,
     },
-    /// The collection may have been dropped or renamed, if the event is about this database at all.
+    /// The collection, and `to` if that is given, may hold other documents than the events say. Only a scan can tell.
     Doubt {
         to: Option<Namespace>,
     },
@@ -77,6 +77,8 @@ impl Parser {
             ("insert" | "replace" | "update", None) => Change::Dirty { key: key()?, must_exist: true },
             ("delete", _) => Change::Delete { key: key()? },
             ("drop", _) => Change::Drop,
+            // `cloneCollectionAsCapped` copies documents into it with no events.
+            ("create", _) if fields.is_capped => Change::Doubt { to: None },
             ("rename", _) => {
                 let to = fields.to.ok_or_else(incomplete)?;
                 let (Database::Certain(database) | Database::Possible(database)) = scope.database(to.get_str("db")?);
@@ -134,18 +136,20 @@ impl Event {
 impl Change {
     /// On a cluster an event tells little. The parts of a transaction come in any order, a move to another shard is a
     /// delete and an insert, and where the shard key is not the `_id`, another shard may have that `_id` too.
+    /// A drop may concern only one shard's copy: before MongoDB 8.0, `movePrimary` reports one for each collection that
+    /// it has moved.
     fn across_shards(self, is_in_transaction: bool) -> Result<Self, Error> {
         let (key, must_exist) = match &self {
             Self::Put { key, .. } | Self::Dirty { key, .. } => (key, true),
             Self::Delete { key } => (key, false),
-            Self::Drop | Self::Rename { .. } | Self::Doubt { .. } => return Ok(self),
+            Self::Drop | Self::Rename { .. } | Self::Doubt { .. } => return Ok(self.doubted()),
         };
         let only_id = Id::of(key)?.wrapped("_id").into_bytes();
         let has_shard_key = only_id.len() != key.len();
         Ok(if has_shard_key || is_in_transaction { Self::Dirty { key: only_id.into(), must_exist } } else { self })
     }
 
-    /// Keeps only where to look, for an event that may be another database's.
+    /// Keeps only where to look, for an event that cannot be taken at its word.
     fn doubted(self) -> Self {
         match self {
             Self::Put { key, .. } | Self::Delete { key } | Self::Dirty { key, .. } => {
@@ -168,6 +172,7 @@ struct Fields<'a> {
     key: Option<&'a RawDocument>,
     document: Option<&'a RawDocument>,
     is_in_transaction: bool,
+    is_capped: bool,
 }
 
 impl<'a> Fields<'a> {
@@ -184,6 +189,9 @@ impl<'a> Fields<'a> {
                 ("documentKey", RawBsonRef::Document(value)) => fields.key = Some(value),
                 ("fullDocument", RawBsonRef::Document(value)) => fields.document = Some(value),
                 ("txnNumber", _) => fields.is_in_transaction = true,
+                ("operationDescription", RawBsonRef::Document(value)) => {
+                    fields.is_capped = value.get_bool("capped").unwrap_or(false);
+                }
                 _ => {}
             }
         }

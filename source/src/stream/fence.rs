@@ -86,6 +86,10 @@ impl Fence {
         self.closed
     }
 
+    pub fn arrived_before(&self) -> Time {
+        self.arrived_before
+    }
+
     pub fn has_events(&self) -> bool {
         !self.held.is_empty()
     }

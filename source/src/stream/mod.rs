@@ -4,6 +4,7 @@ mod closer;
 mod demand;
 mod event;
 mod fence;
+mod idle;
 mod pipeline;
 mod replica_set;
 mod run;

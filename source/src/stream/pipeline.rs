@@ -4,7 +4,11 @@ use std::collections::BTreeSet;
 
 use bson::{RawArrayBuf, RawDocumentBuf, cstr, rawdoc};
 
-use crate::{Lsn, Pattern, PostImages, timestamp::timestamp};
+use crate::{
+    Error, Lsn, Pattern, PostImages, Source,
+    cursor::{Batch, Cursor},
+    timestamp::timestamp,
+};
 
 /// After a resume, Atlas Flex names a database by this many hex digits, an underscore and then its real name.
 const TENANT_DIGITS: usize = 24;
@@ -61,7 +65,18 @@ impl Scope {
     }
 
     /// Opens a stream of the followed collections' changes after `from`.
-    pub fn changes(&self, from: &Lsn, post_images: PostImages, batch_size: i32) -> RawDocumentBuf {
+    pub async fn open(
+        &self,
+        source: &Source,
+        from: &Lsn,
+        batch_size: i32,
+        missed_deadlines: u32,
+    ) -> Result<(Cursor, Batch), Error> {
+        let command = self.command(from, source.settings().post_images, batch_size);
+        Cursor::open(source, self.command_database(), command, missed_deadlines).await.map_err(Error::of_stream)
+    }
+
+    fn command(&self, from: &Lsn, post_images: PostImages, batch_size: i32) -> RawDocumentBuf {
         let mut options = self.options(from);
         if post_images != PostImages::Off {
             // "required" would stop the stream for good at one missing post-image.
@@ -75,6 +90,7 @@ impl Scope {
                 // Above all no updateDescription, which can double an event's size, past what the server will send.
                 { "$project": {
                     "operationType": 1, "wallTime": 1, "ns": 1, "to": 1, "documentKey": 1, "fullDocument": 1, "txnNumber": 1,
+                    "operationDescription.capped": 1,
                 } },
             ],
             "cursor": { "batchSize": batch_size },
@@ -87,6 +103,8 @@ impl Scope {
             Some(token) => rawdoc! { "resumeAfter": { "_data": token } },
             None => rawdoc! { "startAtOperationTime": timestamp(from.time()) },
         };
+        // Without this, `cloneCollectionAsCapped` fills a collection and gives no event at all.
+        options.append(cstr!("showExpandedEvents"), true);
         if self.is_wide() {
             options.append(cstr!("allChangesForCluster"), true);
         }

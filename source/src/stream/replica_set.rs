@@ -82,10 +82,7 @@ impl SetFollower {
 
     /// A new cursor does not wait.
     async fn peek(&self) -> Result<Batch, Error> {
-        let scope = self.parser.scope();
-        let command = scope.changes(&self.reached, self.source.settings().post_images, 1);
-        let opened = Cursor::open(&self.source, scope.command_database(), command, self.missed_deadlines).await;
-        Ok(opened.map_err(Error::of_stream)?.1)
+        Ok(self.parser.scope().open(&self.source, &self.reached, 1, self.missed_deadlines).await?.1)
     }
 
     async fn committed(&self) -> Result<Option<Time>, Error> {

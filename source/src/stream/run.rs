@@ -33,7 +33,7 @@ pub struct Passed {
 pub enum Reshape {
     /// The name holds no documents now. Any later ones come through the stream.
     Emptied(Namespace),
-    /// The name holds documents that the stream has not shown.
+    /// The name may hold other documents than the stream has shown.
     Replaced(Namespace),
 }
 
@@ -41,7 +41,7 @@ impl fmt::Display for Reshape {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Emptied(namespace) => write!(out, "{namespace} was dropped or renamed"),
-            Self::Replaced(namespace) => write!(out, "{namespace} was replaced"),
+            Self::Replaced(namespace) => write!(out, "{namespace} was replaced, moved or dropped"),
         }
     }
 }

@@ -1,4 +1,9 @@
 //! Following a sharded cluster, one fence after another.
+//!
+//! A stream reads the shards that existed when it was opened, and any that are added later. Opened after a shard was
+//! removed, it lacks that shard's events and says nothing. So no stream is opened at a place before a removal. One
+//! that is open reads on past a change of shards, and is then opened again: it would otherwise go on waiting for a
+//! removed shard, which no fence reaches.
 
 use std::time::{Duration, Instant};
 
@@ -6,11 +11,14 @@ use super::{
     demand::Demand,
     event::Parser,
     fence::{Committing, Fence},
+    idle::IdleWatch,
+    pipeline::Scope,
     run::Run,
 };
 use crate::{
     Break, Error, Exactness, Lsn, Outlet, Source, Time,
-    cursor::{Batch, Cursor},
+    cluster::Look,
+    cursor::{Batch, Cursor, FIRST_BATCH_SIZE},
 };
 
 /// `mongos` holds an event back until every shard has passed it, and shows that only by its cluster time. So an idle
@@ -21,11 +29,39 @@ const SIGN_OF_LIFE: Duration = Duration::from_secs(1);
 /// For this long after work, any move of the cluster time gets a fence. That finds a write which hid among the no-ops of
 /// the fence before, as one that answers a checkpoint tends to.
 const WATCHFUL: Duration = Duration::from_secs(3);
+/// A removed shard that still runs logs a no-op within 20 s. One that has been silent for this long is given up.
+const REMOVED_SHARD_PATIENCE: Duration = Duration::from_secs(45);
 const LOOK_PAUSE_MAX: Duration = Duration::from_millis(100);
+
+pub(super) struct ShardedCursor {
+    inner: Cursor,
+    /// When the shards had last changed as it was opened.
+    shards_changed: Time,
+}
+
+impl ShardedCursor {
+    pub async fn open(
+        source: &Source,
+        scope: &Scope,
+        from: &Lsn,
+        missed_deadlines: u32,
+    ) -> Result<(Self, Batch), Error> {
+        let (inner, first) = scope.open(source, from, FIRST_BATCH_SIZE, missed_deadlines).await?;
+        // Asking afterwards leaves no moment in which a shard could go unnoticed.
+        let shards = source.shards().await?;
+        let shards_changed = shards.changed;
+        if source.may_have_lost_shard(shards, from.time()).await? {
+            return Err(Break::ShardsChanged.into());
+        }
+        Ok((Self { inner, shards_changed }, first))
+    }
+}
 
 pub(super) struct ShardedFollower {
     source: Source,
-    cursor: Cursor,
+    cursor: ShardedCursor,
+    /// When the shards last changed, as the last fence heard it.
+    shards_changed: Time,
     parser: Parser,
     fence: Fence,
     demand: Demand,
@@ -34,18 +70,19 @@ pub(super) struct ShardedFollower {
     now: Time,
     /// The cluster time after the last fence's no-ops, if it found nothing. A fence moves it itself.
     explained: Time,
-    /// The cluster time when the shards were last asked whether they had logged anything since.
-    examined: Time,
+    idle: IdleWatch,
     /// How many of the runs that it has sent had events.
     busy_runs: u64,
     worked_at: Instant,
     sent_at: Instant,
+    /// When the stream last moved.
+    moved_at: Instant,
 }
 
 impl ShardedFollower {
     pub fn new(
         source: Source,
-        cursor: Cursor,
+        cursor: ShardedCursor,
         parser: Parser,
         start: Lsn,
         demand: Demand,
@@ -53,6 +90,7 @@ impl ShardedFollower {
     ) -> Self {
         Self {
             source,
+            shards_changed: cursor.shards_changed,
             cursor,
             parser,
             fence: Fence::new(start),
@@ -60,10 +98,11 @@ impl ShardedFollower {
             exactness,
             now: Time::default(),
             explained: Time::default(),
-            examined: Time::default(),
+            idle: IdleWatch::new(Instant::now()),
             busy_runs: 0,
             worked_at: Instant::now(),
             sent_at: Instant::now(),
+            moved_at: Instant::now(),
         }
     }
 
@@ -74,6 +113,7 @@ impl ShardedFollower {
             if self.fence.has_events() || is_wanted || self.may_hold_a_write().await? {
                 let sent_before = self.busy_runs;
                 self.fence_once(outlet).await?;
+                self.idle.note_fence(Instant::now());
                 let was_quiet = self.busy_runs == sent_before;
                 if !was_quiet {
                     // Writes come in runs, and the next may hide among the fence's own no-ops.
@@ -98,13 +138,12 @@ impl ShardedFollower {
         if self.worked_at.elapsed() < WATCHFUL {
             return Ok(self.now > self.explained);
         }
-        if self.now <= self.explained.max(self.examined) {
+        if self.now <= self.explained || !self.idle.wants_look(self.now) {
             return Ok(false);
         }
-        self.examined = self.now;
-        let look = self.source.look().await?;
+        let look = self.source.deliveries(self.cursor.inner.session_id()?).await?;
         self.now = self.now.max(look.time);
-        Ok(look.logged > self.explained)
+        Ok(self.idle.wants_fence(look, self.explained, Instant::now()))
     }
 
     /// Closes the present time, unless too many events come between it and its bound.
@@ -113,13 +152,13 @@ impl ShardedFollower {
         let bound = self.outwait_commits(time, outlet).await?;
         // Every shard must log something after the bound, which takes a cluster time after it.
         if self.now == bound {
-            self.now = self.source.reach(bound).await?.time;
+            self.now = self.reach(bound).await?.time;
         }
         if self.now == bound {
             self.source.nudge().await?;
             self.now = self.source.look().await?.time;
         }
-        self.now = self.source.reach(self.now).await?.time;
+        self.now = self.reach(self.now).await?.time;
         // The no-ops take a while to come through the stream. Whatever moves the time meanwhile may be a write.
         self.explained = self.now;
         while !self.fence.has_passed(bound) {
@@ -141,7 +180,7 @@ impl ShardedFollower {
     /// Returns a time after which no transaction that is visible at `time` has an event.
     async fn outwait_commits(&mut self, time: Time, outlet: &Outlet<Run>) -> Result<Time, Error> {
         let started = Instant::now();
-        let mut look = self.source.reach(time).await?;
+        let mut look = self.reach(time).await?;
         let mut committing = Committing::default();
         loop {
             self.now = self.now.max(look.time);
@@ -162,15 +201,32 @@ impl ShardedFollower {
         }
     }
 
+    async fn reach(&mut self, time: Time) -> Result<Look, Error> {
+        let (look, shards) = self.source.reach(time).await?;
+        self.shards_changed = shards.changed;
+        Ok(look)
+    }
+
     async fn poll(&mut self, wait: Duration) -> Result<(), Error> {
-        let batch = self.cursor.more_within(wait).await.map_err(Error::of_stream)?;
-        self.take(batch)
+        let batch = self.cursor.inner.more_within(wait).await.map_err(Error::of_stream)?;
+        let reached = batch.reached()?;
+        if !batch.documents.is_empty() || reached.time() > self.fence.arrived_before() {
+            self.moved_at = Instant::now();
+        }
+        self.take(batch)?;
+        let may_reopen = reached.time() > self.shards_changed || self.moved_at.elapsed() > REMOVED_SHARD_PATIENCE;
+        if self.shards_changed > self.cursor.shards_changed && may_reopen {
+            let (cursor, first) = ShardedCursor::open(&self.source, self.parser.scope(), &reached, 0).await?;
+            self.cursor = cursor;
+            self.take(first)?;
+        }
+        Ok(())
     }
 
     fn take(&mut self, batch: Batch) -> Result<(), Error> {
         self.now = self.now.max(batch.time);
         self.fence.push(self.parser.parse(&batch.documents)?, batch.reached()?.time());
-        if self.cursor.is_exhausted() { Err(Break::Invalidated.into()) } else { Ok(()) }
+        if self.cursor.inner.is_exhausted() { Err(Break::Invalidated.into()) } else { Ok(()) }
     }
 
     async fn send(&mut self, runs: Vec<Run>, outlet: &Outlet<Run>) {

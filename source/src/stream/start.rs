@@ -1,12 +1,14 @@
 //! Opening the change stream.
 
 use super::{
-    demand::Demand, event::Parser, pipeline::Scope, replica_set::SetFollower, run::Run, sharded::ShardedFollower,
+    demand::Demand,
+    event::Parser,
+    pipeline::Scope,
+    replica_set::SetFollower,
+    run::Run,
+    sharded::{ShardedCursor, ShardedFollower},
 };
-use crate::{
-    Error, Exactness, Feed, Lsn, Pattern, Source,
-    cursor::{Cursor, FIRST_BATCH_SIZE},
-};
+use crate::{Error, Exactness, Feed, Lsn, Pattern, Source, cursor::FIRST_BATCH_SIZE};
 
 /// Where a stream begins.
 pub struct Start<'a> {
@@ -27,16 +29,14 @@ impl Start<'_> {
         // A token whose event the new filter drops would be refused. Its time is read again instead.
         let from =
             if self.filter == self.previous_filter { self.position.clone() } else { Lsn::before(self.position.time()) };
-        let command = scope.changes(&from, source.settings().post_images, FIRST_BATCH_SIZE);
-        let opened = Cursor::open(&source, scope.command_database(), command, self.missed_deadlines).await;
-        let (cursor, first) = opened.map_err(Error::of_stream)?;
-
         let parser = Parser::new(scope, head.topology());
         let position = self.position.clone();
         if head.cluster.is_some() {
+            let (cursor, first) = ShardedCursor::open(&source, parser.scope(), &from, self.missed_deadlines).await?;
             let follower = ShardedFollower::new(source, cursor, parser, position, demand, exactness);
             return Ok(Feed::spawn(async move |outlet| follower.follow(first, &outlet).await));
         }
+        let (cursor, first) = parser.scope().open(&source, &from, FIRST_BATCH_SIZE, self.missed_deadlines).await?;
         let follower = SetFollower::new(source, parser, position, demand, self.missed_deadlines);
         Ok(Feed::spawn(async move |outlet| follower.follow(cursor, first, head.committed, &outlet).await))
     }

@@ -1,12 +1,11 @@
 //! Outages, moves, rights and idleness.
 
-use std::time::{Duration, Instant};
-
 use bson::doc;
 use sakia_testkit::*;
 use serde_json::json;
 
 use super::support::*;
+use crate::source_identity::roll_oplog;
 
 #[tokio::test]
 async fn losing_a_mongos_or_a_primary_costs_no_snapshot() {
@@ -73,7 +72,8 @@ async fn another_cluster_gets_a_fresh_snapshot_once_its_user_has_the_role_that_w
     app.stop().await;
 
     let options = cluster_options();
-    let sets = MongoOptions { auth: true, ..options.sets };
+    let mut sets = MongoOptions { auth: true, ..options.sets };
+    sets.arguments.extend(["--oplogSize=1".into(), "--syncdelay=1".into()]);
     let guarded = private_cluster(ClusterOptions { shards: 1, sets, ..options }).await;
     app.mongo = guarded.routers();
     app.db = mongodb::Client::with_uri_str(app.mongo.url("")).await.unwrap().database(&app.name);
@@ -84,6 +84,7 @@ async fn another_cluster_gets_a_fresh_snapshot_once_its_user_has_the_role_that_w
     app.configure_source(json!({ "uri": uri }));
     let refusal = app.command(&["test-connection"]).await;
     assert!(refusal.code != Some(0) && refusal.output().contains("clusterMonitor"), "{}", refusal.output());
+    assert!(refusal.output().contains("On Atlas, add it under Database Access"), "{}", refusal.output());
 
     app.mongo_admin(doc! { "grantRolesToUser": "reader", "roles": ["clusterMonitor"] }).await;
     let ops = ann.op_count();
@@ -93,26 +94,24 @@ async fn another_cluster_gets_a_fresh_snapshot_once_its_user_has_the_role_that_w
     app.until_logged(&service, "fresh snapshot").await;
     app.retitle(doc! { "n": 0 }, "with two roles").await;
     assert!(ann.caught_up().await.rows("todos").iter().any(|row| row["title"] == "with two roles"));
+    until_left_alone(&app, &guarded.shards()[0], async || {}).await;
+
+    // Those two roles also show the oplog's window, which a router hides.
+    app.stop().await;
+    roll_oplog(&app, &guarded.shards()[0], async || {}).await;
+    let report = app.command(&["test-connection"]).await.success().stdout;
+    assert!(report.contains("warning  Oplog: ") && report.contains("minimum oplog window"), "{report}");
 }
 
 #[tokio::test]
-async fn an_idle_cluster_is_left_alone() {
+async fn a_cluster_is_left_alone_while_nothing_synced_is_written() {
     let app = Sharded::new().await;
     let (_, ann) = app.follow().await;
     app.insert("todos", todos("ann", -1..1)).await;
     app.todos_mirrored(&ann).await;
-    let last_write = async || app.on_shard(1, doc! { "hello": 1 }).await.get_document("lastWrite").unwrap().clone();
-    let mut seen = last_write().await;
-    let mut seen_since = Instant::now();
-    app.until("a shard has logged nothing while the config server did", async || {
-        let write = last_write().await;
-        if write != seen {
-            seen = write;
-            seen_since = Instant::now();
-        }
-        seen_since.elapsed() > Duration::from_secs(3)
-    })
-    .await;
+    let shards = app.cluster.shards();
+    let elsewhere = app.collection("unsynced");
+    until_left_alone(&app, &shards[1], async || drop(elsewhere.insert_one(doc! {}).await.unwrap())).await;
     app.insert("todos", todos("ann", 1..2)).await;
     app.todos_mirrored(&ann).await;
 }

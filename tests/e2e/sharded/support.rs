@@ -1,6 +1,7 @@
 //! One cluster for all of these tests. They take turns, since fail points, elections and idleness concern all of it.
 
 use std::ops::{Deref, DerefMut};
+use std::time::{Duration, Instant};
 
 use bson::{Document, doc};
 use sakia_testkit::*;
@@ -93,4 +94,22 @@ impl DerefMut for Sharded {
 pub fn assert_always_has(client: &Client, count: usize) {
     let counts: Vec<usize> = client.checkpoints().iter().map(|checkpoint| checkpoint.count("todos")).collect();
     assert!(counts.iter().all(|seen| *seen == count), "not always {count} rows: {counts:?}");
+}
+
+/// Waits until a shard logs nothing for three seconds, during which the config server logs a no-op each second.
+pub async fn until_left_alone(app: &App, shard: &Mongo, meanwhile: impl AsyncFn()) {
+    let last_write =
+        async || shard.command(&shard.members()[0], doc! { "hello": 1 }).await.unwrap().remove("lastWrite");
+    let mut seen = last_write().await;
+    let mut seen_since = Instant::now();
+    app.until("no fence runs", async || {
+        meanwhile().await;
+        let write = last_write().await;
+        if write != seen {
+            seen = write;
+            seen_since = Instant::now();
+        }
+        seen_since.elapsed() > Duration::from_secs(3)
+    })
+    .await;
 }

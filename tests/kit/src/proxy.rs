@@ -9,7 +9,10 @@ use tokio_util::task::AbortOnDropHandle;
 /// Connections are numbered as they arrive, so "all that exist now" is a bound on that number.
 #[derive(Default)]
 struct State {
-    target: String,
+    /// Connections go to each in turn.
+    targets: Vec<String>,
+    /// Sent to the target ahead of the client's bytes.
+    preamble: Vec<u8>,
     accepted: u64,
     cut_below: u64,
     frozen_below: u64,
@@ -40,13 +43,23 @@ impl Proxy {
         proxy
     }
 
+    /// A load balancer, which spreads connections over `targets` and opens each with a header of the PROXY protocol.
+    pub async fn balancing(targets: Vec<String>) -> Self {
+        const SIGNATURE: &[u8] = b"\r\n\r\n\0\r\nQUIT\n";
+        // Version 2, TCP over IPv4, and 12 bytes: the client's address and the server's, and then their ports.
+        const FIELDS: &[u8] = &[0x21, 0x11, 0, 12, 127, 0, 0, 1, 127, 0, 0, 1, 0, 1, 0, 2];
+        let proxy = Self::to(&targets[0]).await;
+        proxy.state.send_modify(|state| (state.targets, state.preamble) = (targets, [SIGNATURE, FIELDS].concat()));
+        proxy
+    }
+
     pub fn url(&self) -> String {
         format!("http://{}", self.address)
     }
 
     /// Sends later connections elsewhere.
     pub fn redirect(&self, target: &str) {
-        self.state.send_modify(|state| state.target = target.trim_start_matches("http://").into());
+        self.state.send_modify(|state| state.targets = vec![target.trim_start_matches("http://").into()]);
     }
 
     /// How many connections have arrived.
@@ -101,7 +114,7 @@ async fn accept(listener: TcpListener, state: Arc<watch::Sender<State>>) {
         let state = state.clone();
         connections.spawn(async move {
             let (mut cut, mut frozen) = (state.subscribe(), state.subscribe());
-            let mut relay = Box::pin(relay(client, &state));
+            let mut relay = Box::pin(relay(client, number as usize, &state));
             let is_frozen = tokio::select! {
                 biased;
                 _ = cut.wait_for(|state| number < state.cut_below) => false,
@@ -116,9 +129,13 @@ async fn accept(listener: TcpListener, state: Arc<watch::Sender<State>>) {
     }
 }
 
-async fn relay(mut client: TcpStream, state: &watch::Sender<State>) -> std::io::Result<()> {
-    let target = state.borrow().target.clone();
+async fn relay(mut client: TcpStream, number: usize, state: &watch::Sender<State>) -> std::io::Result<()> {
+    let (target, preamble) = {
+        let State { targets, preamble, .. } = &*state.borrow();
+        (targets[number % targets.len()].clone(), preamble.clone())
+    };
     let mut server = TcpStream::connect(target).await?;
+    server.write_all(&preamble).await?;
     client.set_nodelay(true)?;
     server.set_nodelay(true)?;
     let (mut request, mut reply) = (vec![0; 1 << 16], vec![0; 1 << 16]);

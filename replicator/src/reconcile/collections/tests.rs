@@ -9,8 +9,12 @@ fn log(name: &str) -> Namespace {
 }
 
 fn open(plan: &Plan, stored: Vec<Collection>, names: &[&str], history: History) -> Collections {
-    let found =
-        |name: &&str| sakia_source::Collection { namespace: log(name), uuid: (*name).into(), has_post_images: false };
+    let found = |name: &&str| sakia_source::Collection {
+        namespace: log(name),
+        uuid: (*name).into(),
+        has_post_images: false,
+        is_capped: false,
+    };
     let mut collections = Collections::new(plan, stored);
     collections.align(plan, &names.iter().map(found).collect::<Vec<_>>(), history);
     collections

@@ -15,7 +15,7 @@ pub async fn describe(state: extract::State<State>) -> Answer {
     for database in source.databases().await.map_err(unavailable)? {
         match tables(source, &database).await {
             // Any privilege gets a database listed, even one that allows no reading.
-            Err(error) if error.code() == Some(13) && database != settings.database => {}
+            Err(error) if error.is_unauthorized() && database != settings.database => {}
             tables => schemas.push(json!({ "name": database, "tables": tables.map_err(unavailable)? })),
         }
     }
