@@ -11,6 +11,7 @@ pub(crate) struct Interner {
     texts: Vec<(Arc<str>, usize)>,
     numbers: HashMap<Arc<str>, u32>,
     free: Vec<u32>,
+    text_bytes: usize,
 }
 
 impl Interner {
@@ -22,6 +23,7 @@ impl Interner {
                 Some(freed) => freed.0 = text.clone(),
                 None => self.texts.push((text.clone(), 0)),
             }
+            self.text_bytes += text.len();
             self.numbers.insert(text, number);
             number
         });
@@ -35,10 +37,16 @@ impl Interner {
             let (text, uses) = &mut self.texts[*number as usize];
             *uses -= 1;
             if *uses == 0 {
+                self.text_bytes -= text.len();
                 self.numbers.remove(&std::mem::take(text));
                 self.free.push(*number);
             }
         }
+    }
+
+    /// About how much memory it takes.
+    pub fn bytes(&self) -> usize {
+        32 * (self.texts.capacity() + self.numbers.capacity() + self.numbers.len()) + self.text_bytes
     }
 
     pub fn text(&self, number: u32) -> Option<Arc<str>> {

@@ -12,7 +12,7 @@ pub mod refusal;
 mod token;
 
 pub use client::{Connection, write_checkpoint};
-pub use hub::{Hub, Outage, SMALL_BYTES, start_hub};
+pub use hub::{Account, Eviction, Hub, Outage, SMALL_BYTES, start_hub};
 pub use limits::Limits;
 pub use metrics::Metrics;
 pub use protocol::line::{Format, token_expires_in};

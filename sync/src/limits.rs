@@ -12,6 +12,8 @@ pub struct Limits {
     pub buckets: usize,
     /// Of one connection.
     pub lookup_results: usize,
+    /// What one process holds for its clients' requests and buckets.
+    pub memory_bytes: usize,
     /// Reads of bucket data that one process runs at once.
     pub read_concurrency: usize,
     pub checkpoint_request_retention: Duration,
@@ -24,6 +26,7 @@ impl Default for Limits {
             connections_per_user: None,
             buckets: 10_000,
             lookup_results: 100_000,
+            memory_bytes: 256 << 20,
             read_concurrency: 10,
             checkpoint_request_retention: Duration::from_secs(3_600),
         }

@@ -182,3 +182,73 @@ async fn no_table_grows_under_a_steady_load() {
     })
     .await;
 }
+
+/// A device that stops reading in the middle of its first download, and that download's checkpoint, once it is reported.
+async fn paused_download(app: &App) -> (Client, i64) {
+    let checkpoint = app.number("SELECT checkpoint_op FROM sakia.state").await;
+    let device = app.client_with("ann", ClientOptions { pause_after: Some(2), ..ClientOptions::default() });
+    let reports = format!("SELECT count(*) FROM sakia.downloads WHERE checkpoint_op = {checkpoint}");
+    app.until("the download is reported", async || app.number(&reports).await > 0).await;
+    (device, checkpoint)
+}
+
+/// Ann's rows fill every buffer on the way to a device. Bea, who has none of them, is connected.
+async fn serve_large_rows(app: &App) -> Client {
+    let title = "x".repeat(40_000);
+    app.insert("todos", (0..500).map(|n| doc! { "_id": n, "owner": "ann", "title": &title, "n": 0 })).await;
+    app.start().await;
+    let bea = app.client("bea");
+    bea.synced().await;
+    bea
+}
+
+#[tokio::test]
+async fn compaction_waits_for_a_slow_download_and_for_nothing_else() {
+    let app = app_with(0.2, 3600.0).await;
+    let bea = serve_large_rows(&app).await;
+    let (slow, first) = paused_download(&app).await;
+    app.set("todos", doc! { "_id": { "$gte": 490 } }, doc! { "n": 1 }).await;
+    bea.caught_up().await;
+    // This also takes the compactor several turns, any of which would have passed the download's checkpoint.
+    let reports = "SELECT max(id) FROM sakia.downloads";
+    let before = app.number(reports).await;
+    app.until("it is reported twice more", async || app.number(reports).await > before + 1).await;
+    assert_eq!(app.number("SELECT floor FROM sakia.state").await, first);
+
+    slow.resume();
+    slow.synced().await;
+    assert_eq!(slow.checkpoints()[0].op_id, first, "it completes its own checkpoint");
+    app.execute("DELETE FROM sakia.downloads").await;
+    app.until("compaction goes on", async || app.number("SELECT floor FROM sakia.state").await > first).await;
+    app.todos_mirrored(&slow).await;
+}
+
+#[tokio::test]
+async fn a_slow_download_does_not_put_erasure_off() {
+    let app = app_with(0.2, 4.0).await;
+    serve_large_rows(&app).await;
+    let (slow, _) = paused_download(&app).await;
+    app.delete("todos", doc! { "_id": 499 }).await;
+    app.until("the row is erased", async || app.number("SELECT sum(puts) FROM sakia.segments").await == 499).await;
+    slow.resume();
+    assert_eq!(slow.synced().await.rows("todos").len(), 499);
+    assert_eq!(slow.connections().opened, 1);
+}
+
+#[tokio::test]
+async fn the_space_of_one_large_row_s_old_versions_is_given_back_among_many_small_rows() {
+    let app = app_with(0.2, 3600.0).await;
+    app.insert("todos", todos("ann", 0..1000)).await;
+    app.start().await;
+    let bea = app.client("bea");
+    bea.synced().await;
+    let title = noise(1_000_000);
+    for version in 0..60 {
+        app.set("todos", doc! { "n": 0 }, doc! { "title": format!("{version} {title}") }).await;
+        bea.caught_up().await;
+    }
+    // Up to 8 MiB of garbage may wait for its turn, and as much free space may stay.
+    let size = "SELECT pg_total_relation_size('sakia.segments')";
+    app.until("the space is given back", async || app.number(size).await < 16 << 20).await;
+    app.todos_mirrored(&app.client("ann")).await;
+}

@@ -139,6 +139,67 @@ async fn one_user_cannot_take_every_connection() {
 }
 
 #[tokio::test]
+async fn whoever_takes_the_most_memory_is_refused_and_makes_room_for_others() {
+    let mut app = App::new().await;
+    app.configure(json!({ "api": { "parameters": { "max_client_memory_mb": 8 } } }));
+    for (user, lists) in [("ann", 1500), ("bea", 3000)] {
+        app.insert("members", (0..lists).map(|list| doc! { "user_id": user, "list_id": list })).await;
+    }
+    let service = app.start().await;
+    app.client("first").synced().await;
+    let mut streams = Vec::new();
+    let refusal = loop {
+        let request = http().post(format!("{}/sync/stream", app.url)).bearer_auth(token("ann")).json(&json!({}));
+        let response = request.send().await.unwrap();
+        if response.status() != 200 {
+            break (response.status().as_u16(), response.text().await.unwrap());
+        }
+        streams.push(response);
+        assert!(streams.len() < 50, "nothing is refused");
+    };
+    assert!(streams.len() > 4 && refusal.0 == 429 && refusal.1.contains("max_client_memory_mb"), "{refusal:?}");
+    let large = json!({ "app_metadata": { "padding": "x".repeat(3 << 20) } });
+    assert_eq!(app.post("/sync/checkpoint-request", &token("ann"), large).await.status, 429, "a body counts too");
+
+    // None of Ann's streams is being read, and her newest ends all the same.
+    app.client("bea").synced().await;
+    assert!(streams.pop().unwrap().text().await.is_err());
+    assert!(service.metric("sakia_client_memory_bytes").await <= f64::from(8 << 20));
+    drop(streams);
+    app.client("ann").synced().await;
+}
+
+#[tokio::test]
+async fn a_download_stops_giving_way_once_its_rows_change_faster_than_it_gains() {
+    let mut app = App::new().await;
+    app.rules = app.rules.replace("notices:\n", "notices:\n    priority: 1\n");
+    let title = "x".repeat(4000);
+    app.insert("todos", (0..4000).map(|_| doc! { "owner": "ann", "title": &title })).await;
+    app.insert("notices", [doc! { "n": 0 }]).await;
+    app.start().await;
+    let bea = app.client("bea");
+    bea.synced().await;
+
+    // Each time that the device has read half of the rows, they all change, and so does an urgent one.
+    let slow = app.client_with("ann", ClientOptions { pause_after: Some(1), ..ClientOptions::default() });
+    for round in 1.. {
+        assert!(round < 10, "the device never finishes");
+        let target = slow.op_count() + 2000;
+        while slow.op_count() < target && slow.checkpoints().iter().all(|done| done.rows("todos").is_empty()) {
+            let lines = slow.replica().lines.len();
+            slow.pause_after(1);
+            app.until("it reads a line", async || slow.replica().lines.len() > lines).await;
+        }
+        if slow.op_count() < target {
+            break;
+        }
+        app.set("todos", doc! {}, doc! { "n": round }).await;
+        app.set("notices", doc! {}, doc! { "n": round }).await;
+        bea.caught_up().await;
+    }
+}
+
+#[tokio::test]
 async fn a_fault_that_fails_many_requests_logs_its_start_and_its_end() {
     let app = App::new().await;
     let service = app.start().await;

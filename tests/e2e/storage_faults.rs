@@ -158,6 +158,8 @@ async fn devices_that_are_ahead_of_a_promoted_replica_converge() {
         replica.start().await.unwrap();
         proxy.redirect(&replica.server().address());
         app.until_logged(&service, "read-only").await;
+        let status = app.command(&["status"]).await;
+        assert!(status.code == Some(3) && status.stdout.contains("stalled: Postgres is read-only"), "{status:?}");
         sqlx::raw_sql("SELECT pg_promote()").execute(&mut replica.connect("postgres").await.unwrap()).await.unwrap();
     };
     assert_devices_ahead_converge(&app, &ann, fail_over).await;

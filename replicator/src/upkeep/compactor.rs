@@ -29,8 +29,10 @@ pub struct Compactor {
     /// The checkpoint that becomes the floor next, and when it was the newest.
     next_floor: Option<(OpId, Instant)>,
     served: Option<CompactionRequest>,
+    freed_bytes: i64,
     // Since the last vacuum.
     dropped_ops: i64,
+    dropped_bytes: i64,
     has_retired_view: bool,
     vacuumed_at: Instant,
 }
@@ -56,7 +58,9 @@ impl Compactor {
             vacuums,
             next_floor: None,
             served: None,
+            freed_bytes: 0,
             dropped_ops: 0,
+            dropped_bytes: 0,
             has_retired_view: false,
             vacuumed_at: Instant::now(),
         };
@@ -89,13 +93,16 @@ impl Compactor {
     }
 
     async fn keep_up(&mut self, floor: OpId) -> Result<(), Error> {
-        let backlog = self.store.compaction_backlog().await?;
-        if backlog.has_work || backlog.floor < floor {
-            self.pass(floor, Chores::Due).await?;
+        let backlog = self.store.compaction_backlog(self.policy.download_max()).await?;
+        let reachable = backlog.downloaded.map_or(floor, |downloaded| downloaded.min(floor));
+        if backlog.has_work || backlog.floor < reachable {
+            self.pass(reachable, Chores::Due).await?;
         }
         let traffic = if self.checkpoint_op().await == floor { Traffic::Quiet } else { Traffic::Busy };
         let litter = Litter {
             dropped_ops: self.dropped_ops,
+            dropped_bytes: self.dropped_bytes,
+            freed_bytes: self.freed_bytes,
             has_retired_view: self.has_retired_view,
             age: self.vacuumed_at.elapsed(),
         };
@@ -105,7 +112,7 @@ impl Compactor {
         Ok(())
     }
 
-    /// Compacts everything up to the newest checkpoint.
+    /// Compacts everything up to the newest checkpoint, and waits for no download.
     pub async fn serve(&mut self, request: CompactionRequest) -> Result<(), Error> {
         self.retire().await?;
         // The second pass clears what the first has appended again.
@@ -136,7 +143,9 @@ impl Compactor {
     /// While another vacuum already waits its turn, the litter stays counted, and a later turn asks again.
     fn ask_for_vacuum(&mut self, cleaning: Cleaning) {
         if self.vacuums.try_send(cleaning).is_ok() {
+            self.freed_bytes = if cleaning == Cleaning::Shrink { 0 } else { self.freed_bytes + self.dropped_bytes };
             self.dropped_ops = 0;
+            self.dropped_bytes = 0;
             self.has_retired_view = false;
             self.vacuumed_at = Instant::now();
         }
@@ -196,6 +205,9 @@ impl Compactor {
             })
         })?;
         self.dropped_ops += rewrites.iter().map(|rewrite| rewrite.dropped).sum::<i64>();
+        let read: usize = stored.iter().flatten().map(|segment| segment.body.len()).sum();
+        let kept: usize = rewrites.iter().flat_map(|rewrite| &rewrite.segments).map(|segment| segment.body.len()).sum();
+        self.dropped_bytes += read.saturating_sub(kept) as i64;
 
         self.writer.rewrite(rewrites, jobs[..done].iter().map(|job| job.bucket).collect()).await;
         self.metrics.compact_seconds.observe(started.elapsed().as_secs_f64());

@@ -15,6 +15,10 @@ pub struct Compaction {
 
 /// After this many dropped ops, a quiet moment is used to give space back.
 const SHRINK_FROM_OPS: i64 = 1000;
+/// So many bytes are worth reclaiming, however few ops hold them.
+const MANY_BYTES: i64 = 8 << 20;
+/// After this many dropped bytes, later writes get to reuse their space without waiting for a quiet moment.
+const REUSE_FROM_BYTES: i64 = 64 << 20;
 
 #[derive(Clone, Copy)]
 pub struct Policy {
@@ -23,9 +27,12 @@ pub struct Policy {
 }
 
 /// What has happened since the last vacuum.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Litter {
     pub dropped_ops: i64,
+    pub dropped_bytes: i64,
+    /// Those that vacuums have freed since space was last given back.
+    pub freed_bytes: i64,
     pub has_retired_view: bool,
     pub age: Duration,
 }
@@ -55,6 +62,11 @@ impl Policy {
         checkpoint_age >= self.delay
     }
 
+    /// How long compaction waits for a slow download. A chore and a vacuum may take the rest of the time for erasure.
+    pub fn download_max(&self) -> Duration {
+        self.erase_within / 4
+    }
+
     /// How often to look for work.
     pub fn tick(&self) -> Duration {
         self.delay.clamp(Duration::from_millis(20), Duration::from_secs(1))
@@ -70,10 +82,11 @@ impl Policy {
         let is_much = litter.has_retired_view || litter.dropped_ops >= SHRINK_FROM_OPS;
         // With the half that a chore may wait, a quarter keeps erasure within its time.
         let is_overdue = (is_much || litter.dropped_ops > 0) && litter.age >= self.erase_within / 4;
-        if is_much && traffic == Traffic::Quiet {
+        let has_many_bytes = litter.dropped_bytes + litter.freed_bytes >= MANY_BYTES;
+        if (is_much || has_many_bytes) && traffic == Traffic::Quiet {
             Some(Cleaning::Shrink)
         } else {
-            is_overdue.then_some(Cleaning::Erase)
+            (is_overdue || litter.dropped_bytes >= REUSE_FROM_BYTES).then_some(Cleaning::Erase)
         }
     }
 }
@@ -83,10 +96,16 @@ impl ChoreRule for Policy {
         4096
     }
 
-    /// A bucket is compacted at once if a fifth of its PUTs are superseded or it has many small segments. Any other
-    /// superseded PUT waits half the time that erasure may take.
-    fn wait(&self, Garbage { superseded, small_segments, live }: Garbage) -> Option<Duration> {
-        if superseded * 4 > live || small_segments >= 64 {
+    fn many_bytes(&self) -> i64 {
+        MANY_BYTES
+    }
+
+    /// A bucket is compacted at once if a fifth of its PUTs are superseded, if it has many small segments, or if some
+    /// PUTs are superseded and a fifth of its bytes are new. Any other superseded PUT waits half the time that erasure
+    /// may take.
+    fn wait(&self, Garbage { superseded, small_segments, live, new_bytes, all_bytes }: Garbage) -> Option<Duration> {
+        let has_grown = superseded > 0 && all_bytes.is_some_and(|all_bytes| new_bytes * 5 > all_bytes);
+        if superseded * 4 > live || small_segments >= 64 || has_grown {
             Some(Duration::ZERO)
         } else {
             (superseded > 0).then_some(self.erase_within / 2)
@@ -105,8 +124,28 @@ mod tests {
         for (superseded, small_segments, seconds) in
             [(0, 63, None), (0, 64, Some(0)), (25, 0, Some(1800)), (26, 0, Some(0))]
         {
-            let wait = POLICY.wait(Garbage { superseded, small_segments, live: 100 });
+            let wait = POLICY.wait(Garbage { superseded, small_segments, live: 100, new_bytes: 0, all_bytes: None });
             assert_eq!(wait, seconds.map(Duration::from_secs), "{superseded} superseded, {small_segments} small");
+        }
+    }
+
+    #[test]
+    fn a_few_ops_count_by_their_bytes() {
+        for (superseded, all_bytes, seconds) in [(1, 49, Some(0)), (1, 50, Some(1800)), (0, 10, None)] {
+            let (new_bytes, all_bytes) = (10 << 20, Some(all_bytes << 20));
+            let wait = POLICY.wait(Garbage { superseded, small_segments: 0, live: 100, new_bytes, all_bytes });
+            assert_eq!(wait, seconds.map(Duration::from_secs), "{superseded} superseded, {all_bytes:?}");
+        }
+        for (dropped_bytes, freed_bytes, traffic, expected) in [
+            (MANY_BYTES - 1, 0, Traffic::Quiet, None),
+            (MANY_BYTES, 0, Traffic::Quiet, Some(Cleaning::Shrink)),
+            (MANY_BYTES, 0, Traffic::Busy, None),
+            (REUSE_FROM_BYTES, 0, Traffic::Busy, Some(Cleaning::Erase)),
+            (0, REUSE_FROM_BYTES, Traffic::Busy, None),
+            (0, REUSE_FROM_BYTES, Traffic::Quiet, Some(Cleaning::Shrink)),
+        ] {
+            let litter = Litter { dropped_ops: 1, dropped_bytes, freed_bytes, ..Litter::default() };
+            assert_eq!(POLICY.cleaning(litter, traffic), expected, "{dropped_bytes} {freed_bytes} {traffic:?}");
         }
     }
 
@@ -137,7 +176,7 @@ mod tests {
             (1000, 0, Traffic::Busy, None),
             (1000, 0, Traffic::Quiet, Some(Cleaning::Shrink)),
         ] {
-            let litter = Litter { dropped_ops, has_retired_view: false, age: Duration::from_secs(minutes * 60) };
+            let litter = Litter { dropped_ops, age: Duration::from_secs(minutes * 60), ..Litter::default() };
             assert_eq!(POLICY.cleaning(litter, traffic), expected, "{dropped_ops} ops, {minutes} min, {traffic:?}");
         }
     }

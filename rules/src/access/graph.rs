@@ -56,6 +56,8 @@ pub(super) struct Graph {
     /// How many lookups have readers, and how many values those have.
     keys: isize,
     results: isize,
+    /// Of all lookups.
+    readers: isize,
     /// What it would take to build all this anew.
     work: isize,
     /// Lookups that have gained their first reader or lost their last.
@@ -73,6 +75,7 @@ impl Graph {
             buckets: HashMap::default(),
             keys: 0,
             results: 0,
+            readers: 0,
             work: 0,
             touched_lookups: HashSet::default(),
             touched_buckets: HashMap::default(),
@@ -113,6 +116,15 @@ impl Graph {
 
     pub fn entries(&self, key: &Key, value: &Values) -> i64 {
         self.lookups.get(key).and_then(|lookup| lookup.values.get(value)).copied().unwrap_or(0)
+    }
+
+    /// About how much memory it takes. A lookup's two maps start at four entries, and a way to a bucket has 8 bytes.
+    pub fn bytes(&self) -> usize {
+        let lookups = 128 * self.lookups.capacity() + 320 * self.lookups.len();
+        let entries = 80 * (self.results + self.readers) as usize;
+        let buckets =
+            64 * self.buckets.capacity() + 16 * self.buckets.len() + 8 * self.work as usize / COMBINATION_WORK;
+        2 * size_of::<Node>() * self.nodes.len() + lookups + entries + buckets
     }
 
     pub fn has_room_for(&self, results: usize) -> bool {
@@ -204,6 +216,7 @@ impl Graph {
             }
         }
         *readers += sign;
+        self.readers += sign;
         if *readers as usize > self.limits.combinations_max() {
             return Err(Excess { stream, stop: Stop::TooManyBuckets });
         }

@@ -93,6 +93,16 @@ impl<K: Copy + Eq + Hash> Access<K> {
         self.keys.keys().copied()
     }
 
+    /// About how much memory it takes.
+    pub fn bytes(&self) -> usize {
+        let names = (2 * size_of::<(K, Key)>() + 48) * self.keys.capacity();
+        self.graph.bytes() + self.interner.bytes() + names + 64 * self.streams.len()
+    }
+
+    pub fn lookup_count(&self) -> usize {
+        self.keys.len()
+    }
+
     pub fn depends_on(&self, name: &K) -> bool {
         self.keys.contains_key(name)
     }

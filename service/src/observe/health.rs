@@ -7,6 +7,8 @@ use serde::Serialize;
 const REPORT_AGE_MS_MAX: u64 = 5000;
 /// A checkpoint that waits longer is a stall.
 const HELD_MS_MAX: u64 = 30_000;
+const READ_ONLY: &str = "Postgres is read-only, so no replicator can write: point storage.uri at the primary, or turn \
+    default_transaction_read_only off. Some hosts turn it on when the disk is full";
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Health {
@@ -28,9 +30,12 @@ pub struct Wait {
 impl Health {
     pub fn of(status: &Status) -> Self {
         let report = &status.report;
-        let cause = if status.leader.is_none() {
+        let is_silent = status.leader.is_none() || status.report_age_ms > REPORT_AGE_MS_MAX;
+        // A replicator that cannot write cannot lead, so none shows, however many run.
+        let is_locked_out = is_silent && status.is_read_only;
+        let cause = if status.leader.is_none() && !is_locked_out {
             Some(Cause::NoLeader)
-        } else if status.report_age_ms > REPORT_AGE_MS_MAX {
+        } else if is_silent {
             Some(Cause::Storage)
         } else {
             report.held.map(|held| held.cause)
@@ -40,6 +45,7 @@ impl Health {
         // Nobody is served old data while the first snapshot runs, however long it takes.
         let is_first_snapshot = status.deployment.is_none() && cause == Some(Cause::Snapshot);
         let stall = match held {
+            _ if is_locked_out => Some(READ_ONLY.into()),
             Some(Held { cause: Cause::NoLeader, .. }) => {
                 Some("no replicator is running: start one with `sakia start`".into())
             }
@@ -112,6 +118,14 @@ mod tests {
             ("a slow commit", status(Report::default(), |it| it.report_age_ms = 6000), 6, Some((Storage, 6)), false),
             ("no commit", status(held(Due, 1), |it| it.report_age_ms = 40_000), 41, Some((Storage, 41)), true),
             ("no leader", status(Report::default(), |it| it.leader = None), 1, Some((NoLeader, 1)), true),
+            (
+                "a read-only Postgres",
+                status(Report::default(), |it| (it.leader, it.is_read_only) = (None, true)),
+                1,
+                Some((Storage, 1)),
+                true,
+            ),
+            ("a read-only login", status(Report::default(), |it| it.is_read_only = true), 0, None, false),
         ] {
             let health = Health::of(&status);
             assert_eq!(health.lag_seconds, lag_seconds, "{what}");

@@ -111,7 +111,7 @@ impl Inspector {
             "SELECT (extract(epoch FROM now()) * 1000)::bigint AS now_ms,
                 CASE WHEN ",
             crate::lead::has_leader!(),
-            " THEN leader END AS leader,
+            " THEN leader END AS leader, current_setting('transaction_read_only')::boolean AS is_read_only,
                 greatest(extract(epoch FROM now() - reported_at) * 1000, 0)::bigint AS report_age_ms,
                 (extract(epoch FROM committed_at) * 1000)::bigint AS committed_at_ms, epoch, lsn, deployment, checkpoint_op,
                 checkpoint_lsn, (extract(epoch FROM checkpoint_at) * 1000)::bigint AS checkpoint_at_ms, floor, report,
@@ -125,6 +125,7 @@ impl Inspector {
         Ok(Status {
             now_ms: row.try_get("now_ms")?,
             leader: row.try_get("leader")?,
+            is_read_only: row.try_get("is_read_only")?,
             committed_at_ms: row.try_get("committed_at_ms")?,
             epoch: row.try_get("epoch")?,
             lsn: row.try_get("lsn")?,

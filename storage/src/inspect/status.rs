@@ -13,6 +13,8 @@ pub struct Status {
     pub now_ms: i64,
     /// `None` if no process leads.
     pub leader: Option<String>,
+    /// Whether Postgres refuses writes, as a standby does.
+    pub is_read_only: bool,
     pub committed_at_ms: i64,
     pub epoch: i32,
     pub lsn: Option<String>,

@@ -1,5 +1,7 @@
 //! The way in for a process that replicates.
 
+use std::time::Duration;
+
 use super::{
     compact::{self, Backlog, Chores, Job, Run},
     reader::LeadReader,
@@ -36,8 +38,9 @@ impl LeadStore {
         Retirement::next(&self.pool).await
     }
 
-    pub async fn compaction_backlog(&self) -> Result<Backlog, Error> {
-        compact::backlog(&self.pool).await
+    /// Downloads that began more than `download_max` ago are not waited for.
+    pub async fn compaction_backlog(&self, download_max: Duration) -> Result<Backlog, Error> {
+        compact::backlog(&self.pool, download_max).await
     }
 
     /// Plans some chores. The survey must have reached the floor.

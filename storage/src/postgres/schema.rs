@@ -25,6 +25,7 @@ const MIGRATIONS: &[(&str, &str, &str)] = &[
     files!("0004_devices"),
     files!("0005_packs"),
     files!("0006_due"),
+    files!("0007_downloads"),
 ];
 
 fn migrator() -> Migrator {

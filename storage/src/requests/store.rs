@@ -7,7 +7,7 @@ use sqlx::Row;
 use super::{carriers::Carrier, write_checkpoints};
 use crate::{
     error::Error,
-    ids::{CompactionRequest, DeviceIdentity, Version, WriteCheckpoint},
+    ids::{CompactionRequest, DeviceIdentity, OpId, Version, WriteCheckpoint},
     postgres::Pool,
 };
 
@@ -36,6 +36,17 @@ impl Requests {
             .fetch_one(|| sqlx::query(sql).bind(rules.as_bytes()).bind(origin).bind(rebuild))
             .await?
             .try_get("version")?)
+    }
+
+    /// Asks compaction to spare these checkpoints for the next 20 seconds. Each comes with the age of its download.
+    pub async fn report_downloads(&self, downloads: &[(OpId, Duration)]) -> Result<(), Error> {
+        let sql = "WITH expired AS (DELETE FROM sakia.downloads WHERE id = ANY(ARRAY(
+                SELECT id FROM sakia.downloads WHERE expires_at < now() FOR UPDATE SKIP LOCKED)))
+            INSERT INTO sakia.downloads (checkpoint_op, began_at, expires_at)
+            SELECT op, now() - make_interval(secs => age), now() + interval '20 seconds'
+            FROM unnest($1::bigint[], $2::float8[]) reported(op, age)";
+        let (ops, ages): (Vec<_>, Vec<_>) = downloads.iter().map(|(op, age)| (*op, age.as_secs_f64())).unzip();
+        self.pool.fetch(|| sqlx::query(sql).bind(&ops).bind(&ages)).await.map(drop)
     }
 
     /// Returns the version that was in progress, if one was.

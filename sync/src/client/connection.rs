@@ -14,7 +14,7 @@ use super::{
     progress::{Held, Progress, Stage, Step},
     release::{Past, needs_release},
 };
-use crate::hub::{Current, Hub, Mail, News, Watch, Watcher};
+use crate::hub::{Account, Current, Hub, Mail, News, Size, SlowDownload, Watch, Watcher};
 use crate::protocol::line::Format;
 use crate::protocol::request::SyncRequest;
 use crate::refusal::{Kind, Refusal};
@@ -22,6 +22,8 @@ use crate::token::Token;
 
 /// A download is interrupted only after this many ops, so that it always gains ground.
 const INTERRUPT_FROM_OPS: usize = 1000;
+/// An entry of the hub's B-tree of watches, or of a set of keys, with the room that stays free beside it.
+const WATCH_BYTES: usize = 56;
 
 pub struct Connection {
     hub: Arc<Hub>,
@@ -38,13 +40,23 @@ pub struct Connection {
     greeting: Option<Box<Greeting>>,
     /// Read from storage since the last checkpoint was taken.
     ops_read: usize,
+    /// Read from storage since the last complete checkpoint.
+    ops_read_in_all: usize,
+    /// From the checkpoint's first page to its last.
+    download: Option<Arc<SlowDownload>>,
     lines: Vec<Bytes>,
+    /// Of the lines that were made for this client alone, and that it may not have taken yet.
+    line_bytes: usize,
+    /// It comes last, so that it outlives what it counts.
+    account: Account,
 }
 
 /// What only the first checkpoint needs.
 struct Greeting {
     positions: HashMap<String, OpId>,
     streams: Vec<Subscribed>,
+    /// Of the request, which these are most of.
+    bytes: usize,
 }
 
 enum Halt {
@@ -79,7 +91,16 @@ impl From<ResolveError> for Halt {
 }
 
 impl Connection {
-    pub async fn open(hub: Arc<Hub>, token: &Token, request: SyncRequest, format: Format) -> Result<Self, Refusal> {
+    /// Whoever owns the connection must drop it, or this future, at the account's eviction.
+    pub async fn open(
+        hub: Arc<Hub>,
+        mut account: Account,
+        token: &Token,
+        request: SyncRequest,
+        format: Format,
+    ) -> Result<Self, Refusal> {
+        hub.memory().admit(&token.user)?;
+        account.hold(request.bytes())?;
         // Another process may have served this client a newer checkpoint than this one has seen. Its positions need not
         // show that, yet they may have passed PUTs that were hidden there, and that an older checkpoint needs.
         let look = (!request.positions.is_empty()).then(|| hub.looks().ask());
@@ -92,7 +113,7 @@ impl Connection {
                 }
                 let current = hub.current().await?;
                 let opening = async {
-                    let mut connection = Self::new(hub.clone(), current, token, request, format)?;
+                    let mut connection = Self::new(hub.clone(), account, current, token, request, format)?;
                     connection.advance().await.map(|()| connection)
                 };
                 match opening.await {
@@ -106,7 +127,15 @@ impl Connection {
         .await
     }
 
-    fn new(hub: Arc<Hub>, current: Current, token: &Token, request: SyncRequest, format: Format) -> Result<Self, Halt> {
+    fn new(
+        hub: Arc<Hub>,
+        account: Account,
+        current: Current,
+        token: &Token,
+        request: SyncRequest,
+        format: Format,
+    ) -> Result<Self, Halt> {
+        let bytes = request.bytes();
         let SyncRequest { positions, client_id, parameters, include_defaults, subscriptions, .. } = request;
         let request =
             sakia_rules::Request { claims: token.claims.clone(), parameters, include_defaults, subscriptions };
@@ -125,16 +154,25 @@ impl Connection {
             progress: Progress::new(format),
             pages: Pages::new(format),
             unread: HashSet::from_iter([Watch::Device(device.key())]),
-            greeting: Some(Box::new(Greeting { positions: positions.into_iter().collect(), streams })),
+            greeting: Some(Box::new(Greeting { positions: positions.into_iter().collect(), streams, bytes })),
             ops_read: 0,
+            ops_read_in_all: 0,
+            download: None,
             lines: Vec::new(),
+            line_bytes: 0,
+            account,
         })
     }
 
     /// Waits until there are lines to send. Each holds its share of the process's byte budget until it is dropped.
     /// `None` ends the stream cleanly. Not cancel-safe.
     pub async fn next(&mut self) -> Option<Result<Vec<Bytes>, Refusal>> {
+        // Only the first checkpoint's line is made before it is asked for.
+        self.line_bytes = self.lines.iter().map(Bytes::len).sum();
         loop {
+            if let Err(refusal) = self.count_memory() {
+                return Some(Err(refusal));
+            }
             // The rare paths are boxed, so that an idle connection stays small.
             let mut outcome = match self.progress.step() {
                 Step::Send(line) => {
@@ -166,7 +204,19 @@ impl Connection {
                 Err(_) => return None,
             }
         }
+        if self.is_complete() {
+            self.download = None;
+            self.ops_read_in_all = 0;
+        }
         Some(Ok(std::mem::take(&mut self.lines)))
+    }
+
+    fn count_memory(&mut self) -> Result<(), Refusal> {
+        let Size { own, shared } = self.progress.size();
+        let watches = self.progress.bucket_count() + self.access.lookup_count() + self.unread.len();
+        let greeting = self.greeting.as_ref().map_or(0, |greeting| greeting.bytes);
+        let own = own + self.access.bytes() + watches * WATCH_BYTES + greeting + self.line_bytes;
+        self.account.resize(Size { own, shared })
     }
 
     /// Whether the lines so far end with a whole checkpoint.
@@ -174,7 +224,9 @@ impl Connection {
         matches!(self.progress.stage(), Stage::Complete(_))
     }
 
-    /// A long download gives way to a change of access, or to a change in a more urgent bucket.
+    /// A long download gives way to a change of access, or to a change in a more urgent bucket. Once the client has
+    /// been sent more ops than it has rows, they change faster than its link carries them. It would never finish if it
+    /// kept giving way, so from then on it stays with its checkpoint.
     fn should_skip_ahead(&self) -> bool {
         let changes_access = |watch: &Watch| matches!(watch, Watch::Lookup(key) if self.access.depends_on(key));
         self.ops_read >= INTERRUPT_FROM_OPS
@@ -184,6 +236,7 @@ impl Connection {
                     || mail.lookups.keys().any(|(key, _)| self.access.depends_on(key))
                     || mail.buckets.keys().any(|key| self.progress.is_urgent(key))
             })
+            && self.ops_read_in_all as i64 <= self.progress.rows()
     }
 
     async fn catch_up(&mut self) -> Result<(), Halt> {
@@ -210,8 +263,12 @@ impl Connection {
             }
         }
         let streams = self.greeting.take().map(|greeting| greeting.streams).unwrap_or_default();
-        self.lines.extend(self.progress.announce(self.checkpoint.op, &streams));
+        if let Some(line) = self.progress.announce(self.checkpoint.op, &streams) {
+            self.line_bytes += line.len();
+            self.lines.push(line);
+        }
         self.ops_read = 0;
+        self.download = None;
         Ok(())
     }
 
@@ -241,6 +298,7 @@ impl Connection {
     async fn read(&mut self) -> Result<(), Halt> {
         while !self.access.is_resolved() {
             self.resolve().await?;
+            self.count_memory().map_err(Halt::Failed)?;
         }
         if self.unread.is_empty() {
             return Ok(());
@@ -278,8 +336,9 @@ impl Connection {
             let name = self.deployed.bucket_name(bucket.view, &bucket.parameters);
             let claimed = self.greeting.as_ref().and_then(|greeting| greeting.positions.get(&name).copied());
             let reasons = bucket.reasons.iter().map(Into::into).collect();
-            let held = Held::new(name, bucket.priority, reasons, claimed.unwrap_or(OpId::ZERO), self.checkpoint.op);
-            (key_of(bucket.view, &bucket.parameters), held)
+            let key = key_of(bucket.view, &bucket.parameters);
+            let description = self.hub.descriptions().share(key, name, bucket.priority, reasons);
+            (key, Held::new(description, claimed.unwrap_or(OpId::ZERO), self.checkpoint.op))
         });
         let added = self.progress.grant(granted).into_iter().map(Watch::Bucket);
         self.watcher.watch(added.clone(), &self.checkpoint);
@@ -331,8 +390,12 @@ impl Connection {
     }
 
     async fn send_page(&mut self, keys: &[BucketKey]) -> Result<(), Halt> {
+        self.download.get_or_insert_with(|| self.hub.downloads().begin(self.checkpoint.op)).note_progress();
         let fetched = self.pages.read(&self.hub, &self.checkpoint, &self.progress, keys).await?;
         self.ops_read += fetched.ops;
+        self.ops_read_in_all += fetched.ops;
+        // The hub's budgets cover the rest of a larger page.
+        self.line_bytes += fetched.bytes().min(2 * SMALL_PAGE_BYTES);
         self.send(fetched);
         Ok(())
     }

@@ -28,7 +28,7 @@ pub struct Fetched {
 }
 
 impl Fetched {
-    fn bytes(&self) -> usize {
+    pub fn bytes(&self) -> usize {
         self.lines.iter().map(Bytes::len).sum()
     }
 }

@@ -1,6 +1,6 @@
 //! What a client holds, what it has been told, and what it gets next. No I/O.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use bytes::Bytes;
 use foldhash::{HashMap, HashSet};
@@ -10,18 +10,16 @@ use sakia_storage::{
     segment::{BucketState, Checksum},
 };
 
-use crate::hub::{News, TailId};
+use crate::hub::{Description, News, Size, TailId};
 use crate::protocol::download::{Cursor, Hidden, Wanted};
-use crate::protocol::line::{self, Decimal, Format, Line, Reason};
+use crate::protocol::line::{self, Decimal, Format, Line};
 
 /// That one page is read for.
 const BUCKETS_MAX: usize = 500;
 
 /// A bucket that the client has access to.
 pub struct Held {
-    name: String,
-    priority: i32,
-    reasons: Vec<Reason>,
+    description: Arc<Description>,
     cursor: Cursor,
     /// The checkpoint at which the client began with none of its ops, or zero.
     empty_at: OpId,
@@ -32,16 +30,20 @@ pub struct Held {
 
 impl Held {
     /// `claimed` is the client's own word on its position.
-    pub fn new(name: String, priority: i32, reasons: Vec<Reason>, claimed: OpId, checkpoint: OpId) -> Self {
+    pub fn new(description: Arc<Description>, claimed: OpId, checkpoint: OpId) -> Self {
         let is_empty = claimed == OpId::ZERO;
         // A client that claims more than exists still gets what comes later, and its checksum tells it the rest.
         let cursor = Cursor { position: claimed.min(checkpoint), running: is_empty.then(Checksum::default) };
         let empty_at = if is_empty { checkpoint } else { OpId::ZERO };
-        Self { name, priority, reasons, cursor, empty_at, state: BucketState::default(), tails: Vec::new() }
+        Self { description, cursor, empty_at, state: BucketState::default(), tails: Vec::new() }
     }
 
     pub fn name(&self) -> &str {
-        &self.name
+        &self.description.name
+    }
+
+    fn priority(&self) -> i32 {
+        self.description.priority
     }
 
     pub fn position(&self) -> OpId {
@@ -59,7 +61,7 @@ impl Held {
 
     pub fn wanted<'a>(&'a self, superseded: &'a [OpId]) -> Wanted<'a> {
         let hidden = Hidden { superseded, removes_through: self.empty_at };
-        Wanted { name: &self.name, from: self.cursor, end: self.state.last_op, hidden }
+        Wanted { name: self.name(), from: self.cursor, end: self.state.last_op, hidden }
     }
 
     fn is_complete(&self) -> bool {
@@ -68,11 +70,11 @@ impl Held {
 
     fn describe(&self) -> line::Bucket<'_> {
         line::Bucket {
-            bucket: &self.name,
+            bucket: self.name(),
             checksum: self.state.checksum.0 as i32,
             count: self.state.count.clamp(0, i32::MAX.into()) as i32,
-            priority: self.priority,
-            subscriptions: &self.reasons,
+            priority: self.priority(),
+            subscriptions: &self.description.reasons,
         }
     }
 }
@@ -109,6 +111,8 @@ impl Untold {
 pub struct Progress {
     format: Format,
     buckets: HashMap<BucketKey, Held>,
+    /// Of their descriptions.
+    shared_bytes: usize,
     write_checkpoint: Option<WriteCheckpoint>,
     stage: Stage,
     untold: Untold,
@@ -123,6 +127,7 @@ impl Progress {
         Self {
             format,
             buckets: HashMap::default(),
+            shared_bytes: 0,
             write_checkpoint: None,
             stage: Stage::Unannounced,
             untold: Untold::default(),
@@ -133,6 +138,21 @@ impl Progress {
 
     pub fn keys(&self) -> impl Iterator<Item = BucketKey> {
         self.buckets.keys().copied()
+    }
+
+    pub fn bucket_count(&self) -> usize {
+        self.buckets.len()
+    }
+
+    /// What a client with nothing would end up holding.
+    pub fn rows(&self) -> i64 {
+        self.buckets.values().map(|held| held.state.live).sum()
+    }
+
+    /// About how much memory it takes. A map keeps an eighth of its room free, and a B-tree up to half.
+    pub fn size(&self) -> Size {
+        let buckets = self.buckets.capacity() * size_of::<(BucketKey, Held)>() * 8 / 7;
+        Size { own: buckets + self.unsent.len() * 2 * size_of::<(i32, BucketKey)>(), shared: self.shared_bytes }
     }
 
     pub fn holds(&self, key: &BucketKey) -> bool {
@@ -146,7 +166,7 @@ impl Progress {
 
     /// Whether the bucket would go before the one that is being sent.
     pub fn is_urgent(&self, key: &BucketKey) -> bool {
-        self.buckets.get(key).is_some_and(|held| Some(held.priority) < self.priority())
+        self.buckets.get(key).is_some_and(|held| Some(held.priority()) < self.priority())
     }
 
     /// Adds buckets, or gives them another priority or other reasons. Returns the new ones, whose state must be read.
@@ -154,12 +174,13 @@ impl Progress {
         let mut added = Vec::new();
         for (key, new) in granted {
             let old = self.buckets.remove(&key);
-            if old.as_ref().is_none_or(|old| old.priority != new.priority || old.reasons != new.reasons) {
+            if old.as_ref().is_none_or(|old| old.description != new.description) {
                 self.untold.updated.push(key);
             }
             let held = if let Some(old) = old {
-                self.unsent.remove(&(old.priority, key));
-                Held { priority: new.priority, reasons: new.reasons, ..old }
+                self.unsent.remove(&(old.priority(), key));
+                self.shared_bytes -= old.description.bytes();
+                Held { description: new.description, ..old }
             } else {
                 added.push(key);
                 match self.untold.removed.remove(&key) {
@@ -169,8 +190,9 @@ impl Progress {
                 }
             };
             if !held.is_complete() {
-                self.unsent.insert((held.priority, key));
+                self.unsent.insert((held.priority(), key));
             }
+            self.shared_bytes += held.description.bytes();
             self.buckets.insert(key, held);
         }
         added
@@ -178,7 +200,8 @@ impl Progress {
 
     pub fn revoke(&mut self, key: BucketKey) {
         if let Some(held) = self.buckets.remove(&key) {
-            self.unsent.remove(&(held.priority, key));
+            self.unsent.remove(&(held.priority(), key));
+            self.shared_bytes -= held.description.bytes();
             self.untold.removed.insert(key, held);
         }
     }
@@ -191,9 +214,9 @@ impl Progress {
         }
         held.state = news.state;
         if held.is_complete() {
-            self.unsent.remove(&(held.priority, key));
+            self.unsent.remove(&(held.priority(), key));
         } else {
-            self.unsent.insert((held.priority, key));
+            self.unsent.insert((held.priority(), key));
         }
     }
 
@@ -222,7 +245,7 @@ impl Progress {
 
         let last_op_id = Decimal(op.0);
         let write_checkpoint = self.write_checkpoint.map(|number| Decimal(number.0));
-        let removed: Vec<String> = removed.into_values().map(|held| held.name).collect();
+        let removed: Vec<String> = removed.into_values().map(|held| held.name().to_owned()).collect();
         let line = if self.stage == Stage::Unannounced {
             Line::Checkpoint {
                 last_op_id,
@@ -266,7 +289,7 @@ impl Progress {
         held.cursor = cursor;
         held.tails = Vec::new();
         if held.is_complete() {
-            self.unsent.remove(&(held.priority, key));
+            self.unsent.remove(&(held.priority(), key));
         }
     }
 

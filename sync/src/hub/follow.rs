@@ -31,6 +31,8 @@ const LOOK_BYTES_MAX: usize = 4 << 20;
 pub fn start_hub(storage: Storage, limits: Limits, metrics: Arc<Metrics>) -> Arc<Hub> {
     let hub = Arc::new(Hub::new(storage, limits, metrics));
     tokio::spawn(follow(hub.clone()));
+    let reporter = hub.clone();
+    tokio::spawn(async move { reporter.downloads().keep_reporting(reporter.storage()).await });
     hub
 }
 

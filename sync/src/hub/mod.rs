@@ -1,8 +1,11 @@
 //! What all clients of a process share.
 
 mod budget;
+mod descriptions;
+mod downloads;
 mod follow;
 mod looks;
+mod memory;
 mod shared;
 mod superseded;
 mod tails;
@@ -10,7 +13,12 @@ mod watcher;
 mod watches;
 
 pub use budget::{SMALL_BYTES, hold};
+pub use descriptions::Description;
+#[cfg(test)]
+pub use descriptions::Descriptions;
+pub use downloads::SlowDownload;
 pub use follow::start_hub;
+pub use memory::{Account, Eviction, Size};
 pub use shared::{Current, Hub, Outage};
 pub use tails::TailId;
 pub use watcher::Watcher;

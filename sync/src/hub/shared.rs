@@ -13,7 +13,10 @@ use tokio::sync::{Notify, Semaphore, SemaphorePermit, watch};
 
 use super::{
     budget::Budgets,
+    descriptions::Descriptions,
+    downloads::Downloads,
     looks::{Look, Looks},
+    memory::Memory,
     superseded::SupersededLists,
     tails::Tails,
     watches::{Event, Watch, Watches},
@@ -68,6 +71,9 @@ pub struct Hub {
     board: Mutex<Board>,
     tails: Mutex<Tails>,
     superseded: Mutex<SupersededLists>,
+    descriptions: Mutex<Descriptions>,
+    downloads: Downloads,
+    memory: Arc<Memory>,
     budgets: Budgets,
     /// Bounds the segments that are being read and decoded.
     reads: Semaphore,
@@ -81,6 +87,8 @@ pub struct Hub {
 
 impl Hub {
     pub(super) fn new(storage: Storage, limits: Limits, metrics: Arc<Metrics>) -> Self {
+        let descriptions = Descriptions::default();
+        let memory = Memory::new(limits.memory_bytes, descriptions.bytes(), metrics.client_memory_bytes.clone());
         Self {
             storage,
             limits,
@@ -88,6 +96,9 @@ impl Hub {
             board: Mutex::new(Board { current: None, watches: Watches::new() }),
             tails: Mutex::default(),
             superseded: Mutex::default(),
+            descriptions: Mutex::new(descriptions),
+            downloads: Downloads::default(),
+            memory: Arc::new(memory),
             budgets: Budgets::default(),
             reads: Semaphore::new(limits.read_concurrency.clamp(1, 1024)),
             admitted: Semaphore::new(ADMITTED_MAX),
@@ -112,6 +123,10 @@ impl Hub {
         &self.metrics
     }
 
+    pub fn memory(&self) -> &Arc<Memory> {
+        &self.memory
+    }
+
     /// The rules of the newest checkpoint.
     pub async fn deployed(&self) -> Result<Arc<Deployed>, Refusal> {
         Ok(self.unless_out(self.current()).await?.deployed)
@@ -132,6 +147,14 @@ impl Hub {
 
     pub(crate) fn budgets(&self) -> &Budgets {
         &self.budgets
+    }
+
+    pub(crate) fn descriptions(&self) -> MutexGuard<'_, Descriptions> {
+        self.descriptions.lock()
+    }
+
+    pub(crate) fn downloads(&self) -> &Downloads {
+        &self.downloads
     }
 
     pub(crate) fn looks(&self) -> &Looks {

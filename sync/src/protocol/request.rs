@@ -93,6 +93,33 @@ impl SyncRequest {
             raw_data: body.raw_data,
         })
     }
+
+    /// About how much memory it takes.
+    pub fn bytes(&self) -> usize {
+        let positions = self.positions.iter().map(|(name, _)| 80 + name.len());
+        let subscriptions = self.subscriptions.iter().map(|subscription| {
+            size_of::<Subscription>()
+                + subscription.stream.len()
+                + subscription.parameters.iter().map(map_bytes).sum::<usize>()
+        });
+        positions.chain(subscriptions).sum::<usize>() + map_bytes(&self.parameters)
+    }
+}
+
+/// Parsed JSON can be many times as large as its text.
+fn map_bytes(map: &Map<String, Value>) -> usize {
+    fn value_bytes(value: &Value) -> usize {
+        2 * size_of::<Value>()
+            + match value {
+                Value::String(text) => text.len(),
+                Value::Array(values) => values.iter().map(value_bytes).sum(),
+                Value::Object(map) => map_bytes(map),
+                _ => 0,
+            }
+    }
+    // A map makes room for several entries at its first.
+    let room = if map.is_empty() { 0 } else { 512 };
+    room + map.iter().map(|(key, value)| 64 + key.len() + value_bytes(value)).sum::<usize>()
 }
 
 /// The body of `POST /sync/checkpoint-request`.

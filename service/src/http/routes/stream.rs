@@ -61,7 +61,7 @@ pub async fn open(extract::State(state): extract::State<State>, request: Request
         let mut writer = Writer { hub, outbox, encoder: encoding.map(Encoder::new), is_chunked };
         let outcome = tokio::select! {
             biased;
-            _ = feed.revocation() => return,
+            _ = feed.interruption() => return,
             outcome = pump(&mut feed, first, &mut writer, &stream) => outcome,
             () = shutdown.cancelled() => return,
         };

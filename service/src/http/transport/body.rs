@@ -6,9 +6,9 @@ use axum::body::HttpBody;
 use axum::extract::Request;
 use axum::http::header;
 use futures_util::StreamExt;
-use sakia_sync::Token;
 use sakia_sync::refusal::{Kind, Refusal, excerpt};
 use sakia_sync::request::{BODY_BYTES_MAX, parse_object};
+use sakia_sync::{Account, Token};
 use serde_json::Value;
 use serde_json::value::RawValue;
 use tokio::time::{Instant, timeout_at};
@@ -21,12 +21,12 @@ const WHOLE_BODY_DEADLINE: Duration = Duration::from_secs(120);
 const STRANGER_BYTES_MAX: usize = 64 << 10;
 
 pub async fn bytes(request: Request) -> Result<Vec<u8>, Refusal> {
-    read(request, BODY_BYTES_MAX).await
+    read(request, BODY_BYTES_MAX, None).await
 }
 
 /// A JSON object. No body at all counts as an empty one.
 pub async fn json(request: Request) -> Result<Value, Refusal> {
-    let object: Box<RawValue> = parse_object(&read_json(request, BODY_BYTES_MAX).await?)?;
+    let object: Box<RawValue> = parse_object(&read_json(request, BODY_BYTES_MAX, None).await?)?;
     sakia_rules::read_json(object.get(), usize::MAX).map_err(|error| Refusal::invalid(format!("the body: {error}")))
 }
 
@@ -37,7 +37,8 @@ pub async fn with_token<T>(
     parse: fn(&[u8]) -> Result<T, Refusal>,
 ) -> Result<(Token, T), Refusal> {
     let token = state.token(request.headers()).await;
-    let json = read_json(request, if token.is_ok() { BODY_BYTES_MAX } else { STRANGER_BYTES_MAX }).await;
+    let account = token.as_ref().ok().zip(state.hub.as_ref()).map(|(token, hub)| hub.memory().account(&token.user));
+    let json = read_json(request, if token.is_ok() { BODY_BYTES_MAX } else { STRANGER_BYTES_MAX }, account).await;
     match (token, json.and_then(|json| parse(&json))) {
         (Ok(token), Ok(body)) => Ok((token, body)),
         (Err(refusal), Err(error)) if error.kind == Kind::TooLarge => Err(refusal),
@@ -45,11 +46,11 @@ pub async fn with_token<T>(
     }
 }
 
-async fn read_json(request: Request, bytes_max: usize) -> Result<Vec<u8>, Refusal> {
+async fn read_json(request: Request, bytes_max: usize, account: Option<Account>) -> Result<Vec<u8>, Refusal> {
     let content_type =
         request.headers().get(header::CONTENT_TYPE).map(|value| String::from_utf8_lossy(value.as_bytes()));
     let media_type = content_type.map(|value| value.split(';').next().unwrap_or_default().trim().to_ascii_lowercase());
-    let body = read(request, bytes_max).await?;
+    let body = read(request, bytes_max, account).await?;
     match (media_type.as_deref(), body.is_empty()) {
         (Some("application/json"), false) => Ok(body),
         (Some("application/json"), true) => {
@@ -64,11 +65,11 @@ async fn read_json(request: Request, bytes_max: usize) -> Result<Vec<u8>, Refusa
     }
 }
 
-async fn read(request: Request, bytes_max: usize) -> Result<Vec<u8>, Refusal> {
+async fn read(request: Request, bytes_max: usize, mut account: Option<Account>) -> Result<Vec<u8>, Refusal> {
     let mut body = Vec::new();
     let keep = |chunk: &[u8]| {
         body.extend_from_slice(chunk);
-        Ok(())
+        account.as_mut().map_or(Ok(()), |account| account.hold(body.capacity()))
     };
     each_chunk(request, bytes_max, keep).await.map(|()| body)
 }

@@ -12,7 +12,7 @@ use sakia_common::trouble::Failures;
 use sakia_sync::Token;
 use sakia_sync::refusal::Refusal;
 use sakia_sync::request::SyncRequest;
-use sakia_sync::{Connection, Format, Hub, token_expires_in};
+use sakia_sync::{Connection, Eviction, Format, Hub, token_expires_in};
 use tokio::time::{Instant, timeout_at};
 
 use crate::devices::Presence;
@@ -40,6 +40,7 @@ pub struct Lines {
     hub: Arc<Hub>,
     failures: Failures,
     presence: Presence,
+    eviction: Eviction,
     bursts: BoxStream<'static, Result<Burst, Refusal>>,
     /// Whether the last burst did, so that a client who asks for more has taken all that there was.
     has_ended_checkpoint: bool,
@@ -67,9 +68,17 @@ impl Lines {
         let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         let time_left = Duration::from_secs(token.expires_at.max(0) as u64).saturating_sub(since_epoch);
         let expires_at = Instant::now() + time_left.min(Duration::from_secs(i32::MAX as u64));
+        let account = hub.memory().account(&token.user);
+        let eviction = account.eviction();
         let opening = {
-            let hub = hub.clone();
-            async move { Connection::open(hub, &token, request, format).await }
+            let (hub, eviction) = (hub.clone(), eviction.clone());
+            async move {
+                tokio::select! {
+                    biased;
+                    opened = Connection::open(hub, account, &token, request, format) => opened,
+                    refusal = eviction.wait() => Err(refusal),
+                }
+            }
         };
         let connection = stream::once(Box::pin(opening));
         let bursts = connection.map_ok(|connection| {
@@ -87,6 +96,7 @@ impl Lines {
             hub,
             failures,
             presence,
+            eviction,
             bursts,
             has_ended_checkpoint: false,
             is_reading: false,
@@ -125,9 +135,15 @@ impl Lines {
         self.expires_at
     }
 
-    /// Returns once the token is revoked, whether or not the client is taking lines.
-    pub fn revocation(&self) -> impl Future<Output = Refusal> + use<> {
-        self.presence.revocation()
+    /// Returns once the token is revoked or others need the memory, whether or not the client is taking lines.
+    pub fn interruption(&self) -> impl Future<Output = Refusal> + use<> {
+        let (revocation, eviction) = (self.presence.revocation(), self.eviction.clone());
+        async {
+            tokio::select! {
+                refusal = revocation => refusal,
+                refusal = eviction.wait() => refusal,
+            }
+        }
     }
 
     pub fn has_ended(&self) -> bool {

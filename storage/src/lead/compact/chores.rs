@@ -21,6 +21,10 @@ pub struct Garbage {
     pub small_segments: i64,
     /// The fewest rows that the bucket has held lately.
     pub live: i64,
+    /// Of its new segments, before compression.
+    pub new_bytes: i64,
+    /// Of all its segments. It is measured only if `new_bytes` has reached [`ChoreRule::many_bytes`].
+    pub all_bytes: Option<i64>,
 }
 
 /// Decides when chores are due.
@@ -28,13 +32,16 @@ pub trait ChoreRule {
     /// A segment below this size is small.
     fn small_segment_bytes(&self) -> i32;
 
+    /// From so many new bytes on, a bucket's size is worth measuring.
+    fn many_bytes(&self) -> i64;
+
     /// How long the bucket may wait, if not for ever.
     fn wait(&self, garbage: Garbage) -> Option<Duration>;
 }
 
 const SURVEY: &str = "
     WITH found AS (
-        SELECT bucket, count(*) AS segments, max(last_op) AS last_op, min(live) AS live,
+        SELECT bucket, count(*) AS segments, max(last_op) AS last_op, min(live) AS live, sum(size) AS bytes,
             sum(coalesce(length(supersedes), 0) / 8) AS superseded, count(*) FILTER (WHERE size < $1) AS small_segments
         FROM (SELECT * FROM sakia.segments
             WHERE announced AND last_op > (SELECT surveyed FROM sakia.state) AND last_op <= (SELECT floor FROM sakia.state)
@@ -42,15 +49,18 @@ const SURVEY: &str = "
         GROUP BY bucket
     )
     SELECT bucket, f.segments, f.last_op, f.live, f.superseded + coalesce(c.superseded, 0) AS superseded,
-        f.small_segments + coalesce(c.segments, 0) AS small_segments
+        f.small_segments + coalesce(c.segments, 0) AS small_segments, f.bytes + coalesce(c.bytes, 0) AS new_bytes,
+        CASE WHEN f.bytes + coalesce(c.bytes, 0) >= $3 AND f.superseded + coalesce(c.superseded, 0) > 0
+            THEN (SELECT sum(size) FROM sakia.segments s WHERE s.bucket = f.bucket AND s.last_op <= f.last_op) END AS all_bytes
     FROM found f LEFT JOIN sakia.chores c USING (bucket)";
 
 const NOTE_CHORES: &str = "
-    INSERT INTO sakia.chores AS c (bucket, superseded, segments, due_at)
-    SELECT bucket, superseded, segments, coalesce(now() + make_interval(secs => wait), 'infinity')
-    FROM unnest($1::bytea[], $2::bigint[], $3::bigint[], $4::float8[]) found(bucket, superseded, segments, wait)
+    INSERT INTO sakia.chores AS c (bucket, superseded, segments, bytes, due_at)
+    SELECT bucket, superseded, segments, bytes, coalesce(now() + make_interval(secs => wait), 'infinity')
+    FROM unnest($1::bytea[], $2::bigint[], $3::bigint[], $4::bigint[], $5::float8[]) found(bucket, superseded, segments, bytes, wait)
     ON CONFLICT (bucket) DO UPDATE
-        SET superseded = excluded.superseded, segments = excluded.segments, due_at = least(c.due_at, excluded.due_at)";
+        SET superseded = excluded.superseded, segments = excluded.segments, bytes = excluded.bytes,
+            due_at = least(c.due_at, excluded.due_at)";
 
 const COLLECT: &str = "
     WITH lookups AS (DELETE FROM sakia.lookups WHERE ctid = ANY(ARRAY(
@@ -61,7 +71,7 @@ const COLLECT: &str = "
 
 pub async fn raise_floor(connection: &mut PgConnection, op: OpId, rule: &impl ChoreRule) -> Result<bool, Error> {
     sqlx::query("UPDATE sakia.state SET floor = $1 WHERE floor < $1").bind(op).execute(&mut *connection).await?;
-    let survey = sqlx::query(SURVEY).bind(rule.small_segment_bytes()).bind(SURVEY_SEGMENTS);
+    let survey = sqlx::query(SURVEY).bind(rule.small_segment_bytes()).bind(SURVEY_SEGMENTS).bind(rule.many_bytes());
     let mut buckets: Vec<BucketKey> = Vec::new();
     let mut found: Vec<Garbage> = Vec::new();
     let mut segments = 0;
@@ -72,6 +82,8 @@ pub async fn raise_floor(connection: &mut PgConnection, op: OpId, rule: &impl Ch
             superseded: row.try_get("superseded")?,
             small_segments: row.try_get("small_segments")?,
             live: row.try_get("live")?,
+            new_bytes: row.try_get("new_bytes")?,
+            all_bytes: row.try_get("all_bytes")?,
         });
         segments += row.try_get::<i64, _>("segments")?;
         last_op = last_op.max(row.try_get("last_op")?);
@@ -81,6 +93,7 @@ pub async fn raise_floor(connection: &mut PgConnection, op: OpId, rule: &impl Ch
         .bind(buckets)
         .bind(found.iter().map(|garbage| garbage.superseded).collect::<Vec<_>>())
         .bind(found.iter().map(|garbage| garbage.small_segments).collect::<Vec<_>>())
+        .bind(found.iter().map(|garbage| garbage.new_bytes).collect::<Vec<_>>())
         .bind(found.iter().map(wait).collect::<Vec<_>>())
         .execute(&mut *connection)
         .await?;

@@ -1,5 +1,7 @@
 //! The leader's reads for compaction.
 
+use std::time::Duration;
+
 use sqlx::Row;
 
 use super::job::{Job, Outline, Run};
@@ -15,6 +17,8 @@ pub struct Backlog {
     pub floor: OpId,
     /// A survey is unfinished, a chore is due, or a record has expired.
     pub has_work: bool,
+    /// The oldest checkpoint that a slow client is still downloading.
+    pub downloaded: Option<OpId>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,12 +27,18 @@ pub enum Chores {
     All,
 }
 
-pub async fn backlog(pool: &Pool) -> Result<Backlog, Error> {
+pub async fn backlog(pool: &Pool, download_max: Duration) -> Result<Backlog, Error> {
     let sql = "SELECT floor, surveyed < floor OR EXISTS (SELECT FROM sakia.chores WHERE due_at <= now())
         OR EXISTS (SELECT FROM sakia.write_checkpoints WHERE expires_at < now())
-        OR EXISTS (SELECT FROM sakia.lookups WHERE removed_op <= floor) AS has_work FROM sakia.state";
-    let row = pool.fetch_one(|| sqlx::query(sql)).await?;
-    Ok(Backlog { floor: row.try_get("floor")?, has_work: row.try_get("has_work")? })
+        OR EXISTS (SELECT FROM sakia.lookups WHERE removed_op <= floor) AS has_work,
+        (SELECT min(checkpoint_op) FROM sakia.downloads WHERE checkpoint_op >= floor AND expires_at > now()
+            AND began_at > now() - make_interval(secs => $1)) AS downloaded FROM sakia.state";
+    let row = pool.fetch_one(|| sqlx::query(sql).bind(download_max.as_secs_f64())).await?;
+    Ok(Backlog {
+        floor: row.try_get("floor")?,
+        has_work: row.try_get("has_work")?,
+        downloaded: row.try_get("downloaded")?,
+    })
 }
 
 pub async fn jobs(pool: &Pool, chores: Chores) -> Result<Vec<Job>, Error> {

@@ -2,6 +2,7 @@ use sakia_storage::ViewId;
 use serde_json::Value;
 
 use super::*;
+use crate::hub::Descriptions;
 
 #[derive(Clone, Copy)]
 enum Given {
@@ -41,7 +42,8 @@ fn last_lines(history: &[Given]) -> String {
         match *given {
             Grant(buckets) => {
                 progress.grant(buckets.iter().map(|(name, priority, claimed)| {
-                    (key(name), Held::new(name.to_string(), *priority, Vec::new(), OpId(*claimed), OpId(10)))
+                    let description = Descriptions::default().share(key(name), name.to_string(), *priority, [].into());
+                    (key(name), Held::new(description, OpId(*claimed), OpId(10)))
                 }));
             }
             Revoke(name) => progress.revoke(key(name)),

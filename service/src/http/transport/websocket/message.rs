@@ -8,6 +8,7 @@ use std::io::{self, Cursor, Read};
 
 use bytes::{Buf, Bytes, BytesMut};
 use flate2::read::DeflateDecoder;
+use sakia_sync::Account;
 use sakia_sync::refusal::Refusal;
 use tokio::net::TcpStream;
 use tokio::task::yield_now;
@@ -36,15 +37,18 @@ pub struct MessageReader {
     /// The frames so far of an unfinished message, and whether it is compressed.
     partial: Option<(Vec<u8>, bool)>,
     message_bytes_max: usize,
+    /// Once the limit is raised.
+    account: Option<Account>,
 }
 
 impl MessageReader {
     pub fn new(unread: BytesMut, message_bytes_max: usize) -> Self {
-        Self { unread, partial: None, message_bytes_max }
+        Self { unread, partial: None, message_bytes_max, account: None }
     }
 
-    pub fn raise_limit(&mut self, message_bytes_max: usize) {
+    pub fn raise_limit(&mut self, message_bytes_max: usize, account: Account) {
         self.message_bytes_max = message_bytes_max;
+        self.account = Some(account);
     }
 
     /// Cancelling it loses nothing.
@@ -57,6 +61,10 @@ impl MessageReader {
             }
             if self.unread.is_empty() {
                 self.unread = BytesMut::new();
+            }
+            if let Some(account) = &mut self.account {
+                account
+                    .hold(self.unread.capacity() + self.partial.as_ref().map_or(0, |(bytes, _)| bytes.capacity()))?;
             }
             let read = stream.readable().await.and_then(|()| {
                 self.unread.reserve(4096);

@@ -8,9 +8,9 @@ use std::time::Duration;
 use bytes::{Bytes, BytesMut};
 use futures_util::future::OptionFuture;
 use sakia_common::trouble::Failures;
-use sakia_sync::Token;
 use sakia_sync::refusal::{Kind, Refusal, excerpt};
 use sakia_sync::request::{BODY_BYTES_MAX, SyncRequest, bson_to_json, parse_object};
+use sakia_sync::{Account, Token};
 use sakia_sync::{Format, Hub, SMALL_BYTES};
 use serde::Deserialize;
 use tokio::net::TcpStream;
@@ -90,7 +90,7 @@ async fn set_up(
     let data_type = MimeType::parse(&setup.data_type)?;
     let metadata: Metadata = parse_object(&metadata_type.to_json(&setup.metadata)?)?;
     let token = state.verify(metadata.token.as_deref()).await?;
-    reader.raise_limit(BODY_BYTES_MAX);
+    reader.raise_limit(BODY_BYTES_MAX, state.hub()?.memory().account(&token.user));
     Ok(Session {
         _slot: state.websocket_slots.take(&token.user)?,
         hub: state.hub()?.clone(),
@@ -160,6 +160,7 @@ struct Request {
     credit: u32,
     metadata: Vec<u8>,
     data: Vec<u8>,
+    account: Account,
 }
 
 struct OpenStream {
@@ -199,9 +200,9 @@ impl Session {
             let has_room = outbox.is_empty();
             // A device may take minutes to apply a download. That is fine unless it keeps much of the next waiting.
             let is_starved = has_room && outbox.has_many_waiting() && self.stream.is_some();
-            let revocation = OptionFuture::from(self.stream.as_ref().map(|stream| stream.feed.revocation()));
+            let interruption = OptionFuture::from(self.stream.as_ref().map(|stream| stream.feed.interruption()));
             tokio::select! {
-                Some(revoked) = revocation => self.take(Some(Err(revoked)), outbox),
+                Some(refusal) = interruption => self.take(Some(Err(refusal)), outbox),
                 flushed = outbox.flush(socket), if !has_room => flushed.map_err(|_| End::Stalled)?,
                 message = reader.next(socket), if self.reply_bytes < REPLY_BYTES_MAX => match message? {
                     Message::Binary(frame) => self.receive(rsocket::decode(frame).map_err(Refusal::invalid)?, outbox)?,
@@ -274,7 +275,8 @@ impl Session {
                 Some(refusal(id, Refusal::invalid("a socket carries one stream at a time")))
             }
             Frame::RequestStream { stream: id, credit, payload } => {
-                self.request = Some(Request { id, credit, metadata: Vec::new(), data: Vec::new() });
+                let account = self.hub.memory().account(&self.token.user);
+                self.request = Some(Request { id, credit, metadata: Vec::new(), data: Vec::new(), account });
                 self.assemble(id, payload).err().map(|error| refusal(id, error))
             }
             Frame::Payload { stream: id, payload } => self.assemble(id, payload).err().map(|error| refusal(id, error)),
@@ -317,6 +319,7 @@ impl Session {
             return Err(body::too_large(BODY_BYTES_MAX));
         }
         if payload.follows {
+            request.account.hold(request.metadata.capacity() + request.data.capacity())?;
             self.request = Some(request);
             return Ok(());
         }

@@ -1,0 +1,2 @@
+ALTER TABLE sakia.chores DROP bytes;
+DROP TABLE sakia.downloads;
