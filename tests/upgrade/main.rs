@@ -1,5 +1,7 @@
 //! Upgrades from each release, with its real binary. `tests/upgrade/run` provides those.
 
+mod receipts;
+
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
