@@ -87,6 +87,7 @@ impl Args {
         }
         let there = if folder.as_os_str().is_empty() { String::new() } else { format!(" in {}", folder.display()) };
         print(format!("Then run `sakia dev`{there}."));
+        print("In the app, call the connector's `signIn(db, user)` before a user writes, as docs/connectors.md shows.");
         Ok(ExitCode::SUCCESS)
     }
 }

@@ -9,7 +9,8 @@ use serde_json::json;
 
 #[tokio::test]
 async fn clients_pass_in_numbers_and_only_operators_reach_the_admin_routes() {
-    let app = App::new().await;
+    let mut app = App::new().await;
+    app.rules += "\nwrites: { notes: { insert: true } }\n";
     app.insert("todos", todos("ann", 0..3)).await;
     app.start().await;
 
@@ -45,6 +46,12 @@ async fn clients_pass_in_numbers_and_only_operators_reach_the_admin_routes() {
     app.insert("todos", todos("ann", 3..6)).await;
     app.todos_mirrored(&client).await;
     client.caught_up().await;
+
+    // A 413 from the proxy would block the device's queue, where a refusal from sakia lets it move on.
+    let padding = "x".repeat(33 << 20);
+    let huge = format!(r#"{{"transactions":[{{"crud":[{{"op":"PUT","table":"notes","id":"{padding}"}}]}}]}}"#);
+    let reply = Reply::to(http().post(format!("{url}/api/data")).bearer_auth(token("ann")).body(huge)).await.unwrap();
+    assert_eq!(reply.json["results"][0]["status"], "fatal_error", "{reply:?}");
 
     // By default nginx carries 256.
     let mut streams = Vec::new();
