@@ -30,6 +30,7 @@ fn mode(path: &Path) -> u32 {
 async fn init_writes_a_project_that_works_and_keeps_its_secrets_out_of_git() {
     let app = App::new().await;
     let printed = run(&app, &["init", "one"]).await.success().output();
+    assert!(printed.contains("signIn(db, user)"), "{printed}");
     run(&app, &["rules", "check", "one/sync.yaml", "--strict"]).await.success();
     let token = run(&app, &["token", "--sub", "ann", "-c", "one/powersync.yaml"]).await.success();
     assert_eq!(token.stderr, "", "the config draws no warning");

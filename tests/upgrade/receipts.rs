@@ -33,7 +33,8 @@ async fn an_upload_from_before_the_upgrade_is_applied_once_and_its_refusal_still
     app.rules = RULES.into();
     let todo = |id, owner| doc! { "_id": id, "owner": owner, "n": 0 };
     app.insert("todos", [todo("hers", "ann"), todo("his", "bob")]).await;
-    let add_one = |id| json!({ "op": "PATCH", "table": "todos", "id": id, "op_data": { "n": 1 }, "previous_values": { "n": 0 } });
+    let add_one =
+        |id| json!({ "op": "PATCH", "table": "todos", "id": id, "op_data": { "n": 1 }, "previous_values": { "n": 0 } });
     let insert = json!({ "op": "PUT", "table": "todos", "id": "brief", "op_data": { "title": "soon deleted" } });
     let transaction = |id: u8, operation| json!({ "transaction_id": id, "crud": [operation] });
     let mut body = json!({ "client_id": "phone", "transactions": [transaction(1, add_one("hers")), transaction(2, add_one("his"))] });
