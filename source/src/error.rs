@@ -5,7 +5,7 @@ use std::time::Duration;
 use mongodb::error::{CommandError, ErrorKind};
 
 /// Atlas's free and Flex tiers give this code to every refusal of their own, and the cause only in the message.
-const ATLAS_ERROR: i32 = 8000;
+pub const ATLAS_ERROR: i32 = 8000;
 const UNAUTHORIZED: i32 = 13;
 
 /// Why the stored position cannot be resumed. Each one starts a new source epoch, with a fresh snapshot.

@@ -27,7 +27,7 @@ mod witness;
 
 pub use catalog::{Collection, Listing, Namespace, Pattern};
 pub use clock::Clock;
-pub use error::{Break, Error, lacks_right};
+pub use error::{ATLAS_ERROR, Break, Error, lacks_right};
 pub use exact::{Changes, Dirty, Existence, Fetch, Version};
 pub use exactness::Exactness;
 pub use feed::{Feed, Outlet};

@@ -18,6 +18,8 @@ pub const ID_BYTES_MAX: usize = 1000;
 pub const VALUES_MAX: usize = 250_000;
 /// Of one column. MongoDB allows a document 100 levels.
 pub const DEPTH_MAX: usize = 64;
+/// Of a document on Atlas's free tier.
+pub const ATLAS_DEPTH_MAX: usize = 50;
 /// MongoDB's own.
 pub const DOCUMENT_BYTES_MAX: usize = 16 << 20;
 

@@ -20,7 +20,7 @@ pub async fn missing_rights(settings: &Settings, rules: &WriteRules) -> Result<O
     }
     let missing: Vec<_> = missing.iter().map(|(name, actions)| format!("{} on {name}", actions.join(", "))).collect();
     let cure = format!(
-        "Grant it the role readWrite on {}, or name another user under uploads.username and uploads.password",
+        "Grant it the role readWrite on {} (on Atlas, under Database Access), or name another user under uploads.username and uploads.password",
         settings.database
     );
     Ok((!missing.is_empty()).then(|| format!("MongoDB's user lacks {}. {cure}", missing.join("; "))))

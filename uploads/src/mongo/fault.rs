@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use bson::{RawBsonRef, RawDocument};
 use mongodb::error::{ErrorKind, TRANSIENT_TRANSACTION_ERROR, UNKNOWN_TRANSACTION_COMMIT_RESULT};
+use sakia_source::{ATLAS_ERROR, lacks_right};
 
 use crate::refused::{Code, Refused};
 
@@ -32,6 +33,11 @@ pub enum Fault {
         /// Those that a unique index or the validator has named.
         fields: Vec<String>,
     },
+    /// A shared tier of Atlas has refused a statement, and only its message says why.
+    #[error("{}", explain_refusal(ATLAS_ERROR, .0))]
+    Atlas(String),
+    #[error("a document nests deeper than Atlas's free tier allows")]
+    TooDeepForAtlas,
     #[error("{}", explain(.0))]
     Driver(#[from] mongodb::error::Error),
 }
@@ -63,6 +69,9 @@ impl<E: Into<Fault>> From<E> for Stop {
 impl Fault {
     /// From an entry of `writeErrors`.
     pub(super) fn of_statement(error: &RawDocument) -> Result<Self, bson::error::Error> {
+        if error.get_i32("code")? == ATLAS_ERROR {
+            return Ok(Self::Atlas(error.get_str("errmsg")?.to_owned()));
+        }
         let mut fields = Vec::new();
         collect_fields(RawBsonRef::Document(error), "", &mut fields);
         Ok(Self::Statement { code: error.get_i32("code")?, index: error.get_i32("index")? as usize, fields })
@@ -81,12 +90,23 @@ impl Fault {
         let may_be_committed =
             matches!(self, Self::Driver(error) if error.contains_label(UNKNOWN_TRANSACTION_COMMIT_RESULT));
         let is_known = may_be_committed || self.is_transient() || self.lasting().is_some();
-        self.code().filter(|code| !is_known && !PASSING.contains(code))
+        self.code().filter(|code| !is_known && (!PASSING.contains(code) || self.is_unexplained_by_atlas()))
+    }
+
+    /// Whether Atlas has refused for another cause than a missing right or a full quota, which both pass.
+    pub(super) fn is_unexplained_by_atlas(&self) -> bool {
+        let message = match self {
+            Self::Atlas(message) => message,
+            Self::Driver(error) if let ErrorKind::Command(failure) = &*error.kind => &failure.message,
+            _ => return false,
+        };
+        self.code() == Some(ATLAS_ERROR) && !lacks_right(ATLAS_ERROR, message) && !message.contains("quota")
     }
 
     pub(super) fn code(&self) -> Option<i32> {
         match self {
             Self::Statement { code, .. } => Some(*code),
+            Self::Atlas(_) => Some(ATLAS_ERROR),
             Self::Driver(error) if let ErrorKind::Command(failure) = &*error.kind => Some(failure.code),
             _ => None,
         }
@@ -115,6 +135,9 @@ impl Fault {
 
     /// What to tell the user, if the write would fail each time: the code, the part of the rule, and why.
     pub(super) fn lasting(&self) -> Option<(Code, &'static str, String)> {
+        if let Self::TooDeepForAtlas = self {
+            return Some((Code::InvalidData, "size", self.to_string()));
+        }
         let code = self.code().filter(|_| !self.is_transient())?;
         let (error_code, part, why) = match code {
             DUPLICATE_KEY => (Code::UniqueViolation, "unique", "a value that must be unique is taken"),
@@ -172,14 +195,22 @@ fn collect_fields(value: RawBsonRef, key: &str, fields: &mut Vec<String>) {
 
 fn explain(error: &mongodb::error::Error) -> String {
     match &*error.kind {
-        ErrorKind::Command(failure) if failure.code == 13 => "MongoDB's user lacks a right that uploads need. \
-            `sakia test-connection` names it"
-            .to_owned(),
+        ErrorKind::Command(failure) if matches!(failure.code, 13 | ATLAS_ERROR) => {
+            explain_refusal(failure.code, &failure.message)
+        }
         ErrorKind::Command(failure) => format!("MongoDB error {} ({})", failure.code, failure.code_name),
         ErrorKind::Authentication { .. } => {
             "MongoDB refused the login for uploads. Check the username and password".into()
         }
         kind => format!("cannot reach MongoDB's primary ({:.500})", kind.to_string()),
+    }
+}
+
+fn explain_refusal(code: i32, message: &str) -> String {
+    if lacks_right(code, message) {
+        "MongoDB's user lacks a right that uploads need. `sakia test-connection` names it".into()
+    } else {
+        format!("Atlas refused a command: {message:.300}")
     }
 }
 
@@ -205,5 +236,16 @@ mod tests {
             assert_eq!(fault.unknown_code().is_some(), code == 1, "{code}");
         }
         assert!(Fault::Deadline(Duration::ZERO).lasting().is_none());
+    }
+
+    #[test]
+    fn atlas_s_one_code_passes_for_a_right_or_a_quota_and_is_otherwise_unknown() {
+        for (message, expected) in [
+            ("user is not allowed to do action [insert] on [app.todos]", None),
+            ("you are over your space quota, using 513 MB of 512 MB", None),
+            ("anything else", Some(ATLAS_ERROR)),
+        ] {
+            assert_eq!(Fault::Atlas(message.into()).unknown_code(), expected, "{message}");
+        }
     }
 }

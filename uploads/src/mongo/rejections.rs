@@ -7,13 +7,15 @@ use serde_json::Value as Json;
 use super::{fault::Fault, receipt::Receipt, session::Session};
 use crate::{
     json,
-    limits::{DEPTH_MAX, HELD_BYTES_MAX, LARGE_REJECTIONS_BYTES_MAX, REJECTIONS_BYTES_MAX, START_BYTES},
+    limits::{ATLAS_DEPTH_MAX, HELD_BYTES_MAX, LARGE_REJECTIONS_BYTES_MAX, REJECTIONS_BYTES_MAX, START_BYTES},
     refused::Refused,
     request::Device,
     value,
 };
 
 pub const REJECTIONS: &str = "_sakia_rejections";
+/// A rejection must be storable wherever its transaction was not. This leaves room for the command around it.
+const CRUD_DEPTH_MAX: usize = ATLAS_DEPTH_MAX - 10;
 const RULES_LISTED: i32 = 50;
 const COUNT_MILLISECONDS_MAX: i32 = 2000;
 
@@ -104,7 +106,7 @@ fn crud(text: &str) -> Bson {
 
 fn is_tame(json: &Json, depth: usize) -> bool {
     match json {
-        _ if depth > DEPTH_MAX => false,
+        _ if depth > CRUD_DEPTH_MAX => false,
         Json::Array(items) => items.iter().all(|item| is_tame(item, depth + 1)),
         Json::Object(members) => members.iter().all(|(key, value)| !key.starts_with('$') && is_tame(value, depth + 1)),
         _ => true,

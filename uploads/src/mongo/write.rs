@@ -1,12 +1,15 @@
 //! Sends a transaction's writes in as few commands as their size allows.
 
-use bson::{Document, RawArrayBuf, RawDocumentBuf, doc, rawdoc};
+use bson::{Document, RawArrayBuf, RawBsonRef, RawDocumentBuf, doc, rawdoc};
 
 use super::{
     fault::{Fault, Stop},
     session::Session,
 };
-use crate::writes::{Change, Write};
+use crate::{
+    limits::ATLAS_DEPTH_MAX,
+    writes::{Change, Write},
+};
 
 /// A larger statement goes alone. A command must stay under 16 MiB.
 const COMMAND_BYTES_MAX: usize = 8 << 20;
@@ -28,6 +31,11 @@ pub async fn send(session: &mut Session, writes: &[Write]) -> Result<(), Stop> {
             Change::Delete => rawdoc! { "delete": collection, "deletes": statements },
         };
         let Err(fault) = session.run_in(&database, command).await else { continue };
+        if fault.is_unexplained_by_atlas()
+            && let Some(operation_index) = too_deep_for_atlas(writes, &operation_indexes)?
+        {
+            return Err(Stop::Write { fault: Fault::TooDeepForAtlas, operation_index });
+        }
         if matches!(first.change, Change::Update { .. }) && fault.is_over_shard_key() {
             return Err(Fault::ShardKey.into());
         }
@@ -36,6 +44,27 @@ pub async fn send(session: &mut Session, writes: &[Write]) -> Result<(), Stop> {
         return Err(Stop::Write { fault, operation_index });
     }
     Ok(())
+}
+
+/// The first of these operations whose write the free tier may refuse for its depth. Atlas documents no message for that.
+fn too_deep_for_atlas(writes: &[Write], operation_indexes: &[usize]) -> Result<Option<usize>, Fault> {
+    // Atlas may count the command and its array of statements too.
+    const AROUND: usize = 2;
+    for write in writes.iter().filter(|write| operation_indexes.contains(&write.operation_index)) {
+        if depth(RawBsonRef::Document(&statement(write)?)) + AROUND > ATLAS_DEPTH_MAX {
+            return Ok(Some(write.operation_index));
+        }
+    }
+    Ok(None)
+}
+
+fn depth(value: RawBsonRef) -> usize {
+    let deepest = match value {
+        RawBsonRef::Document(members) => members.iter().flatten().map(|(_, member)| depth(member)).max(),
+        RawBsonRef::Array(items) => items.into_iter().flatten().map(depth).max(),
+        _ => return 0,
+    };
+    1 + deepest.unwrap_or(0)
 }
 
 fn commands(writes: &[Write]) -> Result<Vec<Command<'_>>, Fault> {
