@@ -81,7 +81,7 @@ async fn a_shard_that_is_removed_takes_no_change_with_it_and_slows_no_later_one(
     let service = app.start().await;
     app.todos_mirrored(&ann).await;
     assert_eq!(ann.op_count() - ops, 2, "only what differs is downloaded");
-    assert_eq!(service.log().matches("shards have changed").count(), 1, "{}", service.log());
+    assert_eq!(service.log().matches("fresh snapshot").count(), 1, "{}", service.log());
 }
 
 #[tokio::test]
