@@ -69,4 +69,6 @@ async fn clients_pass_in_numbers_and_only_operators_reach_the_admin_routes() {
         assert_eq!(status(for_clients, path).await, 404, "{path}");
     }
     assert_eq!(status(for_clients, "/probes/readiness").await, 200);
+    let doubled = http().get(format!("{url}//write-checkpoint2.json?client_id=phone")).bearer_auth(token("ann"));
+    assert_eq!(Reply::to(doubled).await.unwrap().status, 200);
 }
