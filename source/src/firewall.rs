@@ -1,14 +1,10 @@
-//! Holding every connection to MongoDB to `reject_ip_ranges`.
+//! Holds every connection to MongoDB to `reject_ip_ranges`.
 //!
 //! The driver dials whatever members a server names, and resolves their names itself. Its one hook is a SOCKS proxy,
-//! so this is one, on loopback and with a password that only this process knows.
+//! so this is one, on loopback and with a password that only this process knows. It runs only if there are ranges.
+//! `fast_socks5` speaks the protocol, but cannot be told how to dial, so the dialling and its reply are done here.
 
-use std::{
-    io,
-    net::{Ipv4Addr, SocketAddr},
-    sync::Arc,
-    time::Duration,
-};
+use std::{io, net::Ipv4Addr, sync::Arc, time::Duration};
 
 use fast_socks5::{
     consts::{SOCKS5_REPLY_CONNECTION_NOT_ALLOWED, SOCKS5_REPLY_HOST_UNREACHABLE, SOCKS5_REPLY_SUCCEEDED},
@@ -17,7 +13,7 @@ use fast_socks5::{
 };
 use ipnet::IpNet;
 use mongodb::options::Socks5Proxy;
-use socket2::{SockRef, TcpKeepalive};
+use sakia_net::DialError;
 use tokio::{
     io::{AsyncWriteExt, copy_bidirectional_with_sizes},
     net::{TcpListener, TcpStream},
@@ -26,30 +22,9 @@ use tokio::{
 };
 
 const USERNAME: &str = "sakia";
-/// For the greeting, and for each address that is dialled.
-const DEADLINE: Duration = Duration::from_secs(5);
-/// As the driver sets on a connection of its own.
-const KEEPALIVE: Duration = Duration::from_secs(120);
+/// The greeting and the dialling each get this long.
+const DEADLINE: Duration = Duration::from_secs(10);
 const BUFFER_BYTES: usize = 64 << 10;
-
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum Blocked {
-    #[error("cannot resolve {0}: {1}")]
-    Unresolved(String, io::Error),
-    #[error("{0} has the address {1}, which reject_ip_ranges forbids")]
-    Forbidden(String, std::net::IpAddr),
-}
-
-/// The addresses of `host`, if none of them is in `ranges`.
-pub(crate) async fn resolve(host: &str, port: u16, ranges: &[IpNet]) -> Result<Vec<SocketAddr>, Blocked> {
-    let found = tokio::net::lookup_host((host, port)).await;
-    let addresses: Vec<_> = found.map_err(|error| Blocked::Unresolved(host.into(), error))?.collect();
-    let mut ips = addresses.iter().map(|address| address.ip().to_canonical());
-    match ips.find(|ip| ranges.iter().any(|range| range.contains(ip))) {
-        Some(ip) => Err(Blocked::Forbidden(host.into(), ip)),
-        None => Ok(addresses),
-    }
-}
 
 pub(crate) struct Firewall {
     ranges: Vec<IpNet>,
@@ -89,23 +64,18 @@ impl Firewall {
         driver.set_nodelay(true)?;
         let greeting = Socks5Socket::new(&mut driver, self.socks.clone()).upgrade_to_socks5();
         let target = timeout(DEADLINE, greeting).await?.map_err(io::Error::other)?.target_addr().cloned();
-        let resolved = match target.ok_or(io::ErrorKind::InvalidData)? {
-            TargetAddr::Ip(address) => resolve(&address.ip().to_string(), address.port(), &self.ranges).await,
-            TargetAddr::Domain(host, port) => resolve(&host, port, &self.ranges).await,
+        let (host, port) = match target.ok_or(io::ErrorKind::InvalidData)? {
+            TargetAddr::Ip(address) => (address.ip().to_string(), address.port()),
+            TargetAddr::Domain(host, port) => (host, port),
         };
-        let addresses = match resolved {
-            Ok(addresses) => addresses,
-            Err(Blocked::Unresolved(..)) => Vec::new(),
-            Err(forbidden) => {
-                self.report(forbidden.to_string()).await;
+        let mut server = match timeout(DEADLINE, sakia_net::connect(&host, port, &self.ranges)).await {
+            Ok(Ok(server)) => server,
+            Ok(Err(rejected @ DialError::Rejected(..))) => {
+                self.report(rejected.to_string()).await;
                 return reply(&mut driver, SOCKS5_REPLY_CONNECTION_NOT_ALLOWED).await;
             }
+            Ok(Err(_)) | Err(_) => return reply(&mut driver, SOCKS5_REPLY_HOST_UNREACHABLE).await,
         };
-        let Some(mut server) = dial(&addresses).await else {
-            return reply(&mut driver, SOCKS5_REPLY_HOST_UNREACHABLE).await;
-        };
-        server.set_nodelay(true)?;
-        SockRef::from(&server).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE))?;
         reply(&mut driver, SOCKS5_REPLY_SUCCEEDED).await?;
         copy_bidirectional_with_sizes(&mut driver, &mut server, BUFFER_BYTES, BUFFER_BYTES).await.map(drop)
     }
@@ -119,15 +89,6 @@ impl Firewall {
             reported.push(cause);
         }
     }
-}
-
-async fn dial(addresses: &[SocketAddr]) -> Option<TcpStream> {
-    for address in addresses {
-        if let Ok(Ok(server)) = timeout(DEADLINE, TcpStream::connect(address)).await {
-            return Some(server);
-        }
-    }
-    None
 }
 
 /// After the code comes the proxy's own address, which the driver does not use: here 0.0.0.0, port 0.

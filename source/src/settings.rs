@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 use mongodb::options::{ClientOptions, ConnectionString, HostInfo, ServerAddress, Socks5Proxy};
+use sakia_net::{DialError, resolve};
 use tokio::sync::OnceCell;
 
-use crate::firewall::{Blocked, Firewall, resolve};
+use crate::firewall::Firewall;
 use crate::uri::{Login, Uri};
 
 /// Short, so that a server that is down is reported and tried again soon. The URI can set another.
@@ -99,7 +100,7 @@ impl Settings {
             let ServerAddress::Tcp { host, .. } = seed else {
                 return Err("reject_ip_ranges cannot be applied to a Unix socket".into());
             };
-            if let Err(forbidden @ Blocked::Forbidden(..)) = resolve(host, 0, &self.reject_ip_ranges).await {
+            if let Err(forbidden @ DialError::Rejected(..)) = resolve(host, 0, &self.reject_ip_ranges).await {
                 return Err(forbidden.to_string());
             }
         }

@@ -1,19 +1,17 @@
 //! The keys of one JWKS URI, and their cache.
 
 use std::error::Error;
-use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use ipnet::IpNet;
 use parking_lot::Mutex;
-use reqwest::dns::{Addrs, Name, Resolve, Resolving};
-use reqwest::redirect::Policy;
 use sakia_common::rate::Rate;
+use sakia_net::http::{check_url, client};
 use serde_json::Value;
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
-use url::{Host, Url};
+use url::Url;
 
 use super::key::{Jwk, Key};
 
@@ -25,13 +23,12 @@ const WAIT: Duration = Duration::from_secs(3);
 const FETCH_TIMEOUT: Duration = Duration::from_secs(30);
 /// Anyone can cause a fetch with a made-up key id, and must not get us banned by the provider.
 const FETCH_RATE: Rate = Rate { burst: 10, interval: Duration::from_secs(10) };
-const REDIRECTS_MAX: usize = 5;
 const BODY_BYTES_MAX: usize = 1 << 20;
 
 pub struct Provider {
     url: Url,
     client: reqwest::Client,
-    ranges: Rejected,
+    rejected: Vec<IpNet>,
     cache: Mutex<Cache>,
 }
 
@@ -47,15 +44,17 @@ struct Cache {
 
 impl Provider {
     pub fn new(url: &Url, rejected: &[IpNet]) -> Result<Self, String> {
-        let client =
-            client(rejected).build().map_err(|error| format!("cannot set up HTTPS: {}", root_cause(&error)))?;
+        let client = client(rejected)
+            .timeout(FETCH_TIMEOUT)
+            .build()
+            .map_err(|error| format!("cannot set up HTTPS: {}", root_cause(&error)))?;
         let now = Instant::now();
         let cache = Cache { keys: Arc::new([]), fetched_at: now, failure: None, fetching: None, rested_at: now };
-        Ok(Self { url: url.clone(), client, ranges: Rejected(rejected.into()), cache: Mutex::new(cache) })
+        Ok(Self { url: url.clone(), client, rejected: rejected.into(), cache: Mutex::new(cache) })
     }
 
     pub fn is_same(&self, other: &Self) -> bool {
-        self.url == other.url && self.ranges.0 == other.ranges.0
+        self.url == other.url && self.rejected == other.rejected
     }
 
     /// The cached keys. Old ones are refreshed in the background.
@@ -116,7 +115,7 @@ impl Provider {
     }
 
     async fn fetch(&self) -> Result<Arc<[Key]>, String> {
-        self.ranges.check_literal(&self.url)?;
+        check_url(&self.url, &self.rejected)?;
         let request = self.client.get(self.url.clone()).header("accept", "application/json");
         let mut response = request.send().await.map_err(|error| root_cause(&error.without_url()))?;
         if !response.status().is_success() {
@@ -142,60 +141,6 @@ impl Provider {
     /// The URI without its password and query, which may hold secrets.
     fn address(&self) -> String {
         format!("{}{}", self.url.origin().ascii_serialization(), self.url.path())
-    }
-}
-
-pub fn client(rejected: &[IpNet]) -> reqwest::ClientBuilder {
-    let ranges = Rejected(rejected.into());
-    let resolver = ranges.clone();
-    let redirects = Policy::custom(move |attempt| match ranges.check_literal(attempt.url()) {
-        Err(cause) => attempt.error(cause),
-        Ok(()) if attempt.previous().len() > REDIRECTS_MAX => attempt.error("too many redirects"),
-        Ok(()) if attempt.url().scheme() == "http" && attempt.previous().iter().any(|url| url.scheme() == "https") => {
-            attempt.error("it redirects from https to http")
-        }
-        Ok(()) => attempt.follow(),
-    });
-    reqwest::Client::builder()
-        .user_agent(concat!("sakia/", env!("CARGO_PKG_VERSION")))
-        .timeout(FETCH_TIMEOUT)
-        // A proxy would resolve names itself, out of sight of the ranges.
-        .no_proxy()
-        .dns_resolver(resolver)
-        .redirect(redirects)
-        .referer(false)
-}
-
-/// Addresses that the operator forbids keys to come from.
-#[derive(Clone)]
-struct Rejected(Arc<[IpNet]>);
-
-const REJECTED: &str = "its address is in one of the rejected IP ranges";
-
-impl Rejected {
-    fn contains(&self, address: IpAddr) -> bool {
-        self.0.iter().any(|range| range.contains(&address.to_canonical()))
-    }
-
-    /// An address written in a URL never reaches the resolver.
-    fn check_literal(&self, url: &Url) -> Result<(), &'static str> {
-        match url.host() {
-            Some(Host::Ipv4(address)) if self.contains(address.into()) => Err(REJECTED),
-            Some(Host::Ipv6(address)) if self.contains(address.into()) => Err(REJECTED),
-            _ => Ok(()),
-        }
-    }
-}
-
-/// The client connects only to what this returns, so a name cannot change its address after the check.
-impl Resolve for Rejected {
-    fn resolve(&self, name: Name) -> Resolving {
-        let rejected = self.clone();
-        Box::pin(async move {
-            let found = tokio::net::lookup_host((name.as_str(), 0)).await?;
-            let allowed: Vec<_> = found.filter(|address| !rejected.contains(address.ip())).collect();
-            if allowed.is_empty() { Err(REJECTED.into()) } else { Ok(Box::new(allowed.into_iter()) as Addrs) }
-        })
     }
 }
 

@@ -394,7 +394,8 @@ async fn rejected_ranges_hold_for_names_literals_and_redirects() {
     }
 
     // The first hop is let through by name, so that only the redirect's literal address is left to refuse.
-    let client = jwks::client(&["127.0.0.1/32".parse().unwrap()]).resolve("provider", ([127, 0, 0, 1], port).into());
+    let client =
+        sakia_net::http::client(&["127.0.0.1/32".parse().unwrap()]).resolve("provider", ([127, 0, 0, 1], port).into());
     let error = client.build().unwrap().get(format!("http://provider:{port}/moved")).send().await.unwrap_err();
     assert!(error.is_redirect() && format!("{error:?}").contains("rejected IP ranges"), "{error:?}");
     assert_eq!(published.fetches.load(Ordering::SeqCst), 0);

@@ -6,13 +6,12 @@
 
 use std::{
     io::{self, ErrorKind},
-    net::SocketAddr,
     path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
 };
 
-use socket2::{SockRef, TcpKeepalive};
+use sakia_net::DialError;
 use tempfile::TempDir;
 use tokio::{
     io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader},
@@ -26,10 +25,6 @@ use super::{
 };
 use crate::error::TUNNEL_ROUTINE;
 
-/// Below the few minutes after which load balancers and NAT gateways forget a silent connection.
-const KEEPALIVE: Duration = Duration::from_secs(60);
-/// How long an address that does not answer keeps the next one waiting.
-const ADDRESS_TIMEOUT: Duration = Duration::from_secs(3);
 /// Postgres's own limit.
 const STARTUP_BYTES_MAX: u32 = 10_000;
 
@@ -123,8 +118,6 @@ impl Route {
     /// Also waits for the first reply, since only then does TLS 1.3 tell of a client certificate that is refused.
     async fn start(&self, startup: &[u8]) -> io::Result<impl Stream + use<>> {
         let tcp = self.dial().await?;
-        tcp.set_nodelay(true)?;
-        SockRef::from(&tcp).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE))?;
         let remote: Box<dyn Stream> = match &self.tls {
             Some(tls) => Box::new(tls.upgrade(tcp).await?),
             None => Box::new(tcp),
@@ -136,25 +129,15 @@ impl Route {
         Ok(remote)
     }
 
-    /// The addresses that are checked are those that are dialled, so a second DNS answer cannot slip past the ranges.
     async fn dial(&self) -> io::Result<TcpStream> {
         let Settings { host, port, reject_ip_ranges, .. } = &self.settings;
-        let found = tokio::net::lookup_host((host.as_str(), *port)).await;
-        let found = found.map_err(|error| io::Error::other(format!("cannot resolve {host}: {error}")))?;
-        let addresses: Vec<SocketAddr> = found.collect();
-        let mut ips = addresses.iter().map(|address| address.ip().to_canonical());
-        if let Some(ip) = ips.find(|ip| reject_ip_ranges.iter().any(|range| range.contains(ip))) {
-            return Err(io::Error::other(format!(
-                "{host} has the address {ip}, which storage.reject_ip_ranges forbids"
-            )));
-        }
-        let Some((last, others)) = addresses.split_last() else { return Err(ErrorKind::AddrNotAvailable.into()) };
-        for address in others {
-            if let Ok(Ok(stream)) = tokio::time::timeout(ADDRESS_TIMEOUT, TcpStream::connect(address)).await {
-                return Ok(stream);
+        sakia_net::connect(host, *port, reject_ip_ranges).await.map_err(|error| match error {
+            DialError::Unreachable(cause) => cause,
+            DialError::Rejected(host, address) => {
+                io::Error::other(format!("{host} has the address {address}, which storage.reject_ip_ranges forbids"))
             }
-        }
-        TcpStream::connect(last).await
+            DialError::Unresolved(..) => io::Error::other(error),
+        })
     }
 
     /// The failure as a message of Postgres's protocol, which is how it reaches whoever asked for the connection.
