@@ -9,7 +9,6 @@ pub(crate) mod rows;
 pub(crate) mod schema;
 mod settings;
 mod tls;
-mod trust;
 mod tunnel;
 mod uri;
 

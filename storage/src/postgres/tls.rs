@@ -1,60 +1,72 @@
-//! TLS to Postgres, and what to do when it fails.
+//! TLS to Postgres. OpenSSL makes the connection and judges the server's certificate, as it does for libpq.
+//!
+//! PostgreSQL's manual has people make certificates that the web's rules refuse: one that is its own authority, one of
+//! X.509 version 1, and one that has its host only as its common name. Of the libraries, only OpenSSL takes them.
+//!
+//! - sqlx's rustls refuses all three, and trusts every public authority beside `cacert`.
+//! - sqlx's native-tls trusts the system's authorities beside `cacert`, reads only the first certificate of a bundle
+//!   such as that of RDS, and on macOS is not OpenSSL.
 
-use std::{io, sync::Arc};
+use std::{io, net::IpAddr, pin::Pin};
 
-use rustls::{
-    CertificateError, ClientConfig,
-    crypto::{CryptoProvider, aws_lc_rs},
-    pki_types::{CertificateDer, PrivateKeyDer, ServerName, pem::PemObject},
-    sign::{CertifiedKey, SingleCertAndKey},
+use openssl::{
+    error::ErrorStack,
+    nid::Nid,
+    pkey::PKey,
+    ssl::{Ssl, SslConnector, SslConnectorBuilder, SslMethod, SslVerifyMode, SslVersion},
+    x509::{
+        X509, X509StoreContextRef, X509VerifyResult,
+        store::{X509Store, X509StoreBuilder},
+        verify::X509VerifyFlags,
+    },
+};
+use openssl_sys::{
+    X509_V_ERR_CERT_HAS_EXPIRED, X509_V_ERR_CERT_NOT_YET_VALID, X509_V_ERR_HOSTNAME_MISMATCH,
+    X509_V_ERR_IP_ADDRESS_MISMATCH,
 };
 use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
     net::TcpStream,
 };
-use tokio_rustls::{TlsConnector, client::TlsStream};
+use tokio_openssl::SslStream;
 
-use super::{
-    settings::{ClientIdentity, Settings},
-    trust::Trust,
-};
+use super::settings::{ClientIdentity, Settings, SslMode};
 
 /// Its length, and the code that asks for TLS.
 const SSL_REQUEST: [u8; 8] = [0, 0, 0, 8, 4, 210, 22, 47];
+pub(super) const HANDSHAKE_CURE: &str = "Check the server's TLS settings, and storage.client_certificate";
 
 pub(super) struct Tls {
-    connector: TlsConnector,
-    name: ServerName<'static>,
+    connector: SslConnector,
+    settings: Settings,
 }
 
 impl Tls {
     pub fn new(settings: &Settings) -> Result<Self, String> {
-        let provider = Arc::new(aws_lc_rs::default_provider());
+        let failed = |error: ErrorStack| format!("cannot set up TLS: {error}");
         let authorities = match &settings.ca_certificate {
             Some(pem) => certificates(pem, "storage.cacert")?,
-            None => Vec::new(),
+            None => public_authorities().map_err(failed)?,
         };
-        let trust = Trust::new(settings.ssl_mode, authorities, provider.signature_verification_algorithms)
-            .map_err(|error| format!("storage.cacert holds a certificate that cannot be read ({error})"))?;
-        let builder = ClientConfig::builder_with_provider(provider.clone())
-            .with_safe_default_protocol_versions()
-            .map_err(|error| error.to_string())?
-            .dangerous()
-            .with_custom_certificate_verifier(Arc::new(trust));
-        let config = match &settings.client_identity {
-            Some(identity) => builder.with_client_cert_resolver(Arc::new(client_key(identity, &provider)?)),
-            None => builder.with_no_client_auth(),
-        };
+        let mut builder = SslConnector::builder(SslMethod::tls_client()).map_err(failed)?;
+        builder.set_min_proto_version(Some(SslVersion::TLS1_2)).map_err(failed)?;
+        // This replaces the system's authorities, which the builder starts with.
+        builder.set_cert_store(store_of(authorities).map_err(failed)?);
+        if let Some(identity) = &settings.client_identity {
+            identify(&mut builder, identity)?;
+        }
+        let tls = Self { connector: builder.build(), settings: settings.clone() };
         let name = settings.server_name();
-        let name = ServerName::try_from(name.to_owned())
+        tls.session()
             .map_err(|_| format!("{name:?} is not a name that a certificate can carry: set storage.tls_servername"))?;
-        Ok(Self { connector: Arc::new(config).into(), name })
+        Ok(tls)
     }
 
-    pub async fn upgrade(&self, mut stream: TcpStream) -> io::Result<TlsStream<TcpStream>> {
+    /// Asks Postgres for TLS, and shakes hands.
+    pub async fn upgrade(&self, mut stream: TcpStream) -> io::Result<SslStream<TcpStream>> {
         stream.write_all(&SSL_REQUEST).await?;
         match stream.read_u8().await? {
-            b'S' => self.connector.connect(self.name.clone(), stream).await,
+            b'S' => self.shake_hands(self.session()?, stream).await,
             b'N' => Err(io::Error::other(
                 "the server does not support TLS, which every sslmode but disable demands. \
                  Turn TLS on there or, on a private network, set storage.sslmode to disable",
@@ -62,49 +74,103 @@ impl Tls {
             _ => Err(io::Error::other("it does not answer as Postgres does. Check the port in storage.uri")),
         }
     }
+
+    fn session(&self) -> Result<Ssl, ErrorStack> {
+        let (mode, name) = (self.settings.ssl_mode, self.settings.server_name());
+        let mut session = self.connector.configure()?.verify_hostname(mode == SslMode::VerifyFull).into_ssl(name)?;
+        if mode == SslMode::NoVerify {
+            session.set_verify(SslVerifyMode::NONE);
+        } else if let Ok(address) = name.parse() {
+            session.set_verify_callback(SslVerifyMode::PEER, move |is_valid, check| {
+                is_valid || excuse_address_as_common_name(check, address)
+            });
+        }
+        Ok(session)
+    }
+
+    async fn shake_hands<S: AsyncRead + AsyncWrite + Unpin>(
+        &self,
+        session: Ssl,
+        stream: S,
+    ) -> io::Result<SslStream<S>> {
+        let mut stream = SslStream::new(session, stream)?;
+        let Err(error) = Pin::new(&mut stream).connect().await else { return Ok(stream) };
+        let verdict = stream.ssl().verify_result();
+        Err(match error.into_io_error() {
+            Ok(error) => error,
+            Err(error) if error.ssl_error().is_none() => io::ErrorKind::UnexpectedEof.into(),
+            Err(_) if verdict != X509VerifyResult::OK && self.settings.ssl_mode != SslMode::NoVerify => {
+                io::Error::other(format!("invalid peer certificate: {verdict}. {}", cure(verdict, &self.settings)))
+            }
+            Err(error) => io::Error::other(error),
+        })
+    }
 }
 
-fn certificates(pem: &str, key: &str) -> Result<Vec<CertificateDer<'static>>, String> {
-    let certificates: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem.as_bytes()).collect();
-    certificates.ok().filter(|certificates| !certificates.is_empty()).ok_or_else(|| {
+fn public_authorities() -> Result<Vec<X509>, ErrorStack> {
+    webpki_root_certs::TLS_SERVER_ROOT_CERTS.iter().map(|der| X509::from_der(der)).collect()
+}
+
+fn store_of(authorities: Vec<X509>) -> Result<X509Store, ErrorStack> {
+    let mut store = X509StoreBuilder::new()?;
+    // `cacert` may hold an intermediate authority, or the server's own certificate, without the root above it.
+    store.set_flags(X509VerifyFlags::PARTIAL_CHAIN)?;
+    authorities.into_iter().try_for_each(|authority| store.add_cert(authority))?;
+    Ok(store.build())
+}
+
+fn certificates(pem: &str, key: &str) -> Result<Vec<X509>, String> {
+    X509::stack_from_pem(pem.as_bytes()).ok().filter(|certificates| !certificates.is_empty()).ok_or_else(|| {
         format!("{key} holds no whole certificate: give all from -----BEGIN CERTIFICATE----- to its -----END line")
     })
 }
 
-/// Not through `with_client_auth_cert`, which refuses a certificate of version 1.
-fn client_key(identity: &ClientIdentity, provider: &CryptoProvider) -> Result<SingleCertAndKey, String> {
-    let chain = certificates(&identity.certificate, "storage.client_certificate")?;
-    let key = PrivateKeyDer::from_pem_slice(identity.private_key.as_bytes()).ok();
-    let key = key.and_then(|key| provider.key_provider.load_private_key(key).ok());
-    let key = key.ok_or("storage.client_private_key is not an unencrypted RSA, ECDSA or Ed25519 key")?;
-    let certified = CertifiedKey::new(chain, key);
-    if let Err(rustls::Error::InconsistentKeys(rustls::InconsistentKeys::KeyMismatch)) = certified.keys_match() {
-        return Err("storage.client_private_key is not the key of storage.client_certificate".into());
-    }
-    Ok(certified.into())
+fn identify(builder: &mut SslConnectorBuilder, identity: &ClientIdentity) -> Result<(), String> {
+    let unusable = |error| format!("storage.client_certificate cannot be used: {error}");
+    let mut chain = certificates(&identity.certificate, "storage.client_certificate")?;
+    builder.set_certificate(&chain.remove(0)).map_err(unusable)?;
+    chain.into_iter().try_for_each(|issuer| builder.add_extra_chain_cert(issuer)).map_err(unusable)?;
+    // Without a passphrase, OpenSSL would ask for one at the terminal.
+    let key = PKey::private_key_from_pem_passphrase(identity.private_key.as_bytes(), b"");
+    let key = key.map_err(|_| "storage.client_private_key is not an unencrypted RSA, ECDSA or Ed25519 key")?;
+    let matched = builder.set_private_key(&key).and_then(|()| builder.check_private_key());
+    matched.map_err(|_| "storage.client_private_key is not the key of storage.client_certificate".into())
 }
 
-pub(super) fn cure(error: &rustls::Error, settings: &Settings) -> String {
-    let rustls::Error::InvalidCertificate(fault) = error else {
-        return "Check the server's TLS settings, and storage.client_certificate".into();
-    };
-    match fault {
-        CertificateError::NotValidForName | CertificateError::NotValidForNameContext { .. } => format!(
-            "The certificate does not name {}. Set storage.tls_servername to the name that it carries, \
+/// OpenSSL falls back on the common name for a host's name, but not for an address. libpq does it for both.
+fn excuse_address_as_common_name(check: &mut X509StoreContextRef, address: IpAddr) -> bool {
+    let is_excused = check.error().as_raw() == X509_V_ERR_IP_ADDRESS_MISMATCH
+        && check.current_cert().is_some_and(|certificate| {
+            let mut names = certificate.subject_name().entries_by_nid(Nid::COMMONNAME);
+            certificate.subject_alt_names().is_none()
+                && names.any(|name| name.data().as_slice() == address.to_string().as_bytes())
+        });
+    if is_excused {
+        check.set_error(X509VerifyResult::OK);
+    }
+    is_excused
+}
+
+fn cure(verdict: X509VerifyResult, settings: &Settings) -> String {
+    match verdict.as_raw() {
+        X509_V_ERR_HOSTNAME_MISMATCH | X509_V_ERR_IP_ADDRESS_MISMATCH => format!(
+            "The certificate is not valid for name {}. Set storage.tls_servername to the name that it carries, \
              or storage.sslmode to verify-ca",
             settings.server_name()
         ),
-        CertificateError::UnknownIssuer | CertificateError::BadSignature => {
+        X509_V_ERR_CERT_HAS_EXPIRED | X509_V_ERR_CERT_NOT_YET_VALID => {
+            "Renew the server's certificate, and check this machine's clock".into()
+        }
+        _ => {
             let reason = match settings.ca_certificate {
-                Some(_) => "storage.cacert is the only trusted authority, and it did not issue the certificate",
-                None => "No public authority issued the certificate, which is checked under sslmode=require too",
+                Some(_) => "storage.cacert is the only trusted authority, and it does not vouch for the certificate",
+                None => "No public authority vouches for the certificate, which is checked under sslmode=require too",
             };
             format!(
                 "{reason}. {}, and set storage.cacert to `!file PATH`, or add sslrootcert=PATH to storage.uri",
                 where_to_fetch_authority(settings.server_name())
             )
         }
-        _ => "Renew or replace the server's certificate, and check this machine's clock".into(),
     }
 }
 
@@ -120,5 +186,85 @@ fn where_to_fetch_authority(host: &str) -> &'static str {
     } else {
         "Get the CA bundle of your provider (RDS: global-bundle.pem, Supabase: prod-ca-2021.crt), \
          or the server's own certificate if it is self-signed"
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use openssl::{
+        asn1::Asn1Time,
+        hash::MessageDigest,
+        ssl::SslAcceptor,
+        x509::{X509NameBuilder, extension::SubjectAlternativeName},
+    };
+
+    use super::*;
+
+    /// A server and its self-signed certificate, which is good for two days around the start of `year`.
+    fn server(common_name: &str, other_name: Option<&str>, year: i64) -> (SslAcceptor, String) {
+        let key = PKey::generate_ed25519().unwrap();
+        let mut name = X509NameBuilder::new().unwrap();
+        name.append_entry_by_nid(Nid::COMMONNAME, common_name).unwrap();
+        let (name, mut builder) = (name.build(), X509::builder().unwrap());
+        let day = |offset: i64| Asn1Time::from_unix((year - 1970) * 31_556_952 + offset * 86_400).unwrap();
+        builder.set_subject_name(&name).and(builder.set_issuer_name(&name)).and(builder.set_pubkey(&key)).unwrap();
+        builder.set_not_before(&day(-1)).and(builder.set_not_after(&day(1))).unwrap();
+        if let Some(other_name) = other_name {
+            let names = SubjectAlternativeName::new().dns(other_name).build(&builder.x509v3_context(None, None));
+            builder.set_version(2).and(builder.append_extension(names.unwrap())).unwrap();
+        }
+        builder.sign(&key, MessageDigest::null()).unwrap();
+        let certificate = builder.build();
+        let mut acceptor = SslAcceptor::mozilla_intermediate_v5(SslMethod::tls_server()).unwrap();
+        acceptor.set_certificate(&certificate).and(acceptor.set_private_key(&key)).unwrap();
+        (acceptor.build(), String::from_utf8(certificate.to_pem().unwrap()).unwrap())
+    }
+
+    fn tls(host: &str, ca_certificate: Option<String>) -> Tls {
+        Tls::new(&Settings { host: host.into(), ca_certificate, ..Settings::default() }).unwrap()
+    }
+
+    #[test]
+    fn an_authority_that_is_given_replaces_the_public_ones() {
+        let count = |own| tls("db.test", own).connector.context().cert_store().all_certificates().len();
+        assert_eq!(count(None), webpki_root_certs::TLS_SERVER_ROOT_CERTS.len());
+        assert_eq!(count(Some(server("db.test", None, 2030).1)), 1);
+    }
+
+    #[tokio::test]
+    async fn a_server_that_closes_during_the_handshake_counts_as_a_lost_connection() {
+        let tls = tls("db.test", None);
+        let (near, mut far) = tokio::io::duplex(64 << 10);
+        far.shutdown().await.unwrap();
+        let error = tls.shake_hands(tls.session().unwrap(), near).await.unwrap_err();
+        assert_eq!(error.kind(), io::ErrorKind::UnexpectedEof, "{error}");
+    }
+
+    #[tokio::test]
+    async fn a_self_signed_certificate_holds_only_if_it_is_given_in_date_and_for_its_name() {
+        for (common_name, other_name, year, host, is_given, fault) in [
+            ("db.test", None, 2030, "DB.test", true, None),
+            ("db.test", None, 2030, "db.test", false, Some("No public authority")),
+            ("db.test", None, 2020, "db.test", true, Some("has expired")),
+            ("db.test", None, 2036, "db.test", true, Some("not yet valid")),
+            ("db.test", None, 2030, "other.test", true, Some("storage.tls_servername")),
+            ("db.test", Some("other.test"), 2030, "db.test", true, Some("storage.tls_servername")),
+            ("127.0.0.1", None, 2030, "127.0.0.1", true, None),
+            ("127.0.0.1", None, 2030, "127.0.0.1", false, Some("No public authority")),
+            ("127.0.0.1", None, 2020, "127.0.0.1", true, Some("has expired")),
+            ("127.0.0.1", None, 2030, "127.0.0.2", true, Some("storage.tls_servername")),
+            ("127.0.0.1", Some("other.test"), 2030, "127.0.0.1", true, Some("storage.tls_servername")),
+        ] {
+            let (acceptor, pem) = server(common_name, other_name, year);
+            let tls = tls(host, is_given.then_some(pem));
+            let mut session = tls.session().unwrap();
+            session.param_mut().set_time((2030 - 1970) * 31_556_952);
+            let (near, far) = tokio::io::duplex(64 << 10);
+            let mut far = SslStream::new(Ssl::new(acceptor.context()).unwrap(), far).unwrap();
+            let (outcome, _) = tokio::join!(tls.shake_hands(session, near), Pin::new(&mut far).accept());
+            let said = outcome.err().map(|error| error.to_string());
+            let is_expected = fault.map_or(said.is_none(), |fault| said.iter().any(|said| said.contains(fault)));
+            assert!(is_expected, "{common_name} of {year} as {host}: {said:?}");
+        }
     }
 }

@@ -1,8 +1,8 @@
 //! The way to a Postgres that needs TLS or a check of its address.
 //!
-//! sqlx cannot be handed a socket or a TLS config. It trusts every public authority beside the one that it is given,
-//! refuses the certificates that `trust.rs` describes, and resolves names out of sight. So it connects to a Unix
-//! socket of this process, and each connection is carried on from here.
+//! sqlx cannot be handed a socket, and its own TLS does not keep what the manual promises (see `tls.rs`). It also
+//! resolves names out of sight of `reject_ip_ranges`. So it connects to a Unix socket of this process, and each
+//! connection is carried on from here. The bytes are only copied, and without TLS or ranges there is no tunnel.
 
 use std::{
     io::{self, ErrorKind},
@@ -21,7 +21,7 @@ use tokio::{
 
 use super::{
     settings::{Settings, SslMode},
-    tls::{self, Tls},
+    tls::{HANDSHAKE_CURE, Tls},
 };
 use crate::error::TUNNEL_ROUTINE;
 
@@ -142,8 +142,8 @@ impl Route {
 
     /// The failure as a message of Postgres's protocol, which is how it reaches whoever asked for the connection.
     fn error_response(&self, error: &io::Error) -> Vec<u8> {
-        let message = match error.get_ref().and_then(|cause| cause.downcast_ref::<rustls::Error>()) {
-            Some(cause) => format!("{cause}. {}", tls::cure(cause, &self.settings)),
+        let message = match error.get_ref().and_then(|cause| cause.downcast_ref::<openssl::ssl::Error>()) {
+            Some(cause) => format!("TLS has failed ({cause}). {HANDSHAKE_CURE}"),
             None if error.kind() == ErrorKind::Other => error.to_string(),
             None => format!("{error}. Check that it runs, and that storage.uri names it"),
         };
