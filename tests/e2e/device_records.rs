@@ -31,11 +31,6 @@ async fn a_shared_device_passes_the_last_user_s_number_without_an_upload() {
     let target = upload_as(&app, "bea").await;
     let released = sign_in(&app, "ann").acknowledged(target).await;
     assert_eq!(sign_in(&app, "ann").synced().await.write_checkpoint, released.write_checkpoint, "once is enough");
-
-    // As the first release stored them.
-    let target = upload_as(&app, "bea").await;
-    app.execute("UPDATE sakia.write_checkpoints SET (owner, client, used_at, is_allocated, expires_at) = (NULL, NULL, NULL, NULL, NULL)").await;
-    sign_in(&app, "ann").acknowledged(target).await;
 }
 
 #[tokio::test]

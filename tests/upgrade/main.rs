@@ -229,25 +229,29 @@ fn client_of(app: &App, service: &Service) -> Client {
 async fn a_rolling_upgrade_replaces_the_replicators_and_then_the_api_processes() {
     let app = App::new().await;
     fill(&app).await;
-    let old_leader = app.start_as("sync", release(FIRST)).await;
-    let old_api = app.start_as("api", release(FIRST)).await;
+    let old_leader = app.start_as("sync", release(SECOND)).await;
+    let old_api = app.start_as("api", release(SECOND)).await;
     let mut ann = client_of(&app, &old_api);
     mirrored(&app, &ann).await;
-    let old_standby = app.start_as("sync", release(FIRST)).await;
+    let old_standby = app.start_as("sync", release(SECOND)).await;
     app.until_logged(&old_standby, "stands by").await;
     let earlier = ann.op_count();
 
     let new_leader = app.start_as("sync", Launch::default()).await;
-    // Its check of the stored rows ends like any deployment, with a switch.
-    app.until_logged(&new_leader, "the sync rules are built").await;
+    app.until_logged(&new_leader, "now replicates").await;
     keeps_syncing(&app, &[&ann], "new replicator").await;
+    // A release that reads the rules differently checks the stored rows, which ends like any deployment, with a switch.
+    let unfinished = "SELECT count(*) FROM sakia.deployments WHERE state IN ('requested', 'building', 'switching')";
+    app.until("no deployment is under way", async || app.number(unfinished).await == 0).await;
+    ann.caught_up().await;
+    let switches = app.number("SELECT count(*) - 1 FROM sakia.deployments").await as usize;
     let connections = ann.connections();
-    assert_eq!((connections.opened, connections.ended), (2, 1), "only the switch has ended a stream");
+    assert_eq!((connections.opened, connections.ended), (1 + switches, switches), "only a switch has ended a stream");
 
     // Even with no leader, the old replicators cannot take the lease.
     new_leader.stop().await;
     for old in [&old_leader, &old_standby] {
-        app.until_logged(old, "only a newer sakia may replicate").await;
+        app.until_logged(old, "does not exist").await;
     }
     app.start_as("sync", Launch::default()).await;
     keeps_syncing(&app, &[&ann], "beside old replicators").await;
@@ -270,4 +274,29 @@ async fn a_rolling_upgrade_replaces_the_replicators_and_then_the_api_processes()
     assert_eq!(Vec::from_iter(sent), ["PUT items/item-1", "PUT todos/ann-1"], "nothing else was sent again");
     let endpoint = Endpoint::at(&new_api.url);
     app.until("the probe passes", async || endpoint.probe("replication").await.unwrap() == 200).await;
+}
+
+#[tokio::test]
+async fn the_first_release_is_locked_out_and_its_shared_devices_wait_for_nothing() {
+    let app = App::new().await;
+    fill(&app).await;
+    let old = app.start_as("unified", release(FIRST)).await;
+    app.client("ann").synced().await;
+    // Two users have uploaded from one tablet, which now waits for the higher of their numbers.
+    let upload_as = async |user: &str| {
+        let mut device = app.client(user);
+        device.id = "tablet".into();
+        device.write_checkpoint().await
+    };
+    let target = upload_as("ann").await.max(upload_as("bea").await);
+
+    app.command(&["migrate", "up"]).await.success();
+    let commit = app.number("SELECT commit FROM sakia.state").await;
+    app.until_logged(&old, "does not exist").await;
+    old.stop().await;
+    assert_eq!(app.number("SELECT commit FROM sakia.state").await, commit);
+
+    app.start().await;
+    let on_tablet = ClientOptions { body: json!({ "client_id": "tablet" }), ..ClientOptions::default() };
+    app.client_with("ann", on_tablet).acknowledged(target).await;
 }

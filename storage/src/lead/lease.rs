@@ -33,9 +33,9 @@ const EVICT: &str = "
 const TAKE: &str = "
     UPDATE sakia.state SET (lease, last_op) = (SELECT id, id FROM (SELECT greatest(last_op + 1,
             (extract(epoch FROM clock_timestamp()) * 1000000)::bigint) AS id) AS jump),
-        jumped_from = last_op, leader = $1, holder = $1, commit = commit + 1, committed_at = now()
+        inherited_op = last_op, leader = $1, commit = commit + 1, committed_at = now()
     WHERE oldest_schema <= $2
-    RETURNING lease, commit, last_op, checkpoint_op, checkpoint_op = jumped_from AS is_published,
+    RETURNING lease, commit, last_op, checkpoint_op, checkpoint_op = inherited_op AS is_published,
         epoch, lsn, identity, publish_after, activate_after,
         report, greatest(extract(epoch FROM now() - reported_at) * 1000, 0)::bigint AS report_age_ms";
 

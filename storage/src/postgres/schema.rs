@@ -26,6 +26,7 @@ const MIGRATIONS: &[(&str, &str, &str)] = &[
     files!("0005_packs"),
     files!("0006_due"),
     files!("0007_downloads"),
+    files!("0008_old_releases"),
 ];
 
 fn migrator() -> Migrator {

@@ -57,7 +57,7 @@ const CHOOSE: &str = upsert!(
     "$6::bigint",
     "false",
     "number = greatest(w.number, excluded.number),
-    is_allocated = excluded.number < w.number AND coalesce(w.is_allocated, w.expires_at IS NULL),
+    is_allocated = excluded.number < w.number AND w.is_allocated,
     expires_at = CASE WHEN excluded.number >= w.number THEN excluded.expires_at ELSE w.expires_at END"
 );
 

@@ -11,8 +11,6 @@ pub enum Record {
     None,
     /// The server chose the number.
     Allocated,
-    /// The same, but stored with no word of its user or client.
-    Anonymous,
     /// The device chose the number.
     Chosen,
 }
@@ -32,11 +30,10 @@ pub struct DeviceHistory {
 
 impl DeviceHistory {
     pub(super) fn from_row(row: &PgRow) -> Result<Self, Error> {
-        let record = match row.try_get("record")? {
-            "none" => Record::None,
-            "allocated" => Record::Allocated,
-            "anonymous" => Record::Anonymous,
-            _ => Record::Chosen,
+        let record = match row.try_get("is_allocated")? {
+            None => Record::None,
+            Some(true) => Record::Allocated,
+            Some(false) => Record::Chosen,
         };
         Ok(Self {
             record,

@@ -118,9 +118,7 @@ impl ServeStore {
         positions: &[OpId],
     ) -> Result<DeviceHistory, Error> {
         let sql = guarded!(
-            "SELECT CASE WHEN w.key IS NULL THEN 'none'
-                    WHEN w.owner IS NULL AND w.expires_at IS NULL THEN 'anonymous'
-                    WHEN w.is_allocated OR w.expires_at IS NULL THEN 'allocated' ELSE 'chosen' END AS record,
+            "SELECT w.is_allocated,
                 CASE WHEN w.reached > 0 AND w.reached_commit <= $2 THEN w.reached END AS reached,
                 EXISTS (SELECT FROM sakia.write_checkpoints other WHERE other.is_allocated AND other.client = $7
                     AND other.used_at > coalesce(w.used_at, '-infinity')) AS has_later_user,

@@ -39,8 +39,6 @@ pub fn needs_release(history: &DeviceHistory, past: &Past) -> bool {
     match history.record {
         // It tells us its number at each connect.
         Record::Chosen => false,
-        // Who else has used its client is not known.
-        Record::Anonymous => true,
         Record::Allocated => history.is_ahead || history.has_later_user,
         Record::None => {
             let has_changed_hands = history.has_later_user && !past.positions.is_empty();
@@ -59,18 +57,18 @@ mod tests {
         let shared = DeviceHistory { has_later_user: true, ..plain };
         let forgotten = DeviceHistory { may_be_forgotten: true, ..plain };
         let ahead = DeviceHistory { is_ahead: true, ..plain };
-        // The columns are the records None, Allocated, Anonymous and Chosen.
+        // The columns are the records None, Allocated and Chosen.
         for (history, bucket, expected) in [
-            (plain, None, [false, false, true, false]),
-            (plain, Some("ours"), [false, false, true, false]),
-            (plain, Some("foreign"), [true, false, true, false]),
-            (shared, None, [false, true, true, false]),
-            (shared, Some("ours"), [true, true, true, false]),
-            (forgotten, None, [true, false, true, false]),
-            (ahead, Some("ours"), [true, true, true, false]),
+            (plain, None, [false, false, false]),
+            (plain, Some("ours"), [false, false, false]),
+            (plain, Some("foreign"), [true, false, false]),
+            (shared, None, [false, true, false]),
+            (shared, Some("ours"), [true, true, false]),
+            (forgotten, None, [true, false, false]),
+            (ahead, Some("ours"), [true, true, false]),
         ] {
             let past = Past::of(bucket.map(|name| (name, OpId(5))).into_iter(), |name| name == "ours");
-            let records = [Record::None, Record::Allocated, Record::Anonymous, Record::Chosen];
+            let records = [Record::None, Record::Allocated, Record::Chosen];
             let released = records.map(|record| needs_release(&DeviceHistory { record, ..history }, &past));
             assert_eq!(released, expected, "{history:?} {past:?}");
         }

@@ -1,0 +1,1 @@
+-- Reverting 0001 removes the tables that this one changed, and sakia only ever reverts all migrations.
