@@ -82,6 +82,9 @@ async fn a_row_written_after_a_revocation_never_reaches_the_former_member() {
         assert_eq!(client.caught_up().await.count("items"), 0);
         assert_eq!(client.op_count(), 1);
     }
+    app.insert("members", [doc! { "user_id": "ann", "list_id": "list" }]).await;
+    app.mirrored(&online, "items", doc! {}).await;
+    assert_eq!(online.connections().opened, 1);
 }
 
 #[tokio::test]

@@ -28,7 +28,7 @@ async fn the_source_and_rules_are_described_to_admins_only() {
     let admin_routes =
         ["diagnostics", "schema", "validate", "reprocess", "execute-sql"].map(|name| format!("admin/v1/{name}"));
     let rule_routes = ["deploy", "validate", "reprocess"].map(|name| format!("sync-rules/v1/{name}"));
-    for token in ["", "wrong", &token("ann")] {
+    for token in ["", "wrong", &format!("{ADMIN_TOKEN}x"), &ADMIN_TOKEN[..ADMIN_TOKEN.len() - 1], &token("ann")] {
         for route in admin_routes.iter().chain(&rule_routes) {
             assert_refusal(&app.post(&format!("/api/{route}"), token, json!({})).await, 401, "PSYNC_S2101");
         }

@@ -105,6 +105,66 @@ async fn a_replicator_opens_its_port_for_probes_alone_and_ends_on_any_of_three_s
 }
 
 #[tokio::test]
+async fn probes_diagnostics_and_gauges_describe_a_healthy_service() {
+    let app = App::new().await;
+    app.insert("todos", todos("ann", 0..1)).await;
+    let service = app.start().await;
+    let mut ann = app.client("ann");
+    ann.synced().await;
+    for (route, file) in [("startup", "startup"), ("readiness", "ready"), ("liveness", "poll")] {
+        app.until("the probe passes", async || app.get(&format!("/probes/{route}"), "").await.status == 200).await;
+        app.until("its file exists", async || app.folder().join(".probes").join(file).exists()).await;
+    }
+
+    let reply = app.post("/api/admin/v1/diagnostics", ADMIN_TOKEN, json!({ "sync_rules_content": true })).await;
+    let (data, rules) = (&reply.json["data"], &reply.json["data"]["active_sync_rules"]);
+    assert!(data["connections"][0]["connected"] == true && data.get("deploying_sync_rules").is_none(), "{data}");
+    assert!(rules["content"] == RULES && rules["connections"][0]["initial_replication_done"] == true, "{rules}");
+    assert!(rules["errors"].as_array().unwrap().iter().all(|error| error["level"] != "fatal"), "{rules}");
+    for (name, role) in [("todos", "data_queries"), ("members", "parameter_queries")] {
+        let tables = rules["connections"][0]["tables"].as_array().unwrap();
+        assert!(tables.iter().any(|table| table["name"] == name && table[role] == true), "{rules}");
+    }
+
+    let connections = async || service.metric("powersync_concurrent_connections").await;
+    app.until("the connection is counted", async || connections().await == 1.0).await;
+    for counter in ["rows_replicated", "operations_synced", "data_synced_bytes"] {
+        let count = async || service.metric(&format!("powersync_{counter}_total")).await;
+        let before = count().await;
+        app.set("todos", doc! {}, doc! { "title": counter }).await;
+        app.until("the counter rises", async || count().await > before).await;
+    }
+    ann.disconnect().await;
+    app.until("the connection is no longer counted", async || connections().await == 0.0).await;
+}
+
+#[tokio::test]
+async fn migrating_by_hand_can_be_repeated_and_teardown_forgets_what_was_synced() {
+    let mut app = App::new().await;
+    app.configure(json!({ "migrations": { "disable_auto_migration": true } }));
+    app.insert("todos", [doc! { "_id": "secret", "owner": "ann", "title": "to be forgotten" }]).await;
+    app.command(&["migrate", "up"]).await.success();
+    app.start().await;
+    let mut ann = app.client("ann");
+    app.todos_mirrored(&ann).await;
+    app.command(&["migrate", "up"]).await.success();
+    app.insert("todos", todos("ann", 0..3)).await;
+    app.todos_mirrored(&ann).await;
+    ann.disconnect().await;
+    app.stop().await;
+
+    app.delete("todos", doc! { "_id": "secret" }).await;
+    assert_ne!(app.command(&["teardown"]).await.code, Some(0));
+    app.command(&["teardown", "TEARDOWN"]).await.success();
+    assert_eq!(app.find("todos", doc! {}).await.len(), 3);
+    app.configure(json!({ "migrations": null }));
+    app.start().await;
+    let newcomer = app.client("ann");
+    app.todos_mirrored(&newcomer).await;
+    assert!(!json!(newcomer.replica().lines).to_string().contains("secret"));
+}
+
+#[tokio::test]
 async fn storage_is_kept_up_by_commands() {
     let app = App::new().await;
     app.insert("todos", todos("ann", 0..3)).await;

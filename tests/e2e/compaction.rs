@@ -252,3 +252,20 @@ async fn the_space_of_one_large_row_s_old_versions_is_given_back_among_many_smal
     app.until("the space is given back", async || app.number(size).await < 16 << 20).await;
     app.todos_mirrored(&app.client("ann")).await;
 }
+
+#[tokio::test]
+async fn after_the_command_a_new_device_is_not_sent_the_history_of_one_busy_row() {
+    let app = App::new().await;
+    app.insert("todos", todos("ann", 0..10)).await;
+    app.start().await;
+    let live = app.client("ann");
+    for round in 0..100 {
+        app.set("todos", doc! { "n": 9 }, doc! { "title": format!("round {round}") }).await;
+        live.caught_up().await;
+    }
+    app.command(&["compact"]).await.success();
+    let newcomer = app.client("ann");
+    app.todos_mirrored(&newcomer).await;
+    assert!(newcomer.op_count() <= 20, "{} ops for 10 rows", newcomer.op_count());
+    assert!(!is_sent(&app, "round 98").await);
+}

@@ -217,6 +217,9 @@ async fn a_straggler_brings_old_rules_back_only_once_no_process_has_the_newer_on
     app.until_logged(&straggler, "stands by").await;
     assert!(straggler.log().contains("another process has newer sync rules"));
     assert_eq!(app.number("SELECT count(*) FROM sakia.deployments").await, 2);
+    app.insert("todos", todos("bea", 1..2)).await;
+    ann.caught_up().await;
+    assert!(ann.replica().ops().all(|op| op["object_id"] != "bea-1"));
     mended.stop().await;
     app.mirrored(&ann, "todos", doc! {}).await;
 }
@@ -256,5 +259,7 @@ async fn rows_enter_and_leave_a_window_and_a_grant_ends_with_no_write_even_to_an
     app.until("it is past", async || DateTime::now() > edge).await;
     let service = app.start().await;
     shows(&["inside", "entering", "far"]).await;
+    let ops_of = |id: &str| ann.replica().ops().filter(|op| op["object_id"] == id).count();
+    assert_eq!(["gone", "inside", "entering", "far"].map(ops_of), [0, 1, 1, 1]);
     assert!(!service.log().contains("scanning"));
 }

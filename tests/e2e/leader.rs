@@ -19,6 +19,7 @@ async fn take_over(signal: Signal) -> Duration {
     increment().await;
     ann.caught_up().await;
     assert_eq!(standby.documents_read().await, 0);
+    assert_eq!(Endpoint::at(&standby.url).probe("startup").await.unwrap(), 200);
 
     increment().await;
     leader.must_live(signal != Signal::KILL);

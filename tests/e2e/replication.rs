@@ -64,8 +64,12 @@ async fn no_checkpoint_holds_part_of_a_transaction() {
 
 #[tokio::test]
 async fn collections_are_created_dropped_renamed_and_replaced() {
+    tokio::join!(reshape_collections(Value::Null), reshape_collections(json!("auto_configure")));
+}
+
+async fn reshape_collections(post_images: Value) {
     let mut app = App::new().await;
-    app.configure_source(json!({ "post_images": "auto_configure" }));
+    app.configure_source(json!({ "post_images": post_images }));
     app.rules += "  logs:\n    auto_subscribe: true\n    query: SELECT _id AS id, n FROM \"log_%\" AS logs\n";
     app.start().await;
     let ann = app.client("ann");
@@ -91,6 +95,10 @@ async fn collections_are_created_dropped_renamed_and_replaced() {
     app.insert("staging", todos("ann", 6..12)).await;
     rename("staging", "todos").await;
     mirrored_and_live("renamed onto").await;
+    rename("todos", "archive").await;
+    ann.shows("todos", []).await;
+    rename("archive", "todos").await;
+    mirrored_and_live("renamed in").await;
     rename("todos", "archive").await;
     ann.shows("todos", []).await;
     app.collection("archive").aggregate([doc! { "$limit": 4 }, doc! { "$out": "todos" }]).await.unwrap();
@@ -119,7 +127,12 @@ async fn set_post_images(app: &App, name: &str, enabled: bool) {
 
 #[tokio::test]
 async fn by_default_the_source_is_left_alone() {
-    let app = App::new().await;
+    tokio::join!(assert_left_alone(Value::Null), assert_left_alone(json!("off")));
+}
+
+async fn assert_left_alone(post_images: Value) {
+    let mut app = App::new().await;
+    app.configure_source(json!({ "post_images": post_images }));
     app.insert("todos", todos("ann", 0..3)).await;
     app.start().await;
     let ann = app.client("ann");

@@ -141,3 +141,21 @@ async fn a_write_that_is_not_yet_majority_committed_at_the_start_is_not_missed()
     app.insert("unsynced", [doc! {}]).await;
     app.todos_mirrored(&app.client("ann")).await;
 }
+
+#[tokio::test]
+async fn writes_on_both_sides_of_a_scan_that_was_killed_are_not_lost() {
+    let app = App::new().await;
+    app.insert("todos", padded(todos("ann", 0..4000))).await;
+    app.crash_at("scan.page:3", async {}).await;
+    let every_100th = |offset: i32| doc! { "n": { "$mod": [100, offset] } };
+    app.set("todos", every_100th(1), doc! { "title": "edited" }).await;
+    app.set("todos", every_100th(2), doc! { "owner": "bob" }).await;
+    app.delete("todos", every_100th(3)).await;
+    app.insert("todos", [doc! { "_id": "aaa", "owner": "ann" }]).await;
+    app.start().await;
+    for user in ["ann", "bob"] {
+        let mut expected = app.find("todos", doc! { "owner": user }).await;
+        expected.iter_mut().for_each(|todo| drop(todo.remove("padding")));
+        same_rows(&app.client(user).synced().await.rows("todos"), &rows_of(expected)).unwrap();
+    }
+}

@@ -4,10 +4,7 @@ use std::io::Read;
 
 use bson::doc;
 use futures_util::future::join_all;
-use sakia_testkit::{
-    ADMIN_TOKEN, App, ClientOptions, PATIENCE, Replica, Reply, Service, Socket, claims, http, noise, todos, token,
-    token_with,
-};
+use sakia_testkit::*;
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpSocket, TcpStream};
@@ -98,9 +95,62 @@ async fn every_encoding_is_one_whole_stream_that_ends_with_the_token() {
 }
 
 #[tokio::test]
+async fn each_format_is_flushed_as_changes_happen_and_an_idle_stream_is_kept_alive() {
+    let app = App::new().await;
+    app.insert("todos", todos("ann", 0..1200)).await;
+    start(&app).await;
+    let over = |transport| app.client_with("ann", ClientOptions { transport, ..ClientOptions::default() });
+    let older = app.client_with("ann", ClientOptions { body: json!({ "raw_data": false }), ..Default::default() });
+    let clients = [over(Transport::Json), older, over(Transport::Bson), over(Transport::BsonGzip)];
+    join_all(clients.iter().map(Client::synced)).await;
+    assert!(clients[0].replica().ops().all(|op| op["data"].is_string()));
+    assert!(clients[1].replica().ops().all(|op| op["data"].is_object()));
+
+    let earlier = clients[0].replica().lines.len();
+    let seconds_left =
+        async || clients[0].replica().lines[earlier..].iter().find_map(|line| line["token_expires_in"].as_u64());
+    assert!((1..=3600).contains(&app.until("a keepalive arrives", seconds_left).await));
+    app.set("todos", doc! { "n": 0 }, doc! { "title": "línea\n\"two\" 🙂" }).await;
+    for client in &clients {
+        app.todos_mirrored(client).await;
+        assert_eq!(client.connections().opened, 1);
+    }
+}
+
+#[tokio::test]
+async fn headers_suit_proxies_and_browsers_on_other_origins() {
+    let app = App::new().await;
+    start(&app).await;
+    let (ndjson, bson) = ("application/x-ndjson", "application/vnd.powersync.bson-stream");
+    for (accept, expected) in [("*/*".to_owned(), ndjson), (format!("{bson};q=0.9,{ndjson};q=0.8"), bson)] {
+        let request = http().post(format!("{}/sync/stream", app.url)).header("origin", "http://127.0.0.1:5173");
+        let headers = Reply::to(request.header("accept", accept).bearer_auth(token("ann"))).await.unwrap().headers;
+        assert!(headers["content-type"].to_str().unwrap().starts_with(expected), "{headers:?}");
+        assert!(headers["x-accel-buffering"] == "no" && !headers.contains_key("content-encoding"), "{headers:?}");
+        assert_eq!(headers["access-control-allow-origin"], "*");
+    }
+    let wanted = ["authorization", "content-type", "x-user-agent"];
+    for (method, path) in
+        [("POST", "sync/stream"), ("POST", "sync/checkpoint-request"), ("GET", "write-checkpoint2.json")]
+    {
+        let preflight = http()
+            .request(reqwest::Method::OPTIONS, format!("{}/{path}", app.url))
+            .header("origin", "http://127.0.0.1:5173")
+            .header("access-control-request-method", method)
+            .header("access-control-request-headers", wanted.join(","));
+        let Reply { status, headers, .. } = Reply::to(preflight).await.unwrap();
+        let allowed = headers["access-control-allow-headers"].to_str().unwrap().to_lowercase();
+        assert!([200, 204].contains(&status) && headers["access-control-allow-origin"] == "*", "{path}: {headers:?}");
+        assert!(wanted.iter().all(|name| allowed.contains(name)), "{path}: {allowed}");
+    }
+}
+
+#[tokio::test]
 async fn a_bad_request_is_refused_with_its_cause() {
     let app = App::new().await;
     start(&app).await;
+    let bystander = app.client("bob");
+    bystander.synced().await;
     let (good, expired, large) = (token("ann"), brief_token(-100), format!("{{{}}}", " ".repeat(2 << 20)));
     for (token, content_type, body, status, code) in [
         (&good, "application/json", "{".to_owned(), 400, "FST_ERR_CTP_INVALID_JSON_BODY"),
@@ -116,6 +166,18 @@ async fn a_bad_request_is_refused_with_its_cause() {
         assert_eq!((reply.status, &reply.json["error"]["code"]), (status, &json!(code)), "{}", reply.text);
         assert_eq!(reply.headers["access-control-allow-origin"], "*");
     }
+    for body in [
+        json!({ "buckets": "all" }),
+        json!({ "buckets": [{ "name": "a" }] }),
+        json!({ "buckets": [{ "name": "a", "after": "seven" }] }),
+        json!({ "streams": { "subscriptions": [7] } }),
+    ] {
+        assert_eq!(app.post("/sync/stream", &good, body.clone()).await.status, 400, "{body}");
+    }
+    assert_eq!(app.post("/sync/stream", &good, json!({ "field_from_the_future": 1 })).await.status, 200);
+    assert_eq!(app.get("/no/such/route", &good).await.status, 404);
+    bystander.caught_up().await;
+    assert_eq!(bystander.connections().opened, 1);
     assert_eq!(app.get("/sync/stream", &good).await.json["error"]["code"], "PSYNC_S2002");
     let padded = sync_request("1.1", &good, &format!("X-Padding: {}\r\n", "x".repeat(70_000)));
     assert!(read_to_end(send(&app, &padded).await).await.starts_with("HTTP/1.1 431"));

@@ -106,3 +106,58 @@ async fn one_that_is_stored_after_replication_has_passed_it_still_arrives() {
     });
     ann.acknowledged(number).await;
 }
+
+#[tokio::test]
+async fn one_belongs_to_its_user_and_device_and_outlives_a_restart() {
+    let app = App::new().await;
+    app.start().await;
+    let mut ann = app.client("ann");
+    let same_id = ClientOptions { body: json!({ "client_id": ann.id }), ..ClientOptions::default() };
+    let other_user = app.client_with("bea", same_id);
+    other_user.synced().await;
+    let mut previous = 0;
+    for round in 0..4 {
+        app.insert("todos", todos("ann", round * 150..(round + 1) * 150)).await;
+        let number = ann.write_checkpoint().await;
+        assert!(number > previous);
+        assert_eq!(ann.acknowledged(number).await.count("todos"), (round as usize + 1) * 150);
+        previous = number;
+    }
+    app.insert("todos", todos("bea", 0..1)).await;
+    app.todos_mirrored(&other_user).await;
+    assert!(other_user.checkpoints().iter().all(|checkpoint| checkpoint.write_checkpoint.is_none()));
+
+    ann.disconnect().await;
+    let before = ann.write_checkpoint().await;
+    app.stop().await;
+    app.start().await;
+    ann.connect();
+    ann.acknowledged(before).await;
+    assert!(ann.write_checkpoint().await > before);
+
+    app.insert("todos", todos("ann", 600..900)).await;
+    let reply = app.get("/write-checkpoint.json", &ann.token()).await;
+    let op_id: i64 = reply.json["data"]["checkpoint"].as_str().expect(&reply.text).parse().unwrap();
+    let reached = async || ann.checkpoints().into_iter().find(|checkpoint| checkpoint.op_id >= op_id);
+    assert_eq!(app.until("that checkpoint arrives", reached).await.count("todos"), 900);
+}
+
+#[tokio::test]
+async fn a_number_that_the_device_chooses_keeps_all_its_64_bits() {
+    let app = App::new().await;
+    app.start().await;
+    let ann = app.client("ann");
+    ann.synced().await;
+    let ask = async |id: serde_json::Value| {
+        app.post("/sync/checkpoint-request", &ann.token(), json!({ "client_id": ann.id, "checkpoint_request_id": id }))
+            .await
+    };
+    let large = "9007199254740993";
+    for (id, granted) in [(json!("41"), "41"), (json!("41"), "41"), (json!(7), "41"), (json!(large), large)] {
+        assert_eq!(ask(id).await.json["data"]["checkpoint_request_id"], granted);
+    }
+    assert_eq!(ann.acknowledged(42).await.write_checkpoint, large.parse().ok());
+    for id in [json!("0"), json!("-1"), json!("9223372036854775808"), json!("seven"), json!(null)] {
+        assert_eq!(ask(id.clone()).await.status, 400, "{id}");
+    }
+}

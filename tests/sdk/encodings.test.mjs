@@ -1,7 +1,10 @@
-// Compressed streams, as Node's own decoders read them.
+// Compressed streams, as Node's own decoders read them. The Node SDK depends on these, and they differ from Rust's.
 import { once } from 'node:events';
+import { request } from 'node:http';
+import { Readable, pipeline } from 'node:stream';
+import { createGunzip, createZstdDecompress } from 'node:zlib';
 import { BSON } from 'mongodb';
-import { assert, makeToken, sharedServer, todosOf } from '#support';
+import { assert, makeToken, range, sharedServer, todosOf } from '#support';
 
 const test = sharedServer();
 
@@ -14,34 +17,42 @@ async function burstsOfAllSizes(app, user, arrived) {
   }
 }
 
-for (const encoding of ['gzip', 'zstd']) {
-  test(`zlib goes on decoding ${encoding} after the first burst`, async (app) => {
-    const raw = app.raw(encoding, { headers: { 'accept-encoding': encoding }, reconnect: false });
-    await burstsOfAllSizes(app, raw.user, () => raw.mirrorsTodos());
-    assert.equal(raw.responseHeaders['content-encoding'], encoding);
-  });
+const titlesIn = (line) => JSON.parse(line).data?.data.map((op) => op.data.title) ?? [];
 
-  test(`fetch goes on decoding ${encoding} after the first burst`, async (app) => {
-    const user = `fetch-${encoding}`;
-    const headers = { authorization: `Token ${await makeToken(user)}`, 'accept-encoding': encoding };
-    const open = async () => {
-      const response = await fetch(`${app.url}/sync/stream`, { method: 'POST', headers });
-      return response.ok && response;
-    };
-    const response = await app.until('the stream opens', open);
-    assert.equal(response.headers.get('content-encoding'), encoding);
-    const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-    let text = '';
-    await burstsOfAllSizes(app, user, async (total) => {
-      while (text.split('"PUT"').length <= total)
-        text += (await reader.read()).value ?? assert.fail('the stream ended');
+/** Each opens a sync stream, and gives its `content-encoding` and its decoded body. */
+const DECODERS = {
+  async zlib(url, headers) {
+    const [response] = await once(request(url, { method: 'POST', headers }).end(), 'response');
+    const encoding = response.headers['content-encoding'];
+    const decoder = encoding === 'gzip' ? createGunzip() : createZstdDecompress();
+    return [encoding, Readable.toWeb(pipeline(response, decoder, () => {}))];
+  },
+  async fetch(url, headers) {
+    const response = await fetch(url, { method: 'POST', headers });
+    return [response.headers.get('content-encoding'), response.body];
+  }
+};
+
+for (const encoding of ['gzip', 'zstd']) {
+  for (const [name, open] of Object.entries(DECODERS)) {
+    test(`${name} goes on decoding ${encoding} after the first burst`, async (app) => {
+      const user = `${name}-${encoding}`;
+      const headers = { authorization: `Token ${await makeToken(user)}`, 'accept-encoding': encoding };
+      const [used, body] = await open(`${app.url}/sync/stream`, headers);
+      assert.equal(used, encoding);
+      const reader = body.pipeThrough(new TextDecoderStream()).getReader();
+      let text = '';
+      const titles = () => text.split('\n').slice(0, -1).flatMap(titlesIn);
+      await burstsOfAllSizes(app, user, async (total) => {
+        while (titles().length < total) text += (await reader.read()).value ?? assert.fail('the stream ended');
+        assert.deepEqual(titles().sort(), range(total, (n) => `todo ${n}`).sort());
+      });
+      await reader.cancel();
     });
-    await reader.cancel();
-  });
+  }
 }
 
 test('a WebSocket that offers permessage-deflate can read large and small lines', async (app) => {
-  await app.raw('socket').synced();
   const socket = new WebSocket(`${app.url.replace('http', 'ws')}/sync/stream`);
   socket.binaryType = 'arraybuffer';
   const ops = [];

@@ -9,7 +9,6 @@ import pg from 'pg';
 import { Device } from './device.mjs';
 import { SIMPLE_RULES } from './fixtures.mjs';
 import { ServiceProcess, freePort } from './process.mjs';
-import { RawClient } from './raw-client.mjs';
 import { ADMIN_TOKEN, AUDIENCE, SHARED_KEY } from './tokens.mjs';
 
 /** How long a condition may take. These bound a hang; they are not speed requirements. */
@@ -29,7 +28,7 @@ export class App {
   clients = [];
   #sources = [];
 
-  async open({ rules = SIMPLE_RULES, postImages, config = {} }) {
+  async open({ rules = SIMPLE_RULES, config = {} }) {
     this.port = await freePort();
     this.url = `http://127.0.0.1:${this.port}`;
     this.rules = rules;
@@ -38,7 +37,7 @@ export class App {
     /** Written to the config file whenever a process is launched. */
     this.config = {
       telemetry: { disable_telemetry_sharing: true },
-      replication: { connections: [{ type: 'mongodb', post_images: postImages }] },
+      replication: { connections: [{ type: 'mongodb' }] },
       storage: { type: 'postgresql', uri: storage.href, sslmode },
       port: this.port,
       sync_config: { path: 'sync.yaml' },
@@ -77,21 +76,6 @@ export class App {
     this.config.replication.connections[0].uri = `${server}/${db.databaseName}${options}`;
   }
 
-  transaction(body) {
-    return this.mongo.withSession((session) => session.withTransaction(() => body({ session })));
-  }
-
-  /** Call before starting the service. Returns a function that waits until it has read `count` documents. */
-  async watchReads(collection) {
-    const filter = { ns: collection.namespace, nreturned: { $gt: 0 } };
-    await this.db.command({ profile: 1, filter });
-    return (count) =>
-      this.until(`the service reads ${count} documents`, async () => {
-        const reads = await this.db.collection('system.profile').find(filter).project({ nreturned: 1 }).toArray();
-        return reads.reduce((sum, read) => sum + read.nreturned, 0) >= count;
-      });
-  }
-
   /** Runs a statement in the maintenance database, never in the service's storage. */
   async postgres(sql, values) {
     const client = new pg.Client(POSTGRES_URL);
@@ -115,49 +99,38 @@ export class App {
     return join(this.dir, name);
   }
 
-  configText(overrides) {
-    return Object.entries({ ...this.config, ...overrides })
-      .filter(([, value]) => value !== undefined)
-      .map(([key, value]) => `${key}: ${JSON.stringify(value)}\n`)
-      .join('');
-  }
-
-  /** Launches the service with `args`. `configArgs` replaces the usual `-c FILE`; `config` overrides top-level keys. */
-  launch(args, { config, configArgs, env } = {}) {
+  /** Launches sakia with `args` and the app's config, which is JSON and so YAML too. */
+  launch(args) {
     this.write('sync.yaml', this.rules);
-    configArgs ??= ['-c', this.write(`service-${this.processes.length}.yaml`, this.configText(config))];
-    const service = new ServiceProcess([...args, ...configArgs], { cwd: this.dir, env });
+    const config = this.write(`service-${this.processes.length}.yaml`, JSON.stringify(this.config));
+    const service = new ServiceProcess([...args, '-c', config], { cwd: this.dir });
     this.processes.push(service);
     return service;
   }
 
   /** Runs a command to its end and returns the exit code. */
-  async command(args, options) {
-    const service = this.launch(args, options);
+  async command(args) {
+    const service = this.launch(args);
     await this.until(`${service.title} ends`, () => service.exit !== undefined);
     return service.exit;
   }
 
-  /** Starts a runner and, unless it only replicates, waits until its port answers. */
-  async start(role = 'unified', options = {}) {
-    const service = this.launch(['start', '-r', role], options);
-    service.mustLive = true;
-    const url = `http://127.0.0.1:${options.config?.port ?? this.port}`;
-    if (role !== 'sync') await this.until('the port answers', () => this.request('/', { url }));
-    return service;
+  /** Starts the service, and waits until its port answers. */
+  async start() {
+    this.launch(['start']).mustLive = true;
+    await this.until('the port answers', () => this.request('/'));
   }
 
-  /** Stops the given processes, or all of them, with SIGTERM. */
-  async stop(...services) {
-    if (!services.length) services = this.processes;
-    for (const service of services) service.signal('SIGTERM');
-    await this.until('the service ends on SIGTERM', () => services.every((service) => service.exit !== undefined));
+  /** Stops all processes with SIGTERM. */
+  async stop() {
+    for (const service of this.processes) service.signal('SIGTERM');
+    await this.until('the service ends on SIGTERM', () => this.processes.every(({ exit }) => exit !== undefined));
   }
 
-  /** Ends the given processes, or all of them, with SIGKILL. */
-  async kill(...services) {
+  /** Ends all processes with SIGKILL. */
+  async kill() {
     this.patience = CRASH_PATIENCE;
-    await Promise.all((services.length ? services : this.processes).map((service) => service.kill()));
+    await Promise.all(this.processes.map((service) => service.kill()));
   }
 
   async restart() {
@@ -174,14 +147,6 @@ export class App {
     await device.open();
     if (connect) await device.connect();
     return device;
-  }
-
-  /** The verifying protocol client, connected as `user`. */
-  raw(user, options) {
-    const client = new RawClient(this, user, options);
-    this.clients.push(client);
-    client.connect();
-    return client;
   }
 
   closeClients() {
