@@ -81,7 +81,12 @@ async fn every_command_that_changes_a_collection_is_followed_on_a_replica_set() 
         doc! { "op": "i", "ns": &namespace, "o": &todos("ann", 6..7)[0] },
         doc! { "op": "d", "ns": &namespace, "o": { "_id": "ann-3" } },
     ];
-    app.mongo_admin(doc! { "applyOps": &operations[..] }).await;
+    let mut apply = doc! { "applyOps": &operations[..] };
+    if major_version(&app).await == 6 {
+        // Its atomic mode, which later versions lack, shows in no change stream.
+        apply.insert("allowAtomic", false);
+    }
+    app.mongo_admin(apply).await;
     assert_followed(&app, &ann, "applyOps").await;
     app.db.run_command(doc! { "compact": "todos", "force": true }).await.unwrap();
     assert_followed(&app, &ann, "compact").await;
