@@ -89,8 +89,8 @@ for (const [kind, { SakiaConnector, signIn, adoptWrites, discardWrites }] of Obj
   async function userWith(app, fields) {
     const user = `zoë-${randomUUID()}`;
     await app.todos.insertOne({ _id: user, owner: user, ...fields });
-    const raw = app.raw(user);
-    await app.until('the to-do is replicated', async () => (await raw.rows('todos')).length === 1);
+    const witness = await app.device(user);
+    await app.until('the to-do is replicated', async () => (await witness.rows('todos')).length === 1);
     return { user, stored: () => app.todos.findOne({ _id: user }, { projection: { _id: 0, owner: 0 }, useBigInt64: true }) };
   }
 
