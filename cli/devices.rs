@@ -10,7 +10,7 @@ use sakia::connect;
 use sakia::devices::revoke;
 use sakia::observe::health::iso_time;
 use sakia::observe::logging::escape;
-use sakia_storage::{DEVICE_RETENTION, Device, DeviceList, Greeting};
+use sakia_storage::{DEVICE_RETENTION, DeviceInfo, DeviceList, ListedDevice};
 use serde_json::{Value, json};
 
 use super::output::{ago, note, print, print_json};
@@ -74,20 +74,20 @@ impl Args {
 }
 
 fn to_json(list: &DeviceList) -> Value {
-    let device = |device: &Device| {
-        let greeting = &device.greeting;
+    let device = |device: &ListedDevice| {
+        let info = &device.info;
         let error = device.last_error.as_ref();
         json!({
-            "user": greeting.user,
-            "client_id": greeting.client_id,
-            "sdk": greeting.sdk,
+            "user": info.user,
+            "client_id": info.client_id,
+            "sdk": info.sdk,
             "connected": device.is_connected,
             "process": device.process,
             "connected_at": iso_time(device.connected_at_ms),
             "seen_at": iso_time(device.seen_at_ms),
-            "includes_defaults": greeting.includes_defaults,
-            "subscriptions": greeting.subscriptions,
-            "subscription_count": greeting.subscription_count,
+            "includes_defaults": info.includes_defaults,
+            "subscriptions": info.subscriptions,
+            "subscription_count": info.subscription_count,
             "behind_seconds": device.behind_ms.map(|ms| ms as f64 / 1000.0),
             "pending_write_checkpoint": device.pending_write_checkpoint.map(|number| number.to_string()),
             "last_error": error.map(|error| json!({ "message": error.message, "at": iso_time(error.at_ms) })),
@@ -107,8 +107,8 @@ fn to_text(list: &DeviceList, user: Option<&str>) -> String {
     paragraphs.join("\n\n")
 }
 
-fn describe(device: &Device, now_ms: i64) -> String {
-    let greeting = &device.greeting;
+fn describe(device: &ListedDevice, now_ms: i64) -> String {
+    let info = &device.info;
     let process = device.process.as_deref().unwrap_or("an unknown process");
     let connection = if device.is_connected {
         format!("open, made {} to {process}", ago(now_ms, device.connected_at_ms))
@@ -121,11 +121,11 @@ fn describe(device: &Device, now_ms: i64) -> String {
         Some(ms) => format!("{} behind", HumanDuration(Duration::from_millis(ms as u64))),
     };
     let mut rows = vec![
-        ("User", greeting.user.clone()),
-        ("Client", greeting.client_id.clone().unwrap_or_else(|| "without an id".into())),
-        ("SDK", greeting.sdk.clone().unwrap_or_else(|| "unknown".into())),
+        ("User", info.user.clone()),
+        ("Client", info.client_id.clone().unwrap_or_else(|| "without an id".into())),
+        ("SDK", info.sdk.clone().unwrap_or_else(|| "unknown".into())),
         ("Connection", connection),
-        ("Streams", streams(greeting)),
+        ("Streams", streams(info)),
         ("Sync", standing),
     ];
     if let Some(number) = device.pending_write_checkpoint {
@@ -140,13 +140,13 @@ fn describe(device: &Device, now_ms: i64) -> String {
     rows.iter().map(|(name, value)| format!("{name:<12} {}", escape(value))).collect::<Vec<_>>().join("\n")
 }
 
-fn streams(greeting: &Greeting) -> String {
-    let mut streams = greeting.subscriptions.clone();
-    if greeting.includes_defaults {
+fn streams(info: &DeviceInfo) -> String {
+    let mut streams = info.subscriptions.clone();
+    if info.includes_defaults {
         streams.insert(0, "the defaults".into());
     }
-    if greeting.subscription_count > greeting.subscriptions.len() {
-        streams.push(format!("and {} more", greeting.subscription_count - greeting.subscriptions.len()));
+    if info.subscription_count > info.subscriptions.len() {
+        streams.push(format!("and {} more", info.subscription_count - info.subscriptions.len()));
     }
     if streams.is_empty() { "none".into() } else { streams.join(", ") }
 }

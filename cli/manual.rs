@@ -17,29 +17,29 @@ const RULE_KEYS: [&str; 5] = ["config", "streams", "with", "writes", "bucket_def
 /// Of compose, Kubernetes and Prometheus.
 const FOREIGN_KEYS: [&str; 6] = ["services", "apiVersion", "spec", "groups", "rule_files", "scrape_configs"];
 
-struct Page {
+struct ManualPage {
     path: PathBuf,
     /// What lies outside the fenced blocks.
     prose: String,
-    blocks: Vec<Block>,
+    blocks: Vec<CodeBlock>,
 }
 
-struct Block {
+struct CodeBlock {
     language: String,
     text: String,
 }
 
-impl Page {
+impl ManualPage {
     fn read(path: &Path) -> Self {
         let mut page = Self { path: path.to_owned(), prose: String::new(), blocks: Vec::new() };
-        let mut open: Option<Block> = None;
+        let mut open: Option<CodeBlock> = None;
         let mut indent = 0;
         for line in fs::read_to_string(path).unwrap().lines() {
             match (line.trim_start().strip_prefix("```"), &mut open) {
                 (Some(_), Some(_)) => page.blocks.extend(open.take()),
                 (Some(language), None) => {
                     indent = line.len() - line.trim_start().len();
-                    open = Some(Block { language: language.into(), text: String::new() });
+                    open = Some(CodeBlock { language: language.into(), text: String::new() });
                 }
                 (None, Some(block)) => block.text += &format!("{}\n", line.get(indent..).unwrap_or_default()),
                 (None, None) => page.prose += &format!("{line}\n"),
@@ -63,16 +63,16 @@ impl Page {
     }
 }
 
-fn pages() -> Vec<Page> {
+fn pages() -> Vec<ManualPage> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap();
     let files = [root.to_owned(), root.join("docs")].into_iter().flat_map(|folder| fs::read_dir(folder).unwrap());
     let paths = files.map(|entry| entry.unwrap().path()).filter(|path| path.extension().is_some_and(|it| it == "md"));
-    paths.map(|path| Page::read(&path)).collect()
+    paths.map(|path| ManualPage::read(&path)).collect()
 }
 
 /// Reports every fault at once.
 #[track_caller]
-fn assert_all_pass(at_least: usize, check: impl Fn(&Page) -> Vec<Result<(), String>>) {
+fn assert_all_pass(at_least: usize, check: impl Fn(&ManualPage) -> Vec<Result<(), String>>) {
     let mut count = 0;
     let mut faults = Vec::new();
     for page in pages() {
@@ -227,9 +227,10 @@ fn links_lead_somewhere() {
     });
 }
 
-fn check_link(page: &Page, target: &str) -> Result<(), String> {
+fn check_link(page: &ManualPage, target: &str) -> Result<(), String> {
     let (file, anchor) = target.split_once('#').unwrap_or((target, ""));
     let path = if file.is_empty() { page.path.clone() } else { page.path.with_file_name(file) };
-    let exists = path.exists() && (anchor.is_empty() || Page::read(&path).anchors().iter().any(|it| it == anchor));
+    let exists =
+        path.exists() && (anchor.is_empty() || ManualPage::read(&path).anchors().iter().any(|it| it == anchor));
     if exists { Ok(()) } else { Err(format!("{target} leads nowhere")) }
 }

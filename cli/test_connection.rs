@@ -33,19 +33,19 @@ pub struct Args {
 #[derive(Serialize)]
 struct Check {
     name: &'static str,
-    result: Verdict,
+    result: CheckResult,
     message: String,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-enum Verdict {
+enum CheckResult {
     Ok,
     Warning,
     Failed,
 }
 
-impl Verdict {
+impl CheckResult {
     fn label(self) -> &'static str {
         match self {
             Self::Ok => "ok",
@@ -59,16 +59,16 @@ impl Verdict {
 struct Checks(Vec<Check>);
 
 impl Checks {
-    fn add(&mut self, name: &'static str, result: Verdict, message: impl Into<String>) {
+    fn add(&mut self, name: &'static str, result: CheckResult, message: impl Into<String>) {
         self.0.push(Check { name, result, message: message.into() });
     }
 
     /// One line for each fault or, with none, one that says what was found.
     fn require(&mut self, name: &'static str, faults: impl IntoIterator<Item = String>, otherwise: impl Into<String>) {
         let before = self.0.len();
-        faults.into_iter().for_each(|fault| self.add(name, Verdict::Failed, fault));
+        faults.into_iter().for_each(|fault| self.add(name, CheckResult::Failed, fault));
         if self.0.len() == before {
-            self.add(name, Verdict::Ok, otherwise);
+            self.add(name, CheckResult::Ok, otherwise);
         }
     }
 }
@@ -78,21 +78,21 @@ impl Args {
         let config = config.load()?;
         let mut checks = Checks::default();
         let stored_rules = check_storage(&config, &mut checks).await.unwrap_or_else(|error| {
-            checks.add("Postgres", Verdict::Failed, format!("{}: {error}", config.storage.address()));
+            checks.add("Postgres", CheckResult::Failed, format!("{}: {error}", config.storage.address()));
             None
         });
         let rules = check_rules(&config, stored_rules, &mut checks);
         let uploads = check_uploads(&config, rules.as_ref()).await;
         if let Err(error) = check_source(&config, rules, &mut checks).await {
-            checks.add("MongoDB", Verdict::Failed, format!("{error:#}"));
+            checks.add("MongoDB", CheckResult::Failed, format!("{error:#}"));
         }
         checks.0.extend(uploads);
         if let Err(fault) = Keyring::new(&config) {
-            checks.add("Clients", Verdict::Failed, fault);
+            checks.add("Clients", CheckResult::Failed, fault);
         } else if let Some(fault) = config.client_auth.fault() {
-            checks.add("Clients", Verdict::Warning, fault);
+            checks.add("Clients", CheckResult::Warning, fault);
         }
-        let passes = checks.0.iter().all(|check| check.result != Verdict::Failed);
+        let passes = checks.0.iter().all(|check| check.result != CheckResult::Failed);
         if self.json {
             print_json(&json!({ "ok": passes, "checks": checks.0 }));
         } else {
@@ -136,15 +136,15 @@ async fn check_storage(config: &Config, checks: &mut Checks) -> Result<Option<St
     Ok(deployments.and_then(|(active, next)| next.or(active)).map(|deployment| deployment.rules))
 }
 
-async fn check_replica(storage: &Storage, settings: &ReplicaSettings) -> (Verdict, String) {
+async fn check_replica(storage: &Storage, settings: &ReplicaSettings) -> (CheckResult, String) {
     match storage.examine_replica(settings).await {
-        Ok(None) => (Verdict::Ok, "it follows the primary".into()),
-        Ok(Some(fault)) if fault.cause == BypassCause::Behind => (Verdict::Warning, fault.to_string()),
-        Ok(Some(fault)) => (Verdict::Failed, fault.to_string()),
+        Ok(None) => (CheckResult::Ok, "it follows the primary".into()),
+        Ok(Some(fault)) if fault.cause == BypassCause::Behind => (CheckResult::Warning, fault.to_string()),
+        Ok(Some(fault)) => (CheckResult::Failed, fault.to_string()),
         Err(error) if error.is_unmigrated() => {
-            (Verdict::Warning, "it answers, but cannot be compared with the primary before that has tables".into())
+            (CheckResult::Warning, "it answers, but cannot be compared with the primary before that has tables".into())
         }
-        Err(error) => (Verdict::Failed, error.to_string()),
+        Err(error) => (CheckResult::Failed, error.to_string()),
     }
 }
 
@@ -153,11 +153,11 @@ fn check_rules(config: &Config, stored: Option<String>, checks: &mut Checks) -> 
         (Some(source), _) => (source.name(), source.read()),
         (None, Some(text)) => ("the stored rules".into(), Ok(text)),
         (None, None) => {
-            checks.add("Rules", Verdict::Warning, "there are none yet, so no collection is checked");
+            checks.add("Rules", CheckResult::Warning, "there are none yet, so no collection is checked");
             return None;
         }
     };
-    let text = text.inspect_err(|error| checks.add("Rules", Verdict::Failed, format!("{error:#}"))).ok()?;
+    let text = text.inspect_err(|error| checks.add("Rules", CheckResult::Failed, format!("{error:#}"))).ok()?;
     let compiled =
         if config.rules.is_some() { sakia_rules::compile(&text) } else { sakia_rules::compile_stored(&text) };
     checks.require("Rules", compiled.errors.iter().map(|error| format!("{name}: {error}")), &name);
@@ -168,7 +168,7 @@ fn check_rules(config: &Config, stored: Option<String>, checks: &mut Checks) -> 
 async fn check_uploads(config: &Config, rules: Option<&sakia_rules::Rules>) -> Option<Check> {
     let missing = sakia::uploads::missing_rights(config.uploads.as_ref()?, rules?.writes()?).await;
     let fault = missing.unwrap_or_else(|error| Some(error.to_string()));
-    let result = if fault.is_some() { Verdict::Failed } else { Verdict::Ok };
+    let result = if fault.is_some() { CheckResult::Failed } else { CheckResult::Ok };
     Some(Check { name: "Uploads", result, message: fault.unwrap_or("the user can write what the rules allow".into()) })
 }
 
@@ -196,13 +196,13 @@ async fn check_source(config: &Config, rules: Option<sakia_rules::Rules>, checks
     let privileges = source.privileges().await?;
     let missing = missing_privileges(&privileges, &settings.database, &tables);
     if let Some(fault) = missing {
-        checks.add("Privileges", Verdict::Failed, fault);
+        checks.add("Privileges", CheckResult::Failed, fault);
     } else {
         // Without a login, only a read shows whether the server demands one.
         survey(&source, &mut tables).await?;
-        checks.add("Privileges", Verdict::Ok, "the user can read and watch what the rules name");
+        checks.add("Privileges", CheckResult::Ok, "the user can read and watch what the rules name");
         for table in tables.iter().filter(|table| table.collections.is_empty()) {
-            checks.add("Collections", Verdict::Warning, table.absence());
+            checks.add("Collections", CheckResult::Warning, table.absence());
         }
         check_post_images(settings.post_images, &privileges, &tables, checks);
     }
@@ -226,7 +226,7 @@ fn check_post_images(mode: PostImages, privileges: &Privileges, tables: &[Table]
     const NAME: &str = "Post-images";
     let lacking = tables.iter().flat_map(|table| &table.collections).filter(|one| !one.has_post_images);
     match mode {
-        PostImages::Off => checks.add(NAME, Verdict::Ok, "none are needed"),
+        PostImages::Off => checks.add(NAME, CheckResult::Ok, "none are needed"),
         PostImages::ReadOnly => {
             let faults = lacking.map(|one| format!("{} has none. Run {}", one.namespace, post_image_command(one)));
             checks.require(NAME, faults, "they are on");
@@ -247,18 +247,18 @@ fn check_post_images(mode: PostImages, privileges: &Privileges, tables: &[Table]
 async fn check_oplog(source: &Source, head: Head, checks: &mut Checks) {
     let (verdict, message) = match oplog_window(source, head).await {
         Ok((finding, Some(window))) if window < OPLOG_WINDOW_MIN => (
-            Verdict::Warning,
+            CheckResult::Warning,
             format!(
                 "{finding}, so a longer outage costs a fresh snapshot. On Atlas, set the minimum oplog window to 24 hours \
                  in the cluster's additional settings (M10 and up). On your own servers, run \
                  db.adminCommand({{ replSetResizeOplog: 1, minRetentionHours: 24 }}) on each"
             ),
         ),
-        Ok((finding, _)) => (Verdict::Ok, finding),
+        Ok((finding, _)) => (CheckResult::Ok, finding),
         Err(error) if error.is_unauthorized() => {
-            (Verdict::Warning, "its window is unknown. To see it, grant the user the role read on local".into())
+            (CheckResult::Warning, "its window is unknown. To see it, grant the user the role read on local".into())
         }
-        Err(error) => (Verdict::Warning, format!("its window is unknown: {error}")),
+        Err(error) => (CheckResult::Warning, format!("its window is unknown: {error}")),
     };
     checks.add("Oplog", verdict, message);
 }

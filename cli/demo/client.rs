@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail};
 use reqwest::{Response, StatusCode};
 use serde_json::{Value, json};
 
-pub struct Client {
+pub struct DemoClient {
     response: Response,
     unread: Vec<u8>,
 }
@@ -17,7 +17,7 @@ pub struct Row {
     pub data: String,
 }
 
-impl Client {
+impl DemoClient {
     /// Waits while the service starts and takes its first snapshot.
     pub async fn connect(url: &str, token: &str) -> Result<Self> {
         // The demo speaks plain HTTP, and has to work on a machine with no root certificates.

@@ -11,8 +11,8 @@ use tokio::process::{Child, Command};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{sleep, timeout};
 
-use super::client::Client;
-use super::deployment::{AUDIENCE, Deployment, KEY_ID};
+use super::client::DemoClient;
+use super::processes::{AUDIENCE, Demo, KEY_ID};
 use crate::output::{note, print};
 
 /// Bounds a hang on a loaded machine. The round trip itself takes a fraction of a second.
@@ -38,13 +38,13 @@ impl Args {
         let mut interrupt = signal(SignalKind::interrupt())?;
         let mut terminate = signal(SignalKind::terminate())?;
         // Outside the race below, so that the command gets to end while its databases are still there.
-        let mut deployment = None;
+        let mut demo = None;
         let mut command = None;
         let exit = tokio::select! {
             biased;
             _ = interrupt.recv() => None,
             _ = terminate.recv() => None,
-            exit = self.demonstrate(&mut deployment, &mut command) => Some(exit),
+            exit = self.demonstrate(&mut demo, &mut command) => Some(exit),
         };
         if let Some(command) = command {
             end(command).await;
@@ -56,28 +56,28 @@ impl Args {
         }
     }
 
-    async fn demonstrate(&self, deployment: &mut Option<Deployment>, command: &mut Option<Child>) -> Result<ExitCode> {
+    async fn demonstrate(&self, demo: &mut Option<Demo>, command: &mut Option<Child>) -> Result<ExitCode> {
         let topology = if self.sharded { Topology::Sharded } else { Topology::ReplicaSet };
         let source = if self.sharded { "MongoDB cluster of two shards" } else { "MongoDB" };
         print(format!("Starting a private {source} and Postgres, and sakia between them..."));
-        let deployment = &*deployment.insert(Deployment::start(topology).await?);
-        let token = deployment.token("ann").await?;
-        let round_trip = async { timeout(PATIENCE, show_round_trip(deployment, &token)).await.context("timed out")? };
-        deployment.while_running(round_trip).await?;
+        let demo = &*demo.insert(Demo::start(topology).await?);
+        let token = demo.token("ann").await?;
+        let round_trip = async { timeout(PATIENCE, show_round_trip(demo, &token)).await.context("timed out")? };
+        demo.while_running(round_trip).await?;
         if self.once {
             return Ok(ExitCode::SUCCESS);
         }
 
-        print(directions(deployment, &token));
+        print(directions(demo, &token));
         let command_ends = async {
             let Some((program, arguments)) = self.command.split_first() else { return std::future::pending().await };
             let child = Command::new(program)
                 .args(arguments)
-                .env("SAKIA_URL", &deployment.url)
-                .env("MONGO_URL", deployment.mongo_url())
+                .env("SAKIA_URL", &demo.url)
+                .env("MONGO_URL", demo.mongo_url())
                 .env("JWT_AUDIENCE", AUDIENCE)
                 .env("JWT_KEY_ID", KEY_ID)
-                .env("JWT_KEY", &deployment.key)
+                .env("JWT_KEY", &demo.key)
                 .kill_on_drop(true)
                 .spawn()
                 .with_context(|| format!("cannot run {}", program.display()))?;
@@ -85,18 +85,18 @@ impl Args {
         };
         tokio::select! {
             exit = command_ends => exit,
-            failure = deployment.while_running(keep_writing(deployment)) => failure,
+            failure = demo.while_running(keep_writing(demo)) => failure,
         }
     }
 }
 
-async fn show_round_trip(deployment: &Deployment, token: &str) -> Result<()> {
-    let mut client = Client::connect(&deployment.url, token).await?;
+async fn show_round_trip(demo: &Demo, token: &str) -> Result<()> {
+    let mut client = DemoClient::connect(&demo.url, token).await?;
     let rows = client.checkpoint().await?;
     print(format!("\nA client signed in as ann, and got the {} rows that the sync rules give her.", rows.len()));
 
     let sent_at = Instant::now();
-    let document = deployment.sample.add_grocery("Marshmallows").await?;
+    let document = demo.sample.add_grocery("Marshmallows").await?;
     let id = document.get_str("_id")?;
     let row = loop {
         if let Some(row) = client.checkpoint().await?.into_iter().find(|row| row.id == id) {
@@ -108,13 +108,13 @@ async fn show_round_trip(deployment: &Deployment, token: &str) -> Result<()> {
     Ok(())
 }
 
-async fn keep_writing(deployment: &Deployment) -> Result<ExitCode> {
+async fn keep_writing(demo: &Demo) -> Result<ExitCode> {
     let mut step = 0;
     let mut was_failing = false;
     loop {
         sleep(WRITE_INTERVAL).await;
         // After a laptop has slept, the driver's deadlines have passed. That must not end the demo and delete its data.
-        let failure = deployment.sample.stir(step).await.err();
+        let failure = demo.sample.stir(step).await.err();
         if let Some(error) = failure.as_ref().filter(|_| !was_failing) {
             note(format!("warning: a sample write failed, and the next will be tried: {error:#}"));
         }
@@ -123,13 +123,13 @@ async fn keep_writing(deployment: &Deployment) -> Result<ExitCode> {
     }
 }
 
-fn directions(deployment: &Deployment, token: &str) -> String {
-    let Deployment { url, admin_token, .. } = deployment;
-    let mongo = deployment.mongo_url();
-    let postgres = deployment.postgres_url();
-    let config = deployment.path("config.yaml");
-    let rules = deployment.path("sync.yaml");
-    let log = deployment.path("service.out");
+fn directions(demo: &Demo, token: &str) -> String {
+    let Demo { url, admin_token, .. } = demo;
+    let mongo = demo.mongo_url();
+    let postgres = demo.postgres_url();
+    let config = demo.path("config.yaml");
+    let rules = demo.path("sync.yaml");
+    let log = demo.path("service.out");
     format!(
         "
 Console       {url}/console

@@ -2,6 +2,6 @@
 
 mod client;
 mod command;
-mod deployment;
+mod processes;
 
 pub use self::command::Args;

@@ -17,18 +17,18 @@ use crate::rules::render;
 const POLL: Duration = Duration::from_millis(150);
 
 /// The text of the file, or why it cannot be read.
-type Content = Result<String, String>;
+type FileContent = Result<String, String>;
 
 /// Tells a save from the moments in which an editor has emptied, removed or half written the file.
 #[derive(Default)]
 struct Saves {
-    last_read: Option<Content>,
-    last_save: Option<Content>,
+    last_read: Option<FileContent>,
+    last_save: Option<FileContent>,
 }
 
 impl Saves {
     /// Gives a content once, when it has been read twice in a row.
-    fn read(&mut self, content: Content) -> Option<Content> {
+    fn read(&mut self, content: FileContent) -> Option<FileContent> {
         let is_steady = self.last_read.as_ref() == Some(&content);
         self.last_read = Some(content);
         if !is_steady || self.last_save == self.last_read {
@@ -40,7 +40,7 @@ impl Saves {
 }
 
 /// How far the last valid save has come.
-enum Progress {
+enum SaveState {
     Valid(String),
     Requested(Version),
     Settled,
@@ -51,7 +51,7 @@ pub struct Deployer<'a> {
     source: Option<Source>,
     path: &'a Path,
     saves: Saves,
-    progress: Progress,
+    progress: SaveState,
     /// Is said once, however long it lasts.
     last_error: Option<String>,
 }
@@ -60,7 +60,7 @@ impl<'a> Deployer<'a> {
     /// Returns once the file as it is now has been requested or refused.
     pub async fn start(storage: &'a Storage, source: Option<Source>, path: &'a Path) -> Self {
         let mut deployer =
-            Self { storage, source, path, saves: Saves::default(), progress: Progress::Settled, last_error: None };
+            Self { storage, source, path, saves: Saves::default(), progress: SaveState::Settled, last_error: None };
         while deployer.saves.last_save.is_none() {
             deployer.step().await;
         }
@@ -80,7 +80,7 @@ impl<'a> Deployer<'a> {
         if let Some(content) = save
             && let Some(text) = check(self.source.as_ref(), &name, content).await
         {
-            self.progress = Progress::Valid(text);
+            self.progress = SaveState::Valid(text);
         }
         match advance(self.storage, &name, &mut self.progress).await {
             Ok(()) => self.last_error = None,
@@ -94,7 +94,7 @@ impl<'a> Deployer<'a> {
 }
 
 /// Shows what is wrong with a save, and gives its text if it can be deployed.
-async fn check(source: Option<&Source>, name: &str, content: Content) -> Option<String> {
+async fn check(source: Option<&Source>, name: &str, content: FileContent) -> Option<String> {
     match content {
         Err(why) => note(format!("error: {why}")),
         Ok(text) => {
@@ -112,17 +112,17 @@ async fn check(source: Option<&Source>, name: &str, content: Content) -> Option<
     None
 }
 
-async fn advance(storage: &Storage, name: &str, progress: &mut Progress) -> Result<()> {
+async fn advance(storage: &Storage, name: &str, progress: &mut SaveState) -> Result<()> {
     match progress {
-        Progress::Valid(text) => {
+        SaveState::Valid(text) => {
             let (active, next) = storage.inspect().current_deployments().await?;
             let version = match next.or(active).filter(|newest| newest.rules == *text) {
                 Some(same) => same.version,
                 None => storage.requests().request_deployment(text, "dev", false).await?,
             };
-            *progress = Progress::Requested(version);
+            *progress = SaveState::Requested(version);
         }
-        Progress::Requested(version) => {
+        SaveState::Requested(version) => {
             let deployment = storage.inspect().deployment(*version).await?;
             match deployment.map(|deployment| deployment.state) {
                 Some(DeploymentState::Requested | DeploymentState::Building | DeploymentState::Switching) => {
@@ -131,9 +131,9 @@ async fn advance(storage: &Storage, name: &str, progress: &mut Progress) -> Resu
                 Some(DeploymentState::Active) => print(format!("{name} is active, as version {version}.")),
                 _ => note(format!("Version {version} did not become active: see `sakia rules history`.")),
             }
-            *progress = Progress::Settled;
+            *progress = SaveState::Settled;
         }
-        Progress::Settled => {}
+        SaveState::Settled => {}
     }
     Ok(())
 }

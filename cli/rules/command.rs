@@ -24,9 +24,9 @@ pub enum Command {
     /// Build what has changed while clients keep syncing, then switch to the new rules
     Deploy(deploy::Deploy),
     /// Show the active rules and the deployment in progress
-    Status(history::Status),
+    Status(history::StatusArgs),
     /// List every deployment
-    History(history::History),
+    History(history::HistoryArgs),
     /// Print the text of a version
     Show(history::Show),
     /// Stop the deployment in progress

@@ -36,7 +36,7 @@ pub struct Deploy {
     #[arg(long, short)]
     yes: bool,
     #[command(flatten)]
-    wait: Wait,
+    wait: WaitArgs,
 }
 
 #[derive(clap::Args)]
@@ -45,11 +45,11 @@ pub struct Rollback {
     /// A version from `sakia rules history` [default: the rules that were active before these]
     version: Option<Version>,
     #[command(flatten)]
-    wait: Wait,
+    wait: WaitArgs,
 }
 
 #[derive(clap::Args)]
-struct Wait {
+struct WaitArgs {
     /// Return once the deployment is requested
     #[arg(long)]
     no_wait: bool,
@@ -150,7 +150,7 @@ fn refuse_if_configured(config: &Config) -> Result<()> {
 }
 
 /// Running it again with the same rules joins the same deployment, so a pipeline can retry.
-async fn deploy(storage: &Storage, text: &str, origin: &str, rebuild: bool, wait: Wait) -> Result<ExitCode> {
+async fn deploy(storage: &Storage, text: &str, origin: &str, rebuild: bool, wait: WaitArgs) -> Result<ExitCode> {
     let (active, next) = storage.inspect().current_deployments().await?;
     let same = next.as_ref().or(active.as_ref()).filter(|newest| newest.rules == text && !rebuild);
     let version = match same {

@@ -16,14 +16,14 @@ use super::report::count;
 use crate::output::{ago, print, print_exactly, print_json, share};
 
 #[derive(clap::Args)]
-pub struct Status {
+pub struct StatusArgs {
     /// Print JSON
     #[arg(long)]
     json: bool,
 }
 
 #[derive(clap::Args)]
-pub struct History {
+pub struct HistoryArgs {
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -38,7 +38,7 @@ pub struct Show {
     json: bool,
 }
 
-impl Status {
+impl StatusArgs {
     pub async fn run(self, config: &ConfigArgs) -> Result<ExitCode> {
         let storage = connect(&config.load()?).await?;
         let ((active, next), status) =
@@ -88,7 +88,7 @@ pub fn describe_errors(errors: &[Diagnostic]) -> Vec<String> {
     lines.chain((!errors.is_empty()).then_some(cure)).collect()
 }
 
-impl History {
+impl HistoryArgs {
     pub async fn run(self, config: &ConfigArgs) -> Result<ExitCode> {
         let deployments = connect(&config.load()?).await?.inspect().deployments().await?;
         if self.json {

@@ -38,15 +38,15 @@ pub struct Args {
 
 #[derive(Serialize)]
 pub struct Impact {
-    gained: Listed,
-    lost: Listed,
-    changed: Listed,
+    gained: RowList,
+    lost: RowList,
+    changed: RowList,
     /// What the new rules would withhold.
     problems: BTreeSet<String>,
 }
 
 #[derive(Serialize)]
-struct Listed {
+struct RowList {
     count: usize,
     rows: Vec<ListedRow>,
 }
@@ -101,7 +101,7 @@ impl Args {
                 id: id.to_string(),
                 data: data.last().map(ToString::to_string).unwrap_or_default(),
             });
-            Listed { count: chosen.len(), rows: rows.collect() }
+            RowList { count: chosen.len(), rows: rows.collect() }
         };
         Ok(Some(Impact {
             gained: list(&new_rows, &old_rows, |_, other| other.is_none()),
@@ -125,7 +125,7 @@ impl Impact {
         let [gained, lost, changed] =
             [&self.gained, &self.lost, &self.changed].map(|listed| HumanCount(listed.count as u64));
         print(format!("\nRows of this user: {gained} gained, {lost} lost, {changed} changed."));
-        for (sign, Listed { count, rows }) in [('+', &self.gained), ('-', &self.lost), ('~', &self.changed)] {
+        for (sign, RowList { count, rows }) in [('+', &self.gained), ('-', &self.lost), ('~', &self.changed)] {
             for ListedRow { table, id, data } in rows {
                 print(escape(&excerpt(&format!("  {sign} {table} {id} {data}"))));
             }

@@ -16,7 +16,7 @@ use crate::output::{print, print_json};
 
 const EXAMPLE: &str = r#"{"op":"PATCH","table":"todos","id":"t1","op_data":{"done":1}}"#;
 
-pub struct Previewed {
+pub struct PreviewedUpload {
     answer: Answer,
     writes: Vec<Write>,
 }
@@ -28,7 +28,7 @@ pub async fn preview(
     claims: &Object,
     crud: &str,
     now: SystemTime,
-) -> Result<Previewed> {
+) -> Result<PreviewedUpload> {
     let rules = rules.writes().context("the rules have no `writes` section, so they allow no upload")?;
     let list = if crud.trim_start().starts_with('[') { crud.to_owned() } else { format!("[{crud}]") };
     let upload = Upload::parse(format!(r#"{{"transactions":[{{"crud":{list}}}]}}"#).as_bytes()).map_err(Error::msg);
@@ -37,12 +37,12 @@ pub async fn preview(
     let device = Device { user: "", claims, client_id: None, synced_at: None };
     let uploader = Uploader::new(config.require_source()?);
     Ok(match uploader.preview(rules, device, &upload.transactions[0], now).await? {
-        Ok(Effects { writes, dropped }) => Previewed { answer: Answer { dropped, ..Answer::default() }, writes },
-        Err(refused) => Previewed { answer: Answer::refusing(refused), writes: Vec::new() },
+        Ok(Effects { writes, dropped }) => PreviewedUpload { answer: Answer { dropped, ..Answer::default() }, writes },
+        Err(refused) => PreviewedUpload { answer: Answer::refusing(refused), writes: Vec::new() },
     })
 }
 
-impl Previewed {
+impl PreviewedUpload {
     pub fn print_json(&self) {
         let mut json = self.answer.to_json();
         json["writes"] = self.writes.iter().map(describe).collect();

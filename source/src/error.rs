@@ -108,7 +108,7 @@ impl Error {
     }
 
     /// Whether a connection was made and then lost.
-    pub fn is_cut(&self) -> bool {
+    pub fn is_connection_lost(&self) -> bool {
         matches!(self, Self::Driver(error) if matches!(*error.kind, ErrorKind::Io(_) | ErrorKind::ConnectionPoolCleared { .. }))
     }
 

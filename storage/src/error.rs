@@ -51,7 +51,7 @@ impl Error {
     }
 
     /// Whether a connection was made and then lost, as when Postgres restarts.
-    pub fn is_cut(&self) -> bool {
+    pub fn is_connection_lost(&self) -> bool {
         match self {
             Self::Postgres(sqlx::Error::Io(error)) => {
                 matches!(error.kind(), ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset | ErrorKind::BrokenPipe)

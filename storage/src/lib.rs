@@ -15,8 +15,8 @@ mod serve;
 mod storage;
 
 pub use devices::{
-    DEVICE_RETENTION, Device, DeviceError, DeviceList, DeviceStore, ExactRequest, Greeting, Process,
-    REVOCATION_RETENTION, Revocation, RevocationNews, RevocationStore, Sighting, UserKey,
+    DEVICE_RETENTION, DeviceError, DeviceInfo, DeviceList, DeviceRecord, DeviceStore, ExactRequest, ListedDevice,
+    REVOCATION_RETENTION, RecentRevocations, Revocation, RevocationStore, ServingProcess, UserKey,
 };
 pub use error::Error;
 pub use format::{
@@ -31,14 +31,14 @@ pub use ids::{
     BucketKey, CollectionId, CommitNumber, CompactionRequest, DeviceIdentity, DeviceKey, DocumentKey, Generation,
     LeaseToken, LookupKey, OpId, Version, ViewId, ViewKey, WriteCheckpoint,
 };
-pub use inspect::{BucketSize, Inspector, Server, Sizes, Status};
+pub use inspect::{BucketSize, Inspector, ServerFacts, Sizes, Status};
 pub use lead::{
     Commit, DeploymentStep, DueCursor, DueDocuments, Excerpt, Handover, Inbox, LeadReader, LeadStore, Lease,
     LedgerRead, LedgerWrites, LookupWrites, NewCheckpoint, Placement, Position, Presence, Publication, Retirement,
     Standby, Term, Unseen, Writes, compact,
 };
 pub use postgres::{ClientIdentity, Hints, Settings, SslMode, UriExtras};
-pub use requests::{Carrier, Requests};
+pub use requests::{Requests, RulesHeartbeat};
 pub use serve::{
     BucketChange, Bypass, BypassCause, Changes, Checkpoint, Delta, DeviceHistory, Examiner, Fault, Followed, Follower,
     Known, LookupChange, Page, PageSize, Record, Replica, ReplicaReads, ReplicaSettings, ServeStore, Served,

@@ -6,7 +6,7 @@
 
 use std::time::{Duration, Instant};
 
-use sakia_storage::{Carrier, Deployment, DeploymentState, Error, Storage};
+use sakia_storage::{Deployment, DeploymentState, Error, RulesHeartbeat, Storage};
 use tokio_util::sync::CancellationToken;
 
 const BEAT: Duration = Duration::from_secs(2);
@@ -18,7 +18,7 @@ const LEAVE_DEADLINE: Duration = Duration::from_secs(2);
 
 pub struct Configured {
     storage: Storage,
-    carrier: Carrier,
+    heartbeat: RulesHeartbeat,
     /// While these rules wait: when newer ones may last have had a process.
     outranked_at: Option<Instant>,
 }
@@ -33,10 +33,10 @@ enum Action {
 impl Configured {
     /// Requests the rules, unless they are active, on their way, or outranked.
     pub async fn offer(storage: &Storage, process: i64, rules: &str) -> Result<Self, Error> {
-        let carrier = storage.requests().carrier(process, rules);
-        carrier.beat().await?;
-        let outranked_at = carrier.newer_silence().await?.map(|_| Instant::now());
-        let configured = Self { storage: storage.clone(), carrier, outranked_at };
+        let heartbeat = storage.requests().heartbeat(process, rules);
+        heartbeat.beat().await?;
+        let outranked_at = heartbeat.newer_silence().await?.map(|_| Instant::now());
+        let configured = Self { storage: storage.clone(), heartbeat, outranked_at };
         if outranked_at.is_some() {
             tracing::warn!(
                 "another process has newer sync rules than this one's config, so those stay in force. To go back to \
@@ -49,7 +49,7 @@ impl Configured {
     }
 
     /// Shows that this process lives, and deploys its rules once they are no longer outranked.
-    pub async fn carry(mut self, shutdown: &CancellationToken) {
+    pub async fn keep_beating(mut self, shutdown: &CancellationToken) {
         let beating = async {
             loop {
                 tokio::time::sleep(BEAT).await;
@@ -61,13 +61,13 @@ impl Configured {
         };
         shutdown.run_until_cancelled(beating).await;
         // If this fails, the record falls silent, which comes to the same a little later.
-        let _ = tokio::time::timeout(LEAVE_DEADLINE, self.carrier.leave()).await;
+        let _ = tokio::time::timeout(LEAVE_DEADLINE, self.heartbeat.leave()).await;
     }
 
     async fn beat(&mut self) -> Result<(), Error> {
-        self.carrier.beat().await?;
+        self.heartbeat.beat().await?;
         let Some(outranked_at) = self.outranked_at else { return Ok(()) };
-        if self.carrier.newer_silence().await?.is_some_and(|silence| silence <= SILENCE_MAX) {
+        if self.heartbeat.newer_silence().await?.is_some_and(|silence| silence <= SILENCE_MAX) {
             self.outranked_at = Some(Instant::now());
         } else if outranked_at.elapsed() >= GRACE {
             tracing::info!("no process has the newer sync rules any more, so this one deploys its own");
@@ -78,7 +78,7 @@ impl Configured {
     }
 
     async fn deploy(&self) -> Result<(), Error> {
-        let rules = self.carrier.rules();
+        let rules = self.heartbeat.rules();
         let unfinished = self.storage.inspect().unfinished_deployments().await?;
         let has_rules = |one: &Deployment| (one.state, one.rules == rules);
         let requests = self.storage.requests();

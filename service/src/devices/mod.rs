@@ -2,13 +2,13 @@
 //!
 //! Connecting touches only memory. Loops in `upkeep` carry the roster to Postgres, and revocations from it.
 
-mod greeting;
-mod presence;
+mod info;
 mod revoke;
 mod roster;
+mod tracking;
 mod upkeep;
 
-pub(crate) use self::greeting::sdk;
-pub(crate) use self::presence::{Devices, Presence};
+pub(crate) use self::info::sdk;
 pub use self::revoke::{Revoked, revoke};
+pub(crate) use self::tracking::{Devices, TrackedStream};
 pub(crate) use self::upkeep::keep_up;

@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use foldhash::{HashMap, HashSet};
-use sakia_storage::{DeviceKey, Greeting, REVOCATION_RETENTION, RevocationNews, Sighting, UserKey};
+use sakia_storage::{DeviceInfo, DeviceKey, DeviceRecord, REVOCATION_RETENTION, RecentRevocations, UserKey};
 use tokio_util::sync::CancellationToken;
 
 /// A stream that trails by less counts as current, or each checkpoint would cost a write for each of its devices.
-const SLACK: Duration = Duration::from_secs(2);
+const LAG_IGNORED: Duration = Duration::from_secs(2);
 /// An open stream is written this often though nothing has changed, so that it does not expire.
 const REWRITE_AFTER: Duration = Duration::from_mins(15);
 /// While Postgres takes no writes, the ends of further streams are dropped, unless it has them as open.
@@ -18,26 +18,26 @@ const UNWRITTEN_ENDS_MAX: usize = 20_000;
 pub struct StreamNumber(i64);
 
 /// Who opens a stream.
-pub struct Arrival {
+pub struct Opener {
     pub device: DeviceKey,
     pub user: UserKey,
     /// Of the token, in seconds since the epoch.
     pub issued_at: i64,
-    pub greeting: Arc<Greeting>,
+    pub info: Arc<DeviceInfo>,
     /// Is cancelled when the token is revoked.
     pub revoked: CancellationToken,
 }
 
 /// How much of what there is a stream has been sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Standing {
+enum SyncState {
     NeverSynced,
     BehindSince(Instant),
     Current,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Life {
+enum StreamState {
     Open,
     Ended,
 }
@@ -46,28 +46,28 @@ enum Life {
 #[derive(Clone, Copy)]
 struct Written {
     at: Instant,
-    standing: Standing,
+    sync_state: SyncState,
 }
 
-struct Entry {
-    arrival: Arrival,
+struct RosterEntry {
+    opener: Opener,
     opened_at: Instant,
-    life: Life,
-    standing: Standing,
+    state: StreamState,
+    sync_state: SyncState,
     error: Option<String>,
     written: Option<Written>,
 }
 
-/// Sightings on their way to Postgres.
-pub struct Batch {
+/// Records on their way to Postgres.
+pub struct DueRecords {
     /// The newest of each device.
-    pub sightings: Vec<Sighting>,
-    covers: Vec<(StreamNumber, Life, Written)>,
+    pub records: Vec<DeviceRecord>,
+    covers: Vec<(StreamNumber, StreamState, Written)>,
 }
 
 #[derive(Default)]
 pub struct Roster {
-    entries: HashMap<StreamNumber, Entry>,
+    entries: HashMap<StreamNumber, RosterEntry>,
     opened: i64,
     unwritten_ends: usize,
     /// For each revoked user, the earliest `iat` that is accepted.
@@ -80,9 +80,9 @@ impl Roster {
     }
 
     /// Only adds and expires, so a restore of Postgres brings no token back to a process that runs.
-    pub fn hear(&mut self, news: &RevocationNews) {
+    pub fn apply_revocations(&mut self, recent: &RecentRevocations) {
         let mut has_changed = false;
-        for revocation in &news.revocations {
+        for revocation in &recent.revocations {
             let known = self.revoked.entry(revocation.user).or_default();
             has_changed |= revocation.issued_before > *known;
             *known = revocation.issued_before.max(*known);
@@ -90,33 +90,35 @@ impl Roster {
         if !has_changed {
             return;
         }
-        let expired = news.read_at - REVOCATION_RETENTION.as_secs() as i64;
+        let expired = recent.read_at - REVOCATION_RETENTION.as_secs() as i64;
         self.revoked.retain(|_, issued_before| *issued_before > expired);
         for entry in self.entries.values() {
-            self.end_if_revoked(&entry.arrival);
+            self.end_if_revoked(&entry.opener);
         }
     }
 
-    pub fn open(&mut self, arrival: Arrival, now: Instant) -> StreamNumber {
+    pub fn open(&mut self, opener: Opener, now: Instant) -> StreamNumber {
         // A WebSocket shows its token once, and may open a stream long after.
-        self.end_if_revoked(&arrival);
+        self.end_if_revoked(&opener);
         self.opened += 1;
         let number = StreamNumber(self.opened);
-        let standing = Standing::NeverSynced;
-        self.entries
-            .insert(number, Entry { arrival, opened_at: now, life: Life::Open, standing, error: None, written: None });
+        let sync_state = SyncState::NeverSynced;
+        self.entries.insert(
+            number,
+            RosterEntry { opener, opened_at: now, state: StreamState::Open, sync_state, error: None, written: None },
+        );
         number
     }
 
     pub fn fall_behind(&mut self, stream: StreamNumber, now: Instant) {
-        if let Some(entry) = self.entries.get_mut(&stream).filter(|entry| entry.standing == Standing::Current) {
-            entry.standing = Standing::BehindSince(now);
+        if let Some(entry) = self.entries.get_mut(&stream).filter(|entry| entry.sync_state == SyncState::Current) {
+            entry.sync_state = SyncState::BehindSince(now);
         }
     }
 
     pub fn catch_up(&mut self, stream: StreamNumber) {
         if let Some(entry) = self.entries.get_mut(&stream) {
-            entry.standing = Standing::Current;
+            entry.sync_state = SyncState::Current;
         }
     }
 
@@ -126,7 +128,7 @@ impl Roster {
             self.entries.remove(&stream);
             return;
         }
-        entry.life = Life::Ended;
+        entry.state = StreamState::Ended;
         entry.error = error;
         self.unwritten_ends += 1;
     }
@@ -135,7 +137,7 @@ impl Roster {
     /// open streams of such devices written again.
     pub fn rewrite(&mut self, away: &[DeviceKey]) {
         let away: HashSet<_> = away.iter().collect();
-        for entry in self.entries.values_mut().filter(|entry| away.contains(&entry.arrival.device)) {
+        for entry in self.entries.values_mut().filter(|entry| away.contains(&entry.opener.device)) {
             entry.written = None;
         }
     }
@@ -145,29 +147,29 @@ impl Roster {
     }
 
     /// The streams that Postgres does not have as they are.
-    pub fn due(&self, now: Instant) -> Batch {
+    pub fn due(&self, now: Instant) -> DueRecords {
         let mut due: Vec<_> = self.entries.iter().filter(|(_, entry)| entry.is_due(now)).collect();
         due.sort_unstable_by_key(|(number, _)| **number);
-        let mut newest = HashMap::<DeviceKey, Sighting>::default();
+        let mut newest = HashMap::<DeviceKey, DeviceRecord>::default();
         let mut covers = Vec::new();
         for (number, entry) in due {
-            covers.push((*number, entry.life, Written { at: now, standing: entry.shown_standing(now) }));
-            let mut sighting = entry.sighting(*number, now);
-            if let Some(mut earlier) = newest.remove(&sighting.device) {
-                if earlier.is_open && !sighting.is_open {
-                    std::mem::swap(&mut earlier, &mut sighting);
+            covers.push((*number, entry.state, Written { at: now, sync_state: entry.shown_sync_state(now) }));
+            let mut record = entry.record(*number, now);
+            if let Some(mut earlier) = newest.remove(&record.device) {
+                if earlier.is_open && !record.is_open {
+                    std::mem::swap(&mut earlier, &mut record);
                 }
-                sighting.error = sighting.error.or(earlier.error);
-                sighting.behind = sighting.behind.or(earlier.behind.map(|behind| behind.max(SLACK)));
+                record.error = record.error.or(earlier.error);
+                record.behind = record.behind.or(earlier.behind.map(|behind| behind.max(LAG_IGNORED)));
             }
-            newest.insert(sighting.device, sighting);
+            newest.insert(record.device, record);
         }
-        Batch { sightings: newest.into_values().collect(), covers }
+        DueRecords { records: newest.into_values().collect(), covers }
     }
 
-    pub fn mark_written(&mut self, batch: Batch) {
-        for (number, life, written) in batch.covers {
-            if life == Life::Ended {
+    pub fn mark_written(&mut self, batch: DueRecords) {
+        for (number, state, written) in batch.covers {
+            if state == StreamState::Ended {
                 self.entries.remove(&number);
                 self.unwritten_ends -= 1;
             } else if let Some(entry) = self.entries.get_mut(&number) {
@@ -176,39 +178,39 @@ impl Roster {
         }
     }
 
-    fn end_if_revoked(&self, arrival: &Arrival) {
-        if self.is_revoked(arrival.user, arrival.issued_at) {
-            arrival.revoked.cancel();
+    fn end_if_revoked(&self, opener: &Opener) {
+        if self.is_revoked(opener.user, opener.issued_at) {
+            opener.revoked.cancel();
         }
     }
 }
 
-impl Entry {
-    fn shown_standing(&self, now: Instant) -> Standing {
-        match self.standing {
-            Standing::BehindSince(since) if now - since < SLACK => Standing::Current,
-            standing => standing,
+impl RosterEntry {
+    fn shown_sync_state(&self, now: Instant) -> SyncState {
+        match self.sync_state {
+            SyncState::BehindSince(since) if now - since < LAG_IGNORED => SyncState::Current,
+            sync_state => sync_state,
         }
     }
 
     fn is_due(&self, now: Instant) -> bool {
         let is_stale =
-            |written: Written| written.standing != self.shown_standing(now) || now - written.at >= REWRITE_AFTER;
-        self.life == Life::Ended || self.written.is_none_or(is_stale)
+            |written: Written| written.sync_state != self.shown_sync_state(now) || now - written.at >= REWRITE_AFTER;
+        self.state == StreamState::Ended || self.written.is_none_or(is_stale)
     }
 
-    fn sighting(&self, number: StreamNumber, now: Instant) -> Sighting {
-        Sighting {
-            device: self.arrival.device,
-            user: self.arrival.user,
-            greeting: self.arrival.greeting.clone(),
+    fn record(&self, number: StreamNumber, now: Instant) -> DeviceRecord {
+        DeviceRecord {
+            device: self.opener.device,
+            user: self.opener.user,
+            info: self.opener.info.clone(),
             stream: number.0,
-            is_open: self.life == Life::Open,
+            is_open: self.state == StreamState::Open,
             age: now - self.opened_at,
-            behind: match self.shown_standing(now) {
-                Standing::NeverSynced => None,
-                Standing::BehindSince(since) => Some(now - since),
-                Standing::Current => Some(Duration::ZERO),
+            behind: match self.shown_sync_state(now) {
+                SyncState::NeverSynced => None,
+                SyncState::BehindSince(since) => Some(now - since),
+                SyncState::Current => Some(Duration::ZERO),
             },
             error: self.error.clone(),
         }
@@ -221,36 +223,30 @@ mod tests {
 
     use super::*;
 
-    fn arrival(user: &str, issued_at: i64) -> Arrival {
+    fn opener(user: &str, issued_at: i64) -> Opener {
         let device = DeviceKey::new(user, None);
-        Arrival {
-            device,
-            user: UserKey::new(user),
-            issued_at,
-            greeting: Arc::default(),
-            revoked: CancellationToken::new(),
-        }
+        Opener { device, user: UserKey::new(user), issued_at, info: Arc::default(), revoked: CancellationToken::new() }
     }
 
-    fn revocation(user: &str, issued_before: i64) -> RevocationNews {
-        RevocationNews {
+    fn revocation(user: &str, issued_before: i64) -> RecentRevocations {
+        RecentRevocations {
             read_at: issued_before,
             revocations: vec![Revocation { user: UserKey::new(user), issued_before }],
         }
     }
 
-    fn write(roster: &mut Roster, now: Instant) -> Vec<Sighting> {
+    fn write(roster: &mut Roster, now: Instant) -> Vec<DeviceRecord> {
         let batch = roster.due(now);
-        let sightings = batch.sightings.clone();
+        let records = batch.records.clone();
         roster.mark_written(batch);
-        sightings
+        records
     }
 
     #[test]
     fn a_stream_is_written_only_when_what_an_operator_sees_has_changed() {
         let start = Instant::now();
         let mut roster = Roster::default();
-        let stream = roster.open(arrival("ann", 0), start);
+        let stream = roster.open(opener("ann", 0), start);
         type Step<'a> = &'a dyn Fn(&mut Roster, Instant);
         let nothing: Step = &|_, _| {};
         let catch_up: Step = &|roster, _| roster.catch_up(stream);
@@ -284,21 +280,21 @@ mod tests {
     fn a_device_that_reconnects_is_written_once_and_keeps_its_error() {
         let now = Instant::now();
         let mut roster = Roster::default();
-        let failed = roster.open(arrival("ann", 0), now);
+        let failed = roster.open(opener("ann", 0), now);
         roster.end(failed, Some("too many buckets".into()));
-        roster.open(arrival("ann", 0), now);
-        let [sighting] = &write(&mut roster, now)[..] else { panic!("one device is one row") };
-        assert!(sighting.is_open);
-        assert_eq!(sighting.error.as_deref(), Some("too many buckets"));
+        roster.open(opener("ann", 0), now);
+        let [record] = &write(&mut roster, now)[..] else { panic!("one device is one row") };
+        assert!(record.is_open);
+        assert_eq!(record.error.as_deref(), Some("too many buckets"));
     }
 
     #[test]
     fn an_older_stream_is_written_again_once_a_newer_one_has_ended() {
         let now = Instant::now();
         let mut roster = Roster::default();
-        roster.open(arrival("ann", 0), now);
-        roster.open(arrival("bob", 0), now);
-        let newer = roster.open(arrival("ann", 0), now);
+        roster.open(opener("ann", 0), now);
+        roster.open(opener("bob", 0), now);
+        let newer = roster.open(opener("ann", 0), now);
         write(&mut roster, now);
         roster.end(newer, None);
         let [end] = &write(&mut roster, now)[..] else { panic!("only the end is news") };
@@ -311,10 +307,10 @@ mod tests {
     fn ends_that_cannot_be_written_are_bounded() {
         let now = Instant::now();
         let mut roster = Roster::default();
-        let written = roster.open(arrival("bob", 0), now);
+        let written = roster.open(opener("bob", 0), now);
         write(&mut roster, now);
         for _ in 0..UNWRITTEN_ENDS_MAX + 10 {
-            let stream = roster.open(arrival("ann", 0), now);
+            let stream = roster.open(opener("ann", 0), now);
             roster.end(stream, None);
         }
         roster.end(written, None);
@@ -328,14 +324,14 @@ mod tests {
         for (user, issued_at, is_ended) in [("ann", 99, true), ("ann", 100, false), ("bob", 99, false)] {
             let mut roster = Roster::default();
             let open = |roster: &mut Roster| {
-                let arrival = arrival(user, issued_at);
-                let revoked = arrival.revoked.clone();
-                roster.open(arrival, Instant::now());
+                let opener = opener(user, issued_at);
+                let revoked = opener.revoked.clone();
+                roster.open(opener, Instant::now());
                 revoked
             };
             let before = open(&mut roster);
-            roster.hear(&revocation("ann", 100));
-            roster.hear(&revocation("ann", 50));
+            roster.apply_revocations(&revocation("ann", 100));
+            roster.apply_revocations(&revocation("ann", 50));
             let after = open(&mut roster);
             assert_eq!([before.is_cancelled(), after.is_cancelled()], [is_ended; 2], "{user} at {issued_at}");
         }
@@ -344,10 +340,10 @@ mod tests {
     #[test]
     fn a_revocation_is_forgotten_once_its_tokens_have_expired() {
         let mut roster = Roster::default();
-        roster.hear(&revocation("ann", 100));
-        roster.hear(&revocation("bob", 100 + 7 * 86_400));
+        roster.apply_revocations(&revocation("ann", 100));
+        roster.apply_revocations(&revocation("bob", 100 + 7 * 86_400));
         assert!(roster.is_revoked(UserKey::new("ann"), 0));
-        roster.hear(&revocation("bob", 100 + 9 * 86_400));
+        roster.apply_revocations(&revocation("bob", 100 + 9 * 86_400));
         assert_eq!(roster.revoked.len(), 1);
     }
 }

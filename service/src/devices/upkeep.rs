@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 
 use sakia_common::process::process_name;
 use sakia_common::trouble::Trouble;
-use sakia_storage::{DeviceStore, Error, Process, RevocationStore, Storage};
+use sakia_storage::{DeviceStore, Error, RevocationStore, ServingProcess, Storage};
 use tokio::time::{sleep, timeout};
 
-use super::presence::Devices;
+use super::tracking::Devices;
 
 const REVOCATIONS_INTERVAL: Duration = Duration::from_secs(1);
 const WRITE_INTERVAL: Duration = Duration::from_secs(2);
@@ -20,7 +20,7 @@ const LAST_WRITE_DEADLINE: Duration = Duration::from_secs(1);
 
 /// Keeps `devices` and storage in step for as long as `serving` runs.
 pub async fn keep_up(devices: &Devices, storage: &Storage, serving: impl Future<Output = ()>) {
-    let process = Process { id: rand::random(), name: process_name() };
+    let process = ServingProcess { id: rand::random(), name: process_name() };
     tokio::select! {
         () = serving => {}
         never = follow_revocations(devices, storage.revocations()) => match never {},
@@ -35,9 +35,9 @@ async fn follow_revocations(devices: &Devices, store: &RevocationStore) -> Infal
     loop {
         let asked_at = Instant::now();
         match store.since(read_at).await {
-            Ok(news) => {
-                devices.roster().hear(&news);
-                read_at = news.read_at;
+            Ok(recent) => {
+                devices.roster().apply_revocations(&recent);
+                read_at = recent.read_at;
             }
             // Where there is no table, nobody has been revoked.
             Err(error) if error.is_unmigrated() => {}
@@ -52,7 +52,7 @@ async fn follow_revocations(devices: &Devices, store: &RevocationStore) -> Infal
     }
 }
 
-async fn keep_writing(devices: &Devices, store: &DeviceStore, process: &Process) -> Infallible {
+async fn keep_writing(devices: &Devices, store: &DeviceStore, process: &ServingProcess) -> Infallible {
     let mut trouble = Trouble::new("recording devices");
     let mut expire_at = Instant::now();
     let mut compared_at = Instant::now();
@@ -84,14 +84,14 @@ async fn keep_writing(devices: &Devices, store: &DeviceStore, process: &Process)
 }
 
 /// Writes all that is due now. Streams that open meanwhile wait for the next round.
-async fn write(devices: &Devices, store: &DeviceStore, process: &Process) -> Result<(), Error> {
+async fn write(devices: &Devices, store: &DeviceStore, process: &ServingProcess) -> Result<(), Error> {
     if devices.roster().is_empty() {
         return Ok(());
     }
     store.beat(process).await?;
     let batch = devices.roster().due(Instant::now());
-    for sightings in batch.sightings.chunks(BATCH_STREAMS) {
-        store.record(process, sightings).await?;
+    for records in batch.records.chunks(BATCH_STREAMS) {
+        store.record(process, records).await?;
     }
     devices.roster().mark_written(batch);
     Ok(())

@@ -69,7 +69,7 @@ pub fn escape(text: &str) -> Cow<'_, str> {
 
 impl<S: Subscriber> Layer<S> for Format {
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
-        let mut fields = Fields::default();
+        let mut fields = EventFields::default();
         event.record(&mut fields);
         let line = self.line(jiff::Timestamp::now(), *event.metadata().level(), fields.0);
         // A closed log pipe must not stop the service.
@@ -97,9 +97,9 @@ impl Format {
 }
 
 #[derive(Default)]
-struct Fields(Map<String, Value>);
+struct EventFields(Map<String, Value>);
 
-impl Visit for Fields {
+impl Visit for EventFields {
     fn record_debug(&mut self, field: &Field, value: &dyn Debug) {
         self.0.insert(field.name().into(), format!("{value:?}").into());
     }

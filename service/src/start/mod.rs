@@ -1,8 +1,8 @@
 //! Starting and running the parts of one process.
 
-mod cuts;
 mod ports;
 mod replication;
+mod retry;
 mod role;
 mod service;
 

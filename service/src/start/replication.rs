@@ -10,7 +10,7 @@ use sakia_source::Source;
 use sakia_storage::Storage;
 use tokio_util::sync::CancellationToken;
 
-use super::cuts::despite_cuts;
+use super::retry::retry_on_disconnect;
 use crate::config::{Config, RulesSource};
 use crate::deploy::{audit, configured::Configured};
 
@@ -25,7 +25,7 @@ pub struct InvalidRules {
 }
 
 /// What can be checked with no database.
-pub struct Checked {
+pub struct CheckedConfig {
     source: Source,
     rules: Option<String>,
     /// Stays the same when preparing is tried again.
@@ -40,7 +40,7 @@ pub struct Replication {
     is_first_start: bool,
 }
 
-impl Checked {
+impl CheckedConfig {
     pub fn new(config: &Config) -> Result<Self> {
         let source = Source::connect(config.require_source()?);
         Ok(Self { source, rules: configured_rules(config)?, process: rand::random() })
@@ -80,11 +80,11 @@ impl Replication {
         let Self { source, configured, is_first_start } = self;
         // A source that has never worked is most likely misconfigured. One that has is waited for, while clients are served.
         let read_head = || async { Ok(source.head().await?) };
-        if is_first_start && let Some(head) = shutdown.run_until_cancelled(despite_cuts(read_head)).await {
+        if is_first_start && let Some(head) = shutdown.run_until_cancelled(retry_on_disconnect(read_head)).await {
             head.with_context(|| source.settings().address())?;
         }
-        let carrying = OptionFuture::from(configured.map(|configured| configured.carry(shutdown)));
-        tokio::join!(sakia_replicator::run(storage, source, config.compaction, metrics, shutdown.clone()), carrying);
+        let beating = OptionFuture::from(configured.map(|configured| configured.keep_beating(shutdown)));
+        tokio::join!(sakia_replicator::run(storage, source, config.compaction, metrics, shutdown.clone()), beating);
         Ok(())
     }
 }

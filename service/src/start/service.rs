@@ -10,9 +10,9 @@ use sakia_sync::start_hub;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use super::cuts::despite_cuts;
 use super::ports::Ports;
-use super::replication::Checked;
+use super::replication::CheckedConfig;
+use super::retry::retry_on_disconnect;
 use super::role::Role;
 use crate::auth::Keyring;
 use crate::config::Config;
@@ -26,7 +26,7 @@ pub async fn serve(config: Arc<Config>, keyring: Arc<Keyring>, role: Role, shutd
     if let Some(fault) = config.client_auth.fault().filter(|_| role.serves()) {
         tracing::warn!("{fault}");
     }
-    let checked = role.replicates().then(|| Checked::new(&config)).transpose()?;
+    let checked = role.replicates().then(|| CheckedConfig::new(&config)).transpose()?;
     let ports = Ports::open(&config, role)?;
 
     let prepare = || async {
@@ -35,7 +35,7 @@ pub async fn serve(config: Arc<Config>, keyring: Arc<Keyring>, role: Role, shutd
         let replication = replication.await.transpose()?;
         Ok((storage, replication))
     };
-    let Some(prepared) = shutdown.run_until_cancelled(despite_cuts(prepare)).await else {
+    let Some(prepared) = shutdown.run_until_cancelled(retry_on_disconnect(prepare)).await else {
         return Ok(());
     };
     let (storage, replication) = prepared?;

@@ -3,7 +3,7 @@
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use sakia_rules::{Request, Subscription};
-use sakia_storage::Greeting;
+use sakia_storage::DeviceInfo;
 use sakia_sync::refusal::{Kind, Refusal, excerpt};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -27,28 +27,28 @@ pub struct DeviceForm {
 }
 
 #[derive(Deserialize)]
-struct Listed {
+struct ListedSubscription {
     stream: String,
     parameters: Option<Object>,
 }
 
 impl DeviceForm {
     /// The form for a device that has connected. Its other claims and its parameters are not stored.
-    pub fn of_device(greeting: &Greeting) -> Self {
+    pub fn of_device(info: &DeviceInfo) -> Self {
         let mut form = Self {
-            user: greeting.user.clone(),
+            user: info.user.clone(),
             claims: String::new(),
             parameters: String::new(),
             subscriptions: String::new(),
-            include_defaults: greeting.includes_defaults,
+            include_defaults: info.includes_defaults,
         };
-        if let Some(exact) = &greeting.exact {
+        if let Some(exact) = &info.exact {
             // The field for the user takes only text, and drops the quotes and spaces around it.
             if serde_json::from_str::<String>(&exact.sub).ok().as_deref() != Some(bare(&form.user)) {
                 form.user.clear();
                 form.claims = format!(r#"{{"sub": {}}}"#, exact.sub);
             }
-            if greeting.subscription_count > 0 {
+            if info.subscription_count > 0 {
                 form.subscriptions.clone_from(&exact.subscriptions);
             }
         }
@@ -100,7 +100,7 @@ fn subscriptions(text: &str) -> Result<Vec<Subscription>, Refusal> {
     let subscription = |stream: &str, parameters| Subscription { stream: stream.into(), parameters, priority: None };
     if text.starts_with(['[', '{']) {
         let list = if text.starts_with('{') { format!("[{text}]") } else { text.to_owned() };
-        let listed: Vec<Listed> = serde_json::from_str(&list).map_err(|error| {
+        let listed: Vec<ListedSubscription> = serde_json::from_str(&list).map_err(|error| {
             invalid(r#"The subscriptions must be like `news, list={"id": "a"}`"#.into()).with_details(error.to_string())
         })?;
         return Ok(listed.into_iter().map(|each| subscription(&each.stream, each.parameters)).collect());

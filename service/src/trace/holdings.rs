@@ -35,14 +35,14 @@ struct ShownBucket {
 }
 
 /// Which rows to show.
-pub struct Choice<'a> {
+pub struct RowSelection<'a> {
     /// If the device has no bucket of this name, the first that has rows is opened.
     pub bucket: Option<&'a str>,
     /// Part of a row's id.
     pub search: &'a str,
 }
 
-impl Choice<'_> {
+impl RowSelection<'_> {
     fn matches(&self, row: &LiveRow) -> bool {
         String::from_utf8_lossy(row.key.id.as_bytes()).contains(self.search)
     }
@@ -54,15 +54,15 @@ impl Holdings {
         checkpoint: &Checkpoint,
         deployed: &Deployed,
         grants: &Grants<'_>,
-        choice: Choice<'_>,
+        selection: RowSelection<'_>,
     ) -> Result<Self, Error> {
         let name = |bucket: &Bucket| deployed.bucket_name(bucket.view, &bucket.parameters);
         let key = |bucket: &Bucket| grants.key(bucket);
-        let all = match choice.search {
+        let all = match selection.search {
             "" => grants.buckets().iter().collect(),
-            _ => buckets_with_match(store, checkpoint, grants, &choice).await?,
+            _ => buckets_with_match(store, checkpoint, grants, &selection).await?,
         };
-        let named = all.iter().position(|bucket| choice.bucket == Some(&name(bucket)));
+        let named = all.iter().position(|bucket| selection.bucket == Some(&name(bucket)));
         let places = (0..all.len().min(BUCKETS_SHOWN)).chain(named.filter(|place| *place >= BUCKETS_SHOWN));
         let listed: Vec<_> = places.map(|place| all[place]).collect();
 
@@ -72,7 +72,7 @@ impl Holdings {
         let with_rows = listed.iter().copied().find(|bucket| state(bucket).live > 0);
         let open = named.map(|place| all[place]).or(with_rows).or(all.first().copied());
         let mut rows = match open {
-            Some(bucket) => matching_rows(store, checkpoint, key(bucket), &choice).await?,
+            Some(bucket) => matching_rows(store, checkpoint, key(bucket), &selection).await?,
             None => Vec::new(),
         };
         let has_more = rows.len() > ROWS_SHOWN;
@@ -101,12 +101,12 @@ async fn buckets_with_match<'a>(
     store: &ServeStore,
     at: &Checkpoint,
     grants: &'a Grants<'_>,
-    choice: &Choice<'_>,
+    selection: &RowSelection<'_>,
 ) -> Result<Vec<&'a Bucket>, Error> {
     let keys: Vec<_> = grants.buckets().iter().map(|bucket| grants.key(bucket)).collect();
     let mut found = Vec::new();
     let _ = walk_buckets(store, at, keys, |row| {
-        if found.last() != Some(&row.bucket) && choice.matches(&row) {
+        if found.last() != Some(&row.bucket) && selection.matches(&row) {
             found.push(row.bucket);
         }
         if found.len() < BUCKETS_SHOWN { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
@@ -120,11 +120,11 @@ async fn matching_rows(
     store: &ServeStore,
     at: &Checkpoint,
     bucket: BucketKey,
-    choice: &Choice<'_>,
+    selection: &RowSelection<'_>,
 ) -> Result<Vec<ShownRow>, Error> {
     let mut rows = Vec::new();
     let _ = walk_buckets(store, at, [bucket], |row| {
-        if choice.matches(&row) {
+        if selection.matches(&row) {
             rows.push(ShownRow::new(row.key.table, row.key.id.as_bytes(), row.data));
         }
         if rows.len() > ROWS_SHOWN { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }

@@ -64,15 +64,15 @@ pub struct ShownRow {
 impl ShownRow {
     /// `data` is the row's JSON, which is how the rules give it and how it is stored.
     pub fn new(table: &[u8], id: &[u8], data: &[u8]) -> Self {
-        let columns = serde_json::Deserializer::from_slice(data).deserialize_map(Columns).unwrap_or_default();
+        let columns = serde_json::Deserializer::from_slice(data).deserialize_map(OrderedColumns).unwrap_or_default();
         Self { table: String::from_utf8_lossy(table).into(), id: String::from_utf8_lossy(id).into(), columns }
     }
 }
 
 /// Keeps the columns' order.
-struct Columns;
+struct OrderedColumns;
 
-impl<'de> Visitor<'de> for Columns {
+impl<'de> Visitor<'de> for OrderedColumns {
     type Value = Vec<(String, String)>;
 
     fn expecting(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {

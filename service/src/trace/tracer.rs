@@ -14,7 +14,7 @@ use super::clashes::Clashes;
 use super::device::DeviceForm;
 use super::document::{self, DocumentName, Found, unavailable};
 use super::grants::Grants;
-use super::holdings::{Choice, Holdings};
+use super::holdings::{Holdings, RowSelection};
 use super::pasted::bare;
 use super::rows::walk_buckets;
 use super::verdict::{Audience, Case, Trace};
@@ -165,8 +165,8 @@ impl<'a> Tracer<'a> {
         let grants = Grants::read(store, &checkpoint, &deployed, &request, self.limits).await?;
         let grants =
             grants.map_err(|error| Refusal::new(Kind::Invalid, format!("The device cannot connect: {error}")))?;
-        let choice = Choice { bucket: question.bucket.as_deref(), search: bare(&question.search) };
-        Ok(Holdings::read(store, &checkpoint, &deployed, &grants, choice).await?)
+        let selection = RowSelection { bucket: question.bucket.as_deref(), search: bare(&question.search) };
+        Ok(Holdings::read(store, &checkpoint, &deployed, &grants, selection).await?)
     }
 
     /// What a device that connects now is served from.

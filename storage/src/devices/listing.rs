@@ -8,7 +8,7 @@ use crate::{error::Error, ids::WriteCheckpoint, postgres::Pool};
 
 /// What a device says as it connects. Each text is cut to a bounded length.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Greeting {
+pub struct DeviceInfo {
     pub user: String,
     pub client_id: Option<String>,
     /// The user agent, which names the SDK and its version.
@@ -35,15 +35,15 @@ pub struct DeviceList {
     /// By Postgres's clock, as all times here are.
     pub now_ms: i64,
     /// Connected ones first, then the most recent.
-    pub devices: Vec<Device>,
+    pub devices: Vec<ListedDevice>,
     /// These count devices past the limit too.
     pub total: i64,
     pub connected: i64,
 }
 
 #[derive(Clone, Debug)]
-pub struct Device {
-    pub greeting: Greeting,
+pub struct ListedDevice {
+    pub info: DeviceInfo,
     pub is_connected: bool,
     /// The host and process id that serve it, or last did.
     pub process: Option<String>,
@@ -106,11 +106,11 @@ pub(super) async fn list(pool: &Pool, user: Option<&str>, limit: u32) -> Result<
     })
 }
 
-fn device(row: &PgRow) -> Result<Device, Error> {
+fn device(row: &PgRow) -> Result<ListedDevice, Error> {
     let error: Option<&[u8]> = row.try_get("error")?;
     let error_at_ms: Option<i64> = row.try_get("error_at_ms")?;
-    Ok(Device {
-        greeting: serde_json::from_slice(row.try_get("greeting")?).map_err(|_| Error::Damaged("device"))?,
+    Ok(ListedDevice {
+        info: serde_json::from_slice(row.try_get("greeting")?).map_err(|_| Error::Damaged("device"))?,
         is_connected: row.try_get("is_connected")?,
         process: row.try_get("process_name")?,
         connected_at_ms: row.try_get("connected_at_ms")?,

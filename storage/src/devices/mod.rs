@@ -1,11 +1,11 @@
 //! Who is connected or was lately, and whose tokens are revoked. Any process writes here, without the lease.
 
 mod listing;
+mod records;
 mod revocations;
-mod sightings;
 mod user_key;
 
-pub use listing::{Device, DeviceError, DeviceList, ExactRequest, Greeting};
-pub use revocations::{REVOCATION_RETENTION, Revocation, RevocationNews, RevocationStore};
-pub use sightings::{DEVICE_RETENTION, DeviceStore, Process, Sighting};
+pub use listing::{DeviceError, DeviceInfo, DeviceList, ExactRequest, ListedDevice};
+pub use records::{DEVICE_RETENTION, DeviceRecord, DeviceStore, ServingProcess};
+pub use revocations::{REVOCATION_RETENTION, RecentRevocations, Revocation, RevocationStore};
 pub use user_key::UserKey;

@@ -19,7 +19,7 @@ pub struct Revocation {
     pub issued_before: i64,
 }
 
-pub struct RevocationNews {
+pub struct RecentRevocations {
     /// Seconds since the epoch, by Postgres's clock.
     pub read_at: i64,
     pub revocations: Vec<Revocation>,
@@ -54,7 +54,7 @@ impl RevocationStore {
     }
 
     /// At least those that were made since `read_at`, which comes from earlier news or is 0.
-    pub async fn since(&self, read_at: i64) -> Result<RevocationNews, Error> {
+    pub async fn since(&self, read_at: i64) -> Result<RecentRevocations, Error> {
         let sql = "SELECT extract(epoch FROM now())::bigint AS read_at,
                 coalesce(array_agg(user_key), '{}') AS users,
                 coalesce(array_agg(extract(epoch FROM issued_before)::bigint), '{}') AS times
@@ -63,6 +63,6 @@ impl RevocationStore {
         let users: Vec<UserKey> = row.try_get("users")?;
         let times: Vec<i64> = row.try_get("times")?;
         let revocations = users.into_iter().zip(times).map(|(user, issued_before)| Revocation { user, issued_before });
-        Ok(RevocationNews { read_at: row.try_get("read_at")?, revocations: revocations.collect() })
+        Ok(RecentRevocations { read_at: row.try_get("read_at")?, revocations: revocations.collect() })
     }
 }

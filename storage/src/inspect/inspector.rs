@@ -3,7 +3,7 @@
 use sqlx::{Row, postgres::PgRow, types::Json};
 
 use super::{
-    server::Server,
+    server::ServerFacts,
     status::{BucketSize, Sizes, Status},
 };
 use crate::{
@@ -191,13 +191,13 @@ impl Inspector {
             .collect()
     }
 
-    pub async fn server(&self) -> Result<Server, Error> {
+    pub async fn server(&self) -> Result<ServerFacts, Error> {
         let sql = "SELECT current_setting('server_version'), current_setting('server_version_num')::integer / 10000,
             current_setting('transaction_read_only')::boolean,
             coalesce(has_schema_privilege(to_regnamespace('sakia')::oid, 'CREATE'),
                 has_database_privilege(current_database(), 'CREATE'))";
         let row = self.pool.fetch_one(|| sqlx::query(sql)).await?;
         let (version, major_version) = (row.try_get(0)?, row.try_get(1)?);
-        Ok(Server { version, major_version, is_read_only: row.try_get(2)?, may_create: row.try_get(3)? })
+        Ok(ServerFacts { version, major_version, is_read_only: row.try_get(2)?, may_create: row.try_get(3)? })
     }
 }

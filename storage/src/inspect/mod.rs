@@ -6,5 +6,5 @@ mod server;
 mod status;
 
 pub use inspector::Inspector;
-pub use server::Server;
+pub use server::ServerFacts;
 pub use status::{BucketSize, Sizes, Status};

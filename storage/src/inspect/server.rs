@@ -1,7 +1,7 @@
 //! Whether a Postgres server is fit to be the storage.
 
 #[derive(Clone, Debug)]
-pub struct Server {
+pub struct ServerFacts {
     pub version: String,
     pub major_version: i32,
     pub is_read_only: bool,

@@ -1,8 +1,8 @@
 //! What any process may ask of the leader.
 
-mod carriers;
+mod heartbeat;
 mod store;
 mod write_checkpoints;
 
-pub use carriers::Carrier;
+pub use heartbeat::RulesHeartbeat;
 pub use store::Requests;

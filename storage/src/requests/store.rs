@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use sqlx::Row;
 
-use super::{carriers::Carrier, write_checkpoints};
+use super::{heartbeat::RulesHeartbeat, write_checkpoints};
 use crate::{
     error::Error,
     ids::{CompactionRequest, DeviceIdentity, OpId, Version, WriteCheckpoint},
@@ -23,8 +23,8 @@ impl Requests {
     }
 
     /// `process` is any number that no other has.
-    pub fn carrier(&self, process: i64, rules: &str) -> Carrier {
-        Carrier::new(self.pool.clone(), process, rules)
+    pub fn heartbeat(&self, process: i64, rules: &str) -> RulesHeartbeat {
+        RulesHeartbeat::new(self.pool.clone(), process, rules)
     }
 
     /// Supersedes any deployment in progress, and returns the new version.

@@ -38,9 +38,9 @@ pub async fn open(extract::State(state): extract::State<State>, request: Request
         (false, true) => (Format::Json, negotiate::NDJSON),
         (false, false) => (Format::LegacyJson, negotiate::NDJSON),
     };
-    let presence = state.devices.enter(&token, &request, sdk.as_deref());
+    let tracked = state.devices.enter(&token, &request, sdk.as_deref());
     let failures = state.failed_requests.clone();
-    let mut feed = Lines::new(hub.clone(), failures, presence, token, request, format, Keepalives::Notices);
+    let mut feed = Lines::new(hub.clone(), failures, tracked, token, request, format, Keepalives::Notices);
     Ok(server::take_over(move |Socket { stream, headers, shutdown, .. }| async move {
         // Until the first line, a failure can still be an ordinary error.
         let first = tokio::select! {

@@ -15,7 +15,7 @@ use sakia_sync::request::SyncRequest;
 use sakia_sync::{Connection, Eviction, Format, Hub, token_expires_in};
 use tokio::time::{Instant, timeout_at};
 
-use crate::devices::Presence;
+use crate::devices::TrackedStream;
 
 /// Clients fetch a new token and reconnect when told that theirs has this little time left.
 const WARNING: Duration = Duration::from_secs(20);
@@ -39,7 +39,7 @@ struct Burst {
 pub struct Lines {
     hub: Arc<Hub>,
     failures: Failures,
-    presence: Presence,
+    tracked: TrackedStream,
     eviction: Eviction,
     bursts: BoxStream<'static, Result<Burst, Refusal>>,
     /// Whether the last burst did, so that a client who asks for more has taken all that there was.
@@ -59,7 +59,7 @@ impl Lines {
     pub fn new(
         hub: Arc<Hub>,
         failures: Failures,
-        presence: Presence,
+        tracked: TrackedStream,
         token: Token,
         request: SyncRequest,
         format: Format,
@@ -95,7 +95,7 @@ impl Lines {
         let mut lines = Self {
             hub,
             failures,
-            presence,
+            tracked,
             eviction,
             bursts,
             has_ended_checkpoint: false,
@@ -113,7 +113,7 @@ impl Lines {
     /// Cancelling it loses nothing.
     pub async fn next(&mut self) -> Next {
         let notice_at = self.notice_at?;
-        if let Err(revoked) = self.presence.check() {
+        if let Err(revoked) = self.tracked.check() {
             return Some(Err(revoked));
         }
         // A timeout lets a ready burst through, and a download must not outrun the token.
@@ -137,7 +137,7 @@ impl Lines {
 
     /// Returns once the token is revoked or others need the memory, whether or not the client is taking lines.
     pub fn interruption(&self) -> impl Future<Output = Refusal> + use<> {
-        let (revocation, eviction) = (self.presence.revocation(), self.eviction.clone());
+        let (revocation, eviction) = (self.tracked.revocation(), self.eviction.clone());
         async {
             tokio::select! {
                 refusal = revocation => refusal,
@@ -163,19 +163,19 @@ impl Lines {
             return next;
         }
         if std::mem::take(&mut self.has_ended_checkpoint) {
-            self.presence.catch_up();
+            self.tracked.catch_up();
         }
         self.is_reading = true;
         let next = self.bursts.next().await;
         self.is_reading = false;
         match next? {
             Ok(Burst { lines, ends_checkpoint }) => {
-                self.presence.fall_behind();
+                self.tracked.fall_behind();
                 self.has_ended_checkpoint = ends_checkpoint;
                 Some(Ok(lines))
             }
             Err(refusal) => {
-                self.presence.fail(&refusal);
+                self.tracked.fail(&refusal);
                 Some(Err(refusal))
             }
         }

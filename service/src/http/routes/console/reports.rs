@@ -3,7 +3,7 @@
 use std::time::SystemTime;
 
 use axum::extract::{self, Request};
-use sakia_storage::{BucketSize, Collection, Deployment, DeploymentState, Device};
+use sakia_storage::{BucketSize, Collection, Deployment, DeploymentState, ListedDevice};
 use sakia_sync::request::parse_object;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -115,17 +115,17 @@ pub async fn devices(extract::State(state): extract::State<State>, request: Requ
     Ok(data(json!({ "now_ms": list.now_ms, "total": list.total, "connected": list.connected, "devices": devices })))
 }
 
-fn device(device: &Device) -> Value {
-    let greeting = &device.greeting;
+fn device(device: &ListedDevice) -> Value {
+    let info = &device.info;
     json!({
-        "user": greeting.user,
-        "client_id": greeting.client_id,
-        "sdk": greeting.sdk,
-        "includes_defaults": greeting.includes_defaults,
-        "subscriptions": greeting.subscriptions,
-        "subscription_count": greeting.subscription_count,
-        "form": DeviceForm::of_device(greeting),
-        "is_form_whole": greeting.exact.is_some(),
+        "user": info.user,
+        "client_id": info.client_id,
+        "sdk": info.sdk,
+        "includes_defaults": info.includes_defaults,
+        "subscriptions": info.subscriptions,
+        "subscription_count": info.subscription_count,
+        "form": DeviceForm::of_device(info),
+        "is_form_whole": info.exact.is_some(),
         "is_connected": device.is_connected,
         "process": device.process,
         "connected_at_ms": device.connected_at_ms,

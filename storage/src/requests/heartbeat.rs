@@ -7,13 +7,13 @@ use sqlx::Row;
 use crate::{error::Error, postgres::Pool};
 
 /// One process's record.
-pub struct Carrier {
+pub struct RulesHeartbeat {
     pool: Pool,
     process: i64,
     rules: String,
 }
 
-impl Carrier {
+impl RulesHeartbeat {
     pub(super) fn new(pool: Pool, process: i64, rules: &str) -> Self {
         Self { pool, process, rules: rules.to_owned() }
     }

@@ -2,7 +2,7 @@
 
 use axum::http::{HeaderMap, header};
 use sakia_rules::Subscription;
-use sakia_storage::{ExactRequest, Greeting};
+use sakia_storage::{DeviceInfo, ExactRequest};
 use sakia_sync::Token;
 use sakia_sync::refusal::excerpt;
 use sakia_sync::request::SyncRequest;
@@ -18,8 +18,8 @@ pub fn sdk(headers: &HeaderMap) -> Option<String> {
     Some(excerpt(&String::from_utf8_lossy(agent.as_bytes())))
 }
 
-pub fn greeting(token: &Token, request: &SyncRequest, sdk: Option<&str>) -> Greeting {
-    Greeting {
+pub fn info(token: &Token, request: &SyncRequest, sdk: Option<&str>) -> DeviceInfo {
+    DeviceInfo {
         user: excerpt(&token.user),
         client_id: request.client_id.as_deref().map(excerpt),
         sdk: sdk.map(excerpt),

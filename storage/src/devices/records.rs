@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use sqlx::Row;
 
 use super::{
-    listing::{self, DeviceList, Greeting},
+    listing::{self, DeviceInfo, DeviceList},
     user_key::UserKey,
 };
 use crate::{error::Error, ids::DeviceKey, postgres::Pool};
@@ -18,17 +18,17 @@ const DEVICES_MAX: i64 = 250_000;
 const DELETIONS_MAX: i64 = 10_000;
 
 /// A process that serves clients.
-pub struct Process {
+pub struct ServingProcess {
     pub id: i64,
     pub name: String,
 }
 
 /// One stream as it is now. Times are ages, so that only Postgres's clock counts.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Sighting {
+pub struct DeviceRecord {
     pub device: DeviceKey,
     pub user: UserKey,
-    pub greeting: Arc<Greeting>,
+    pub info: Arc<DeviceInfo>,
     pub stream: i64,
     pub is_open: bool,
     pub age: Duration,
@@ -53,14 +53,14 @@ impl DeviceStore {
     }
 
     /// Says that the process lives, and so do the streams that it has recorded as open.
-    pub async fn beat(&self, process: &Process) -> Result<(), Error> {
+    pub async fn beat(&self, process: &ServingProcess) -> Result<(), Error> {
         let sql = "INSERT INTO sakia.serving_processes (id, name, seen_at) VALUES ($1, $2, now())
             ON CONFLICT (id) DO UPDATE SET seen_at = now()";
         self.pool.fetch(|| sqlx::query(sql).bind(process.id).bind(&process.name)).await.map(drop)
     }
 
-    /// Takes at most one sighting of a device. The end of a stream never hides a later stream that is open.
-    pub async fn record(&self, process: &Process, sightings: &[Sighting]) -> Result<(), Error> {
+    /// Takes at most one record of a device. The end of a stream never hides a later stream that is open.
+    pub async fn record(&self, process: &ServingProcess, records: &[DeviceRecord]) -> Result<(), Error> {
         // Rows are locked in the order of their keys, so that two processes cannot deadlock.
         let sql = "INSERT INTO sakia.devices AS d (key, user_key, process, stream, is_open, is_current,
                 connected_at, written_at, synced_at, error_at, error, greeting)
@@ -75,18 +75,18 @@ impl DeviceStore {
                 error_at = coalesce(excluded.error_at, d.error_at), error = coalesce(excluded.error, d.error)
             WHERE excluded.is_open OR (d.process, d.stream) = ($1, excluded.stream)
                 OR excluded.connected_at > d.connected_at";
-        let users = column(sightings, |one| one.user);
+        let users = column(records, |one| one.user);
         let query = || {
             sqlx::query(sql)
                 .bind(process.id)
-                .bind(column(sightings, |one| one.device))
+                .bind(column(records, |one| one.device))
                 .bind(&users)
-                .bind(column(sightings, |one| one.stream))
-                .bind(column(sightings, |one| one.is_open))
-                .bind(column(sightings, |one| one.age.as_secs_f64()))
-                .bind(column(sightings, |one| one.behind.map(|behind| behind.as_secs_f64())))
-                .bind(column(sightings, |one| one.error.as_deref().map(str::as_bytes)))
-                .bind(column(sightings, |one| serde_json::to_vec(&one.greeting).expect("it is plain data")))
+                .bind(column(records, |one| one.stream))
+                .bind(column(records, |one| one.is_open))
+                .bind(column(records, |one| one.age.as_secs_f64()))
+                .bind(column(records, |one| one.behind.map(|behind| behind.as_secs_f64())))
+                .bind(column(records, |one| one.error.as_deref().map(str::as_bytes)))
+                .bind(column(records, |one| serde_json::to_vec(&one.info).expect("it is plain data")))
         };
         self.pool.fetch(query).await?;
         self.trim(&users).await
@@ -127,6 +127,6 @@ impl DeviceStore {
     }
 }
 
-fn column<'a, T>(sightings: &'a [Sighting], value: impl Fn(&'a Sighting) -> T) -> Vec<T> {
-    sightings.iter().map(value).collect()
+fn column<'a, T>(records: &'a [DeviceRecord], value: impl Fn(&'a DeviceRecord) -> T) -> Vec<T> {
+    records.iter().map(value).collect()
 }

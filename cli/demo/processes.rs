@@ -14,7 +14,7 @@ const RULES: &str = include_str!("sync.yaml");
 const MONGO_DATABASE: &str = "todo";
 
 /// Fields are dropped in order, so the service ends before its databases.
-pub struct Deployment {
+pub struct Demo {
     service: Process,
     pub url: String,
     /// Signs client tokens.
@@ -27,7 +27,7 @@ pub struct Deployment {
     _port: Port,
 }
 
-impl Deployment {
+impl Demo {
     pub async fn start(topology: Topology) -> Result<Self> {
         let (mongo, postgres) = tokio::try_join!(
             AnyMongo::launch(topology, MongoOptions { durable: false, ..Default::default() }),

@@ -11,8 +11,8 @@ use sakia_sync::request::SyncRequest;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use super::greeting::greeting;
-use super::roster::{Arrival, Roster, StreamNumber};
+use super::info::info;
+use super::roster::{Opener, Roster, StreamNumber};
 
 /// A process that has been cut off from Postgres for longer may have missed a revocation, so it accepts no token.
 const REVOCATIONS_TRUSTED_FOR: Duration = Duration::from_secs(60);
@@ -40,17 +40,17 @@ impl Devices {
     }
 
     /// `sdk` is the client's user agent.
-    pub fn enter(self: &Arc<Self>, token: &Token, request: &SyncRequest, sdk: Option<&str>) -> Presence {
+    pub fn enter(self: &Arc<Self>, token: &Token, request: &SyncRequest, sdk: Option<&str>) -> TrackedStream {
         let revoked = CancellationToken::new();
-        let arrival = Arrival {
+        let opener = Opener {
             device: DeviceKey::new(&token.user, request.client_id.as_deref()),
             user: UserKey::new(&token.user),
             issued_at: token.issued_at,
-            greeting: Arc::new(greeting(token, request, sdk)),
+            info: Arc::new(info(token, request, sdk)),
             revoked: revoked.clone(),
         };
-        let stream = self.roster().open(arrival, Instant::now());
-        Presence { devices: self.clone(), stream, revoked, error: None }
+        let stream = self.roster().open(opener, Instant::now());
+        TrackedStream { devices: self.clone(), stream, revoked, error: None }
     }
 
     pub(super) fn roster(&self) -> MutexGuard<'_, Roster> {
@@ -63,14 +63,14 @@ impl Devices {
 }
 
 /// One sync stream's place in the roster, which it leaves when this is dropped.
-pub struct Presence {
+pub struct TrackedStream {
     devices: Arc<Devices>,
     stream: StreamNumber,
     revoked: CancellationToken,
     error: Option<String>,
 }
 
-impl Presence {
+impl TrackedStream {
     /// There is something that the client has yet to take.
     pub fn fall_behind(&self) {
         self.devices.roster().fall_behind(self.stream, Instant::now());
@@ -99,7 +99,7 @@ impl Presence {
     }
 }
 
-impl Drop for Presence {
+impl Drop for TrackedStream {
     fn drop(&mut self) {
         if let Err(refusal) = self.check() {
             self.fail(&refusal);
