@@ -14,7 +14,7 @@ use super::files::create_secret;
 use super::{Cli, with_two_dashes};
 
 const RULE_KEYS: [&str; 5] = ["config", "streams", "with", "writes", "bucket_definitions"];
-/// Of compose, Kubernetes and Prometheus.
+/// These belong to compose, Kubernetes and Prometheus.
 const FOREIGN_KEYS: [&str; 6] = ["services", "apiVersion", "spec", "groups", "rule_files", "scrape_configs"];
 
 struct ManualPage {
@@ -52,7 +52,7 @@ impl ManualPage {
         self.blocks.iter().filter(move |block| block.language == language).map(|block| block.text.as_str())
     }
 
-    /// As GitHub makes them from headings.
+    /// These are made from the headings, as GitHub makes them.
     fn anchors(&self) -> Vec<String> {
         let headings = self.prose.lines().filter(|line| line.starts_with('#'));
         let anchor = |heading: &str| {

@@ -164,7 +164,7 @@ fn check_rules(config: &Config, stored: Option<String>, checks: &mut Checks) -> 
     compiled.rules
 }
 
-/// `None` without write rules.
+/// Gives `None` if there are no write rules.
 async fn check_uploads(config: &Config, rules: Option<&sakia_rules::Rules>) -> Option<Check> {
     let missing = sakia::uploads::missing_rights(config.uploads.as_ref()?, rules?.writes()?).await;
     let fault = missing.unwrap_or_else(|error| Some(error.to_string()));

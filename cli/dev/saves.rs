@@ -52,7 +52,7 @@ pub struct Deployer<'a> {
     path: &'a Path,
     saves: Saves,
     progress: SaveState,
-    /// Is said once, however long it lasts.
+    /// This is reported once, however long it lasts.
     last_error: Option<String>,
 }
 

@@ -17,7 +17,7 @@ pub struct Secrets {
 }
 
 impl Secrets {
-    /// Those of the project that holds the rule file. They are made the first time.
+    /// Reads the secrets of the project that holds the rule file, and makes them the first time.
     pub fn of(rules: &Path) -> Result<Self> {
         let project = rules.parent().unwrap_or(Path::new(""));
         let path = project.join(PRIVATE_FOLDER).join(FILE);

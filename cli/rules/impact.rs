@@ -67,7 +67,7 @@ fn parse_claims(text: &str) -> Result<Map<String, Value>, String> {
 }
 
 impl Args {
-    /// `None` without `--as`.
+    /// Gives `None` unless `--as` names a user.
     pub async fn measure(
         self,
         config: &Config,

@@ -110,7 +110,7 @@ impl Step {
     }
 }
 
-/// `None` if nothing is expected.
+/// Gives `None` if nothing is expected.
 fn describe(Estimate { rows, bytes, removed }: Estimate) -> Option<String> {
     let download = (rows > 0).then(|| format!("{} to download ({})", about(rows, "row"), HumanBytes(bytes)));
     let delete = (removed > 0).then(|| format!("{} to delete", about(removed, "row")));

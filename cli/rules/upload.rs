@@ -81,7 +81,7 @@ impl PreviewedUpload {
     }
 }
 
-/// In Extended JSON, which shows the types.
+/// Values are printed in Extended JSON, which shows their types.
 fn describe(write: &Write) -> Value {
     let (action, fields) = match &write.change {
         Change::Insert(document) => ("insert", Some(document)),

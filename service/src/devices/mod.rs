@@ -1,6 +1,11 @@
 //! What a serving process knows of its devices, and of the users whose tokens are revoked.
 //!
-//! Connecting touches only memory. Loops in `upkeep` carry the roster to Postgres, and revocations from it.
+//! Connecting touches only memory: the *roster* lists this process's streams. Loops in `upkeep` write it to Postgres,
+//! and read revocations from there. Nothing that a device is sent depends on those records.
+//!
+//! For example, a phone opens a stream at 0 s and has all its rows at 1 s. The round at 2 s writes one row: connected,
+//! and up to date. Further checkpoints write nothing, unless the phone trails them by more than two seconds. When the
+//! stream ends, the next round writes that, and the roster forgets the stream.
 
 mod info;
 mod revoke;

@@ -21,10 +21,10 @@ pub struct StreamNumber(i64);
 pub struct Opener {
     pub device: DeviceKey,
     pub user: UserKey,
-    /// Of the token, in seconds since the epoch.
+    /// The token was issued at this time, in seconds since the epoch.
     pub issued_at: i64,
     pub info: Arc<DeviceInfo>,
-    /// Is cancelled when the token is revoked.
+    /// The roster cancels this when the token is revoked.
     pub revoked: CancellationToken,
 }
 
@@ -60,7 +60,7 @@ struct RosterEntry {
 
 /// Records on their way to Postgres.
 pub struct DueRecords {
-    /// The newest of each device.
+    /// Each device has one record here, that of its newest stream.
     pub records: Vec<DeviceRecord>,
     covers: Vec<(StreamNumber, StreamState, Written)>,
 }
@@ -79,7 +79,7 @@ impl Roster {
         self.revoked.get(&user).is_some_and(|issued_before| issued_at < *issued_before)
     }
 
-    /// Only adds and expires, so a restore of Postgres brings no token back to a process that runs.
+    /// Revocations are only added or expire, so a restore of Postgres brings no token back to a process that runs.
     pub fn apply_revocations(&mut self, recent: &RecentRevocations) {
         let mut has_changed = false;
         for revocation in &recent.revocations {

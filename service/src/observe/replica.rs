@@ -10,7 +10,7 @@ use serde::Serialize;
 
 const EXAMINE_INTERVAL: Duration = Duration::from_secs(1);
 
-/// Anyone may be told.
+/// It names no host, so the probes may show it to anyone.
 #[derive(Serialize)]
 pub struct ReplicaHealth {
     in_use: bool,

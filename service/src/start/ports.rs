@@ -11,7 +11,7 @@ use crate::config::Config;
 use crate::http;
 
 pub struct Ports {
-    /// For clients and operators or, in a process that only replicates, for probes.
+    /// This port serves clients and operators or, in a process that only replicates, just the probes.
     pub main: Option<TcpListener>,
     pub metrics: Option<TcpListener>,
 }

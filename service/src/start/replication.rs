@@ -28,11 +28,11 @@ pub struct InvalidRules {
 pub struct CheckedConfig {
     source: Source,
     rules: Option<String>,
-    /// Stays the same when preparing is tried again.
+    /// This id stays the same when preparing is tried again.
     process: i64,
 }
 
-/// Ready to run.
+/// Replication that has been prepared, and is ready to run.
 pub struct Replication {
     source: Source,
     configured: Option<Configured>,

@@ -1,4 +1,4 @@
-//! Starting while a database restarts.
+//! Lets a process start while a database restarts.
 
 use std::time::Duration;
 

@@ -27,7 +27,7 @@ const DOCUMENTS_SHOWN: usize = 5;
 pub struct Clash {
     pub table: String,
     pub id: String,
-    /// The first few, starting with the one that devices show.
+    /// The first few are listed, starting with the one that devices show.
     pub documents: Vec<DocumentName>,
     pub document_count: usize,
     #[serde(skip)]

@@ -13,7 +13,7 @@ use crate::auth::user_of;
 
 type Object = Map<String, Value>;
 
-/// Any text may be blank.
+/// The fields of the console's form, and the options of `sakia trace`. Any text may be blank.
 #[derive(Deserialize, Serialize)]
 pub struct DeviceForm {
     pub user: String,

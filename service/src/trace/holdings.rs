@@ -16,10 +16,10 @@ const ROWS_SHOWN: usize = 200;
 
 #[derive(Serialize)]
 pub struct Holdings {
-    /// The first few, and the open one. A search lists only those that hold a row with a matching id.
+    /// The first few buckets are listed, and the open one. A search lists only those that hold a row with a matching id.
     buckets: Vec<ShownBucket>,
     bucket_count: usize,
-    /// The open one, whose rows follow.
+    /// This is the open bucket, whose rows follow.
     bucket: Option<String>,
     rows: Vec<ShownRow>,
     has_more: bool,
@@ -38,7 +38,7 @@ struct ShownBucket {
 pub struct RowSelection<'a> {
     /// If the device has no bucket of this name, the first that has rows is opened.
     pub bucket: Option<&'a str>,
-    /// Part of a row's id.
+    /// Only rows whose id contains this text are shown.
     pub search: &'a str,
 }
 

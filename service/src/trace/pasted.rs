@@ -5,12 +5,12 @@ use bson::{Bson, Uuid};
 
 const QUOTES: [(char, char); 5] = [('"', '"'), ('\'', '\''), ('`', '`'), ('“', '”'), ('‘', '’')];
 
-/// Without the spaces around it, those of zero width included.
+/// Removes the spaces around the text, including those of zero width.
 pub fn trimmed(text: &str) -> &str {
     text.trim_matches(|character: char| character.is_whitespace() || matches!(character, '\u{200b}' | '\u{feff}'))
 }
 
-/// Without the spaces and quotes around it.
+/// Removes the spaces and quotes around the text.
 pub fn bare(text: &str) -> &str {
     let text = trimmed(text);
     let quoted = QUOTES.iter().find_map(|(open, close)| text.strip_prefix(*open)?.strip_suffix(*close));

@@ -37,7 +37,7 @@ pub struct TraceQuestion {
 pub struct HoldingsQuestion {
     device: DeviceForm,
     bucket: Option<String>,
-    /// Part of a row's id.
+    /// Only rows whose id contains this text are shown.
     search: String,
 }
 

@@ -14,7 +14,7 @@ pub struct DeviceInfo {
     /// The user agent, which names the SDK and its version.
     pub sdk: Option<String>,
     pub includes_defaults: bool,
-    /// The first few, each as the stream's name and then its parameters.
+    /// Only the first few are listed, each as the stream's name and then its parameters.
     pub subscriptions: Vec<String>,
     pub subscription_count: usize,
     /// It is missing if it would be too large to store.
@@ -32,9 +32,9 @@ pub struct ExactRequest {
 
 #[derive(Clone, Debug)]
 pub struct DeviceList {
-    /// By Postgres's clock, as all times here are.
+    /// All times here come from Postgres's clock.
     pub now_ms: i64,
-    /// Connected ones first, then the most recent.
+    /// Connected devices come first, and then the most recent.
     pub devices: Vec<ListedDevice>,
     /// These count devices past the limit too.
     pub total: i64,

@@ -1,4 +1,4 @@
-//! Writing down devices, within bounds.
+//! Stores one row for each device, and bounds how many there are.
 
 use std::{sync::Arc, time::Duration};
 
@@ -14,7 +14,7 @@ pub const DEVICE_RETENTION: Duration = Duration::from_hours(7 * 24);
 /// A user chooses their client ids, and must not crowd others out.
 const DEVICES_OF_A_USER_MAX: i64 = 100;
 const DEVICES_MAX: i64 = 250_000;
-/// Keeps one statement short.
+/// This bound keeps one statement short.
 const DELETIONS_MAX: i64 = 10_000;
 
 /// A process that serves clients.

@@ -7,20 +7,20 @@ use sqlx::Row;
 use super::user_key::UserKey;
 use crate::{error::Error, postgres::Pool};
 
-/// By then every token that it refuses has expired: the longest that is accepted lasts a little over seven days.
+/// A revocation is kept until every token that it refuses has expired: the longest that is accepted lasts a little over seven days.
 pub const REVOCATION_RETENTION: Duration = Duration::from_hours(8 * 24);
-/// Longer than any statement runs, so a revocation that commits late is not missed.
+/// Reads overlap by longer than any statement runs, so a revocation that commits late is not missed.
 const OVERLAP_SECONDS: i64 = 120;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Revocation {
     pub user: UserKey,
-    /// Seconds since the epoch.
+    /// The user's tokens from before this time are refused. It is in seconds since the epoch.
     pub issued_before: i64,
 }
 
 pub struct RecentRevocations {
-    /// Seconds since the epoch, by Postgres's clock.
+    /// This is Postgres's clock, in seconds since the epoch.
     pub read_at: i64,
     pub revocations: Vec<Revocation>,
 }
@@ -53,7 +53,7 @@ impl RevocationStore {
         rows.first().map(|row| Ok(Revocation { user, issued_before: row.try_get("issued_before")? })).transpose()
     }
 
-    /// At least those that were made since `read_at`, which comes from earlier news or is 0.
+    /// Gives at least the revocations made since `read_at`, which comes from the last call or is 0.
     pub async fn since(&self, read_at: i64) -> Result<RecentRevocations, Error> {
         let sql = "SELECT extract(epoch FROM now())::bigint AS read_at,
                 coalesce(array_agg(user_key), '{}') AS users,

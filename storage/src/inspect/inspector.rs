@@ -2,10 +2,7 @@
 
 use sqlx::{Row, postgres::PgRow, types::Json};
 
-use super::{
-    server::ServerFacts,
-    status::{BucketSize, Sizes, Status},
-};
+use super::status::{BucketSize, ServerFacts, Sizes, Status};
 use crate::{
     error::Error,
     format::{

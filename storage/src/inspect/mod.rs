@@ -2,9 +2,7 @@
 
 mod inspector;
 mod ledger;
-mod server;
 mod status;
 
 pub use inspector::Inspector;
-pub use server::ServerFacts;
-pub use status::{BucketSize, Sizes, Status};
+pub use status::{BucketSize, ServerFacts, Sizes, Status};

@@ -11,7 +11,7 @@ use crate::{
 pub struct Status {
     /// Postgres's clock, which the other times here come from.
     pub now_ms: i64,
-    /// `None` if no process leads.
+    /// It is `None` if no process leads.
     pub leader: Option<String>,
     /// Whether Postgres refuses writes, as a standby does.
     pub is_read_only: bool,
@@ -46,7 +46,7 @@ impl Status {
     }
 }
 
-/// Bytes on disk.
+/// How many bytes each kind of data takes on disk.
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Sizes {
     pub segments: i64,
@@ -61,6 +61,16 @@ pub struct BucketSize {
     pub key: BucketKey,
     pub rows: i64,
     pub ops: i64,
-    /// After compression.
+    /// The size is counted after compression.
     pub bytes: i64,
+}
+
+/// What tells whether a Postgres server is fit to be the storage.
+#[derive(Clone, Debug)]
+pub struct ServerFacts {
+    pub version: String,
+    pub major_version: i32,
+    pub is_read_only: bool,
+    /// Whether the user may create the schema or, if it exists, tables in it.
+    pub may_create: bool,
 }

@@ -1,4 +1,4 @@
-//! Notifications. They are only hints: whoever waits for them also polls.
+//! Listens for Postgres's notifications. They are only hints, so whoever waits for them also polls.
 
 use std::{sync::Arc, time::Duration};
 
@@ -39,9 +39,9 @@ async fn listen(options: &PgConnectOptions, channel: Channel, heard: &Notify) ->
 
 #[derive(Clone, Copy)]
 pub(crate) enum Channel {
-    /// From the writer to hubs.
+    /// The writer tells hubs of a new checkpoint.
     Checkpoints,
-    /// From anyone to the writer.
+    /// Any process tells the writer of a new request.
     Inbox,
 }
 

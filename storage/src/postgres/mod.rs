@@ -1,4 +1,6 @@
-//! Reaching Postgres.
+//! Reaches Postgres. A URI and the config's keys become [`Settings`], and those a pool in which every statement has a
+//! deadline. Work that must not queue behind clients takes a connection of its own. With TLS or rejected IP ranges, all
+//! connections pass through the tunnel.
 
 pub(crate) mod copy;
 mod hints;

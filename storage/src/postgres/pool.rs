@@ -14,7 +14,7 @@ use crate::error::{Error, is_disconnect};
 
 pub(crate) type Query<'q> = sqlx::query::Query<'q, Postgres, PgArguments>;
 
-/// For statements that touch few rows.
+/// This is the deadline of statements that touch few rows.
 pub(crate) const SHORT: Duration = Duration::from_secs(10);
 pub(crate) const LONG: Duration = Duration::from_secs(60);
 
@@ -112,7 +112,7 @@ impl Pool {
         self.fetch(query).await?.pop().ok_or(Error::Damaged("state"))
     }
 
-    /// For a caller with a deadline of its own, and somewhere else to turn.
+    /// Tries once and sets no deadline. It serves a caller that has its own, and another server to turn to.
     pub(crate) async fn fetch_once(&self, query: Query<'_>) -> Result<Vec<PgRow>, Error> {
         let mut busy = Busy(None);
         let rows = query.fetch_all(&mut **busy.0.insert(self.pool.acquire().await?)).await?;

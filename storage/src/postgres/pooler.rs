@@ -1,4 +1,4 @@
-//! Noticing a pooler that shares sessions between its clients.
+//! Notices a pooler that shares sessions between its clients.
 //!
 //! The lease is a session's lock, and notifications go to a session. Behind a pooler in transaction mode both would
 //! fail in silence, and sakia's settings would stay in sessions that other applications get.

@@ -8,7 +8,7 @@ use ipnet::IpNet;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SslMode {
     Disable,
-    /// It does not: the connection is encrypted, to whoever answers.
+    /// The server proves nothing: the connection is encrypted, to whoever answers.
     NoVerify,
     VerifyCa,
     VerifyFull,
@@ -48,7 +48,7 @@ pub struct Settings {
     /// The server's command-line options for each session, as in `-c work_mem=8MB`.
     pub options: Option<String>,
     pub ssl_mode: SslMode,
-    /// PEM text. If it is given, no other authority is trusted.
+    /// If this PEM text is given, no other authority is trusted.
     pub ca_certificate: Option<String>,
     pub client_identity: Option<ClientIdentity>,
     /// The name that the server's certificate must carry, if it is not `host`.
@@ -94,7 +94,7 @@ impl Settings {
         }
     }
 
-    /// Postgres offers no TLS on one.
+    /// Postgres offers no TLS on a Unix socket.
     pub fn is_unix_socket(&self) -> bool {
         self.host.starts_with('/')
     }

@@ -32,7 +32,7 @@ use tokio_openssl::SslStream;
 
 use super::settings::{ClientIdentity, Settings, SslMode};
 
-/// Its length, and the code that asks for TLS.
+/// This message holds its own length, and the code that asks for TLS.
 const SSL_REQUEST: [u8; 8] = [0, 0, 0, 8, 4, 210, 22, 47];
 pub(super) const HANDSHAKE_CURE: &str = "Check the server's TLS settings, and storage.client_certificate";
 

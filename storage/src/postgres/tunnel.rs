@@ -25,13 +25,13 @@ use super::{
 };
 use crate::error::TUNNEL_ROUTINE;
 
-/// Postgres's own limit.
+/// Postgres accepts no longer start-up message.
 const STARTUP_BYTES_MAX: u32 = 10_000;
 
 trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
-/// Connections that are open outlive it.
+/// Dropping the tunnel refuses new connections, and leaves the open ones alone.
 pub(super) struct Tunnel {
     folder: PathBuf,
     listener: JoinHandle<()>,
@@ -77,7 +77,7 @@ async fn accept(socket: UnixListener, route: Arc<Route>) {
         match socket.accept().await {
             Ok((local, _)) if is_from_this_process(&local) => drop(tokio::spawn(route.clone().carry(local))),
             Ok(_) => {}
-            // Out of descriptors, most likely.
+            // The process is most likely out of descriptors.
             Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
         }
     }

@@ -1,4 +1,5 @@
-//! Which rules the live processes have in their configs.
+//! Each replicating process says which rules its config has. One that restarts with an old file can then tell that
+//! others have newer rules, and leaves those in force.
 
 use std::time::Duration;
 
@@ -6,7 +7,7 @@ use sqlx::Row;
 
 use crate::{error::Error, postgres::Pool};
 
-/// One process's record.
+/// One process's row in `sakia.carriers`.
 pub struct RulesHeartbeat {
     pool: Pool,
     process: i64,
@@ -31,7 +32,7 @@ impl RulesHeartbeat {
         self.pool.fetch(|| sqlx::query(sql).bind(self.process).bind(self.rules.as_bytes())).await.map(drop)
     }
 
-    /// If these rules were deployed before: how long ago a process with later ones was last heard from.
+    /// If these rules were deployed before, this tells how long ago a process with later ones was last heard from.
     pub async fn newer_silence(&self) -> Result<Option<Duration>, Error> {
         let sql = "
             WITH newest AS (SELECT sha256(rules) AS rules, max(version) AS version FROM sakia.deployments GROUP BY 1)
