@@ -1,5 +1,7 @@
 //! Conditions to formulas. Logic is two-valued, so `NOT` can be pushed down to the tests.
 
+use std::sync::Arc;
+
 use super::{
     claims::Sense,
     formula::{Atom, Formula},
@@ -19,7 +21,15 @@ impl Planner<'_> {
             Kind::Operation(Operator::Not, operands) => {
                 let formula = planner.condition(scope, &operands[0], sense.reversed());
                 planner.widen_doubts(scope.sql, &operands[0].span, &node.span, sense);
-                formula
+                let before = scope.sql.text.get(node.span.start..operands[0].span.start);
+                let is_infix = before.is_some_and(|text| !text.contains(char::is_alphabetic));
+                match formula.as_test() {
+                    // The words of `a IS NOT NULL` or `a NOT LIKE b` hold their own NOT, so none is added to them.
+                    Some(test) if is_infix && matches!(formula, Formula::Atom(_)) => {
+                        Formula::atom(Atom::Test(Condition { text: quoted(scope, &operands[0], sense), ..test }))
+                    }
+                    _ => formula,
+                }
             }
             Kind::Operation(operator @ (Operator::And | Operator::Or), operands) => {
                 let first = planner.query.doubts.len();
@@ -81,9 +91,7 @@ impl Planner<'_> {
         self.check_negated_modifiers(&expr, first);
         self.doubt(scope.sql, &node.span, &expr, sense);
         if !self.spans_owners(&expr) {
-            let text = scope.words(&node.span);
-            let text = if sense == Sense::Reversed { format!("NOT ({text})").into() } else { text };
-            return Formula::atom(Atom::Test(Condition { expr, text }));
+            return Formula::atom(Atom::Test(Condition { expr, text: quoted(scope, node, sense) }));
         }
         let mut parts = Vec::new();
         let text = scope.words(&node.span);
@@ -222,4 +230,10 @@ impl Planner<'_> {
 
 fn negation(expr: &Expr) -> Option<&Expr> {
     expr.arguments_of("NOT")?.first()
+}
+
+/// The condition as messages quote it.
+fn quoted(scope: &Scope, node: &Node, sense: Sense) -> Arc<str> {
+    let text = scope.words(&node.span);
+    if sense == Sense::Reversed { format!("NOT ({text})").into() } else { text }
 }

@@ -186,3 +186,18 @@ fn a_habit_from_another_sql_is_answered_with_the_form_that_works() {
         assert!(errors[0].to_string().contains(form), "{condition}: {errors:?}");
     }
 }
+
+#[test]
+fn a_condition_that_holds_its_own_not_is_quoted_as_it_is_written() {
+    for (condition, quoted) in [
+        ("slug IS NOT NULL", "slug IS NOT NULL"),
+        ("(slug IS NOT NULL)", "slug IS NOT NULL"),
+        ("n NOT BETWEEN 1 AND 3", "n NOT BETWEEN 1 AND 3"),
+        ("NOT (n IS NOT NULL)", "NOT (n IS NOT NULL)"),
+    ] {
+        let rules = rules(&stream(&format!("SELECT * FROM t WHERE {condition}")));
+        let verdicts =
+            rules.streams()[0].explain(&collection("t"), &Document::new(raw(&json!({"n": 2})).as_bytes(), 0));
+        assert_eq!(verdicts[0].obstacle, Some(format!("`{quoted}` does not hold")));
+    }
+}
