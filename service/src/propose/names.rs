@@ -17,6 +17,7 @@ const SECRETS: &str = "password passwd pwd pw pass passphrase passcode pin secre
 /// These are secrets also as part of a longer word, as in `passwordhash`.
 const SECRET_STEMS: &str = "password secret apikey accesstoken refreshtoken authtoken";
 const PRIVATE_COLLECTIONS: &str = "session audit oauth verification";
+const SERVER_RECORDS: &str = "ban subscription entitlement payment invoice";
 const PRIVILEGES: &str = "role admin permission scope plan tier balance credit quota verified approved banned paid \
     price amount total status state level until expires expiry expiration period trial";
 
@@ -47,6 +48,11 @@ pub fn is_secret(field: &str) -> bool {
 /// Whether even a user's own documents are no business of their device.
 pub fn is_private(collection: &str) -> bool {
     is_secret(collection) || mentions(PRIVATE_COLLECTIONS, collection)
+}
+
+/// Whether a user would gain by making or deleting one of her own documents.
+pub fn is_server_record(collection: &str) -> bool {
+    mentions(SERVER_RECORDS, collection)
 }
 
 /// Whether a user would gain by setting the field.

@@ -228,6 +228,7 @@ fn the_file_says_why_it_proposes_no_write_rule() {
             "`owner` are of mixed",
         ),
         ("orders", vec![rawdoc! { "_id": "a", "owner": "ann", "status": "due" }], "a user's to set"),
+        ("bans", vec![rawdoc! { "_id": "b", "userId": "ann", "reason": "spam" }], "a server keeps"),
         ("chats", vec![rawdoc! { "_id": "c", "members": ["ann"], "topic": "t" }], "no owner"),
         ("products", vec![rawdoc! { "_id": "p", "name": "Lamp" }], "nobody"),
         ("sessions", vec![rawdoc! { "_id": "s", "userId": "ann", "device": "d" }], "credentials"),

@@ -84,6 +84,7 @@ fn owner(shape: &Shape) -> Result<Option<&Field>, &'static str> {
         Some(Owners::Account(_)) => Err("an account holds what sign-in and other rules trust"),
         _ if grants_access => Err("its documents decide who may read others"),
         _ if names::is_private(&shape.collection) => Err("its name suggests credentials or an audit trail"),
+        _ if names::is_server_record(&shape.collection) => Err("its name suggests records that a server keeps"),
         Some(Owners::Many(_)) => Err("its documents have members and no owner"),
         owners => Ok(owners.and_then(Owners::owner)),
     }
