@@ -9,7 +9,8 @@ use sakia::config::{ConfigArgs, read_text};
 use sakia::deploy::audit::{count_withheld, find_slips};
 use sakia::deploy::survey;
 use sakia::observe::logging::escape;
-use sakia_rules::Compiled;
+use sakia::uploads::missing_indexes;
+use sakia_rules::{Compiled, Diagnostic};
 use sakia_source::Source;
 use serde_json::json;
 
@@ -82,6 +83,8 @@ async fn check_data(source: &Source, text: &str, time: Option<Duration>, compile
     let unfinished = count_withheld(source, &rules, &mut audit, time).await?;
     compiled.refuse(audit.errors());
     compiled.warn([rules.check_samples(&samples), audit.warnings()].concat());
+    let of_whole_file = |message| Diagnostic { message, hint: None, span: 0..0, line: 1, column: 1 };
+    compiled.warn(missing_indexes(source.settings(), &rules).await.into_iter().map(of_whole_file).collect());
     if !unfinished.is_empty() {
         let names = escape(&unfinished.join(", ")).to_string();
         note(format!("note: only a part of {names} was read, so more may be withheld. --all reads every document"));

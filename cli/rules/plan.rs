@@ -10,6 +10,7 @@ use sakia::config::{ConfigArgs, read_text};
 use sakia::connect;
 use sakia::deploy::survey::{samples, survey, tables};
 use sakia::observe::logging::escape;
+use sakia::uploads::missing_indexes;
 use sakia_replicator::Origin;
 use sakia_replicator::forecast::{Baseline, Sampled, Switch};
 use sakia_rules::{Diagnostic, Rules, Sample};
@@ -46,7 +47,7 @@ struct Plan {
     scans: BTreeMap<String, u64>,
     documents: u64,
     switch: Switch,
-    /// Names in the rules that match no collection.
+    /// Names in the rules that match no collection, and indexes that write rules lack.
     warnings: Vec<String>,
     /// The warnings about the file, which are printed with their lines.
     diagnostics: Vec<Diagnostic>,
@@ -86,7 +87,7 @@ impl Args {
             documents: forecast.scans.values().sum(),
             scans: forecast.scans,
             switch: forecast.switch,
-            warnings: absent.collect(),
+            warnings: absent.chain(missing_indexes(source.settings(), &new).await).collect(),
             diagnostics: [sakia_rules::compile(&text).warnings, typos].concat(),
             user: self.user.measure(&config, &source, old, &new).await?,
         };

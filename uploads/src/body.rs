@@ -64,6 +64,11 @@ impl Body {
         &self.held
     }
 
+    /// The memory that it takes.
+    pub fn capacity(&self) -> usize {
+        self.held.capacity()
+    }
+
     fn take(&mut self, byte: u8) {
         if self.place == Place::Between
             && self.text == Text::Outside

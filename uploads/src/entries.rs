@@ -10,6 +10,8 @@ use sakia_rules::{Collection, Document, Output, writes::LiveLookup};
 /// A lookup's index, and the values that are looked up.
 pub type LookupKey = (usize, String);
 
+const ENTRY_BYTES: usize = 32;
+
 #[derive(Default)]
 pub struct Entries(HashMap<LookupKey, HashMap<String, i64>>);
 
@@ -19,7 +21,7 @@ impl Entries {
         self.0.entry(key).or_default();
     }
 
-    /// Adds `count` to each entry that the document gives under a key that is wanted.
+    /// Adds `count` to each entry that the document gives under a key that is wanted. Returns the bytes of the new ones.
     pub fn count(
         &mut self,
         (index, lookup): (usize, &LiveLookup),
@@ -27,13 +29,17 @@ impl Entries {
         document: &Document,
         count: i64,
         is_wanted: impl Fn(&str) -> bool,
-    ) {
+    ) -> usize {
+        let mut added = 0;
         let mut output = Output::default();
         lookup.view().evaluate(collection, document, &mut output);
         for row in output.rows().filter(|row| is_wanted(row.parameters)) {
             let results = self.0.entry((index, row.parameters.to_owned())).or_default();
+            let before = results.len();
             *results.entry(row.data.to_owned()).or_default() += count;
+            added += (results.len() - before) * (ENTRY_BYTES + row.data.len());
         }
+        added
     }
 
     /// `None` if the key has not been read.

@@ -21,7 +21,7 @@ mod value;
 mod writes;
 
 pub use body::{Body, TooLarge};
-pub use mongo::{Fault, Need, RuleRefusals, Uploader, needs};
+pub use mongo::{Fault, MissingIndex, Need, RuleRefusals, Uploader, needs};
 pub use outcome::{Answer, Outcome};
 pub use refused::{Code, Refused};
 pub use request::{Device, Queued, Upload};

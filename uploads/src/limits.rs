@@ -23,9 +23,8 @@ pub const ATLAS_DEPTH_MAX: usize = 50;
 /// MongoDB's own.
 pub const DOCUMENT_BYTES_MAX: usize = 16 << 20;
 
-/// The stored documents that one transaction writes to, and those that it looks up.
+/// The stored documents that one transaction writes to, and the results of its lookups.
 pub const READ_BYTES_MAX: usize = 64 << 20;
-pub const LOOKED_UP_DOCUMENTS_MAX: usize = 100_000;
 /// Each operation costs the size of its document, and of the lookup results that its conditions use.
 pub const WORK_BYTES_MAX: usize = 512 << 20;
 

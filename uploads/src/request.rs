@@ -4,7 +4,7 @@
 //! refusal of that one transaction, so that the queue moves on.
 
 use sakia_rules::writes::WriteTable;
-use serde::Deserialize;
+use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Map, Value as Json, json, value::RawValue};
 
 use crate::{
@@ -15,6 +15,10 @@ use crate::{
     value,
 };
 
+/// Past so much text in one transaction, nested JSON is held as the text that newer SDKs send in its place.
+/// Parsed, it takes up to sixty times as much.
+const NESTED_BYTES_MAX: usize = 256 << 10;
+
 #[derive(Deserialize)]
 pub struct Upload {
     pub transactions: Vec<Queued>,
@@ -23,6 +27,12 @@ pub struct Upload {
     pub synced_at: Option<String>,
     /// Who made the writes, if the connector knows.
     pub user_id: Option<String>,
+}
+
+/// An [`Upload`] that takes no memory.
+#[derive(Deserialize)]
+struct Outline {
+    transactions: Vec<IgnoredAny>,
 }
 
 /// Who uploads.
@@ -88,11 +98,17 @@ impl Upload {
     pub fn parse(body: &[u8]) -> Result<Self, String> {
         let body = str::from_utf8(body).map_err(|error| format!("the body is not UTF-8: {error}"))?;
         let body = json::mend_surrogates(body.strip_prefix('\u{feff}').unwrap_or(body));
-        let mut upload: Self = serde_json::from_str(&body).map_err(|error| format!("{:.300}", error.to_string()))?;
-        let count = upload.transactions.len();
-        if !(1..=TRANSACTIONS_MAX).contains(&count) {
-            return Err(format!("`transactions` must hold 1 to {TRANSACTIONS_MAX} transactions, not {count}"));
+        let unreadable = |error: serde_json::Error| format!("{:.300}", error.to_string());
+        let check = |count: usize| match count {
+            1..=TRANSACTIONS_MAX => Ok(()),
+            _ => Err(format!("`transactions` must hold 1 to {TRANSACTIONS_MAX} transactions, not {count}")),
+        };
+        // A million empty transactions would take ten times their text.
+        if body.len() > NESTED_BYTES_MAX {
+            check(serde_json::from_str::<Outline>(&body).map_err(unreadable)?.transactions.len())?;
         }
+        let mut upload: Self = serde_json::from_str(&body).map_err(unreadable)?;
+        check(upload.transactions.len())?;
         upload.client_id.take_if(|id| id.is_empty());
         for (name, label) in [("client_id", &upload.client_id), ("synced_at", &upload.synced_at)] {
             if label.as_ref().is_some_and(|label| label.len() > LABEL_BYTES_MAX) {
@@ -139,6 +155,18 @@ impl Queued {
         if let Some(Dropped::TooLarge { start }) = &self.dropped { start } else { self.crud.get() }
     }
 
+    /// About the most memory that applying it takes. JSON inside a string is parsed too, so its values count as well.
+    pub(crate) fn parsed_bytes(&self) -> usize {
+        let text = self.crud.get();
+        let values = text.bytes().filter(|byte| matches!(byte, b',' | b'[' | b'{')).count();
+        8 * text.len() + 250 * values
+    }
+
+    /// The table and the id of each operation.
+    pub(crate) fn rows(&self) -> Vec<(String, String)> {
+        self.sent().unwrap_or_default().into_iter().map(|sent| (sent.table, sent.id)).collect()
+    }
+
     pub(crate) fn had_no_room(&self) -> bool {
         self.dropped == Some(Dropped::NoRoom)
     }
@@ -169,6 +197,7 @@ impl Queued {
             return Err(Refused::past_limit(format!("has more than the limit of {OPERATIONS_MAX} operations")));
         }
         let mut operations = Vec::with_capacity(all.len());
+        let mut bytes = 0;
         for (index, sent) in all.into_iter().enumerate() {
             let object = |name: &str, raw| {
                 members(raw).map_err(|why| Refused {
@@ -178,11 +207,18 @@ impl Queued {
                     operation_index: Some(index),
                 })
             };
-            let data = object("op_data", sent.op_data)?;
-            let previous = object("previous_values", sent.previous_values)?;
+            let mut data = object("op_data", sent.op_data)?;
+            let mut previous = object("previous_values", sent.previous_values)?;
             let metadata = sent.metadata.map(RawValue::get);
             let whole = json!([sent.op as u8, sent.table, sent.id, sent.transaction_id, data, previous, metadata]);
             hasher.update(json::canonical(whole).as_bytes());
+            bytes += [sent.op_data, sent.previous_values].iter().flatten().map(|raw| raw.get().len()).sum::<usize>();
+            if bytes > NESTED_BYTES_MAX {
+                let values = data.values_mut().chain(previous.values_mut());
+                values
+                    .filter(|value| value.is_array() || value.is_object())
+                    .for_each(|value| *value = value.to_string().into());
+            }
             operations.push(Operation { verb: sent.op, table: sent.table, id: sent.id, data, previous });
         }
         Ok(operations)

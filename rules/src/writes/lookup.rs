@@ -38,9 +38,22 @@ impl LiveLookup {
         &self.view.patterns()[0]
     }
 
-    /// What an index should cover. With none, each lookup reads the whole collection.
+    /// An index that starts with one of these serves the lookup. With none, each lookup reads the whole collection.
     pub fn paths(&self) -> Vec<&str> {
-        self.keys.iter().flatten().chain(self.constants.iter().map(|(place, _)| place)).map(Place::path).collect()
+        self.places().map(Place::path).collect()
+    }
+
+    /// The fields of the best index. MongoDB allows it only one array.
+    pub fn index(&self) -> Vec<&str> {
+        let (elements, plain): (Vec<_>, Vec<_>) = self.places().partition(|place| place.is_element);
+        let mut seen = BTreeSet::new();
+        plain.iter().chain(elements.first()).map(|place| place.path()).filter(|path| seen.insert(*path)).collect()
+    }
+
+    /// A constant such as `active = 1` seldom narrows much, so it counts only where there is no key.
+    fn places(&self) -> impl Iterator<Item = &Place> {
+        let constants = self.constants.iter().filter(|_| self.keys.is_empty()).map(|(place, _)| place);
+        self.keys.iter().flatten().chain(constants)
     }
 
     /// Matches at least the documents that give an entry under one of the keys, whatever the collation.

@@ -4,13 +4,18 @@
 //! ObjectId, 1 for `true`. A filter lists them all, in forms that an index serves. It may match more, as under a
 //! collation or inside arrays, since the evaluator has the last word. Values appear only as scalars under `$in`.
 
+use std::collections::BTreeSet;
+
 use bson::{Binary, Bson, DateTime, Decimal128, Regex, Timestamp, Uuid, cstr, doc, oid::ObjectId, spec::BinarySubtype};
 use serde_json::{Number, Value as Json};
 
 use super::mapping::Mapping;
 use crate::{
     ir::{Branch, Expr, Form},
-    value::json::{self, Step},
+    value::{
+        Value,
+        json::{self, Step},
+    },
 };
 
 /// Besides documents, these read as JSON objects.
@@ -21,18 +26,23 @@ pub(super) struct Place {
     /// With dots between its steps.
     path: String,
     /// Whether the value is any element of what is there.
-    is_element: bool,
+    pub is_element: bool,
+    /// Whether it is cast to text.
+    is_cast: bool,
 }
 
 impl Place {
     pub fn of(expr: &Expr, branch: &Branch) -> Option<Self> {
+        if let Some([operand]) = expr.arguments_of("::text") {
+            return Some(Self { is_cast: true, ..Self::of(operand, branch)? });
+        }
         match expr {
             Expr::Element { slot, is_key: false } => {
                 let source = &branch.loops.iter().find(|each| each.slot == *slot)?.source.expr;
-                Some(Self { path: path(source)?, is_element: true })
+                Some(Self { path: path(source)?, is_element: true, is_cast: false })
             }
             Expr::Call(Form::Extract(how), _) if how.as_json => None,
-            _ => Some(Self { path: path(expr)?, is_element: false }),
+            _ => Some(Self { path: path(expr)?, is_element: false, is_cast: false }),
         }
     }
 
@@ -49,6 +59,9 @@ impl Place {
     pub fn filter<'v>(&self, values: impl IntoIterator<Item = &'v Json>) -> Option<bson::Document> {
         let mut forms = Forms::default();
         for value in values {
+            if self.is_cast {
+                forms.add_cast_to(value.as_str()?)?;
+            }
             match value {
                 // Without `fixed_json_extract`, a null inside JSON reads as this text.
                 Json::String(text) if text == "null" && (self.is_element || self.path.contains('.')) => return None,
@@ -56,7 +69,7 @@ impl Place {
                 Json::Number(number) => forms.add_number(number)?,
                 _ => return None,
             }
-            if self.is_element && value.is_number() {
+            if self.is_element && (value.is_number() || self.is_cast) {
                 forms.add_types(&["string"]);
             }
         }
@@ -119,6 +132,8 @@ struct Forms {
     values: Vec<Bson>,
     /// Dates in milliseconds, each with the second that follows it, since the rules may cut off fractions.
     seconds: Vec<i64>,
+    /// Every binary value of these lengths.
+    blob_lengths: BTreeSet<usize>,
     /// Every value of these types.
     types: Vec<&'static str>,
 }
@@ -141,6 +156,19 @@ impl Forms {
             self.add_types(&["object"]);
             self.add_types(&OBJECT_LIKE);
         }
+    }
+
+    /// The numbers and the blobs whose cast gives this text.
+    fn add_cast_to(&mut self, text: &str) -> Option<()> {
+        if let Ok(integer) = text.parse::<i64>() {
+            self.add_number(&integer.into())?;
+        } else if let Some(real) = text.parse().ok().filter(|real| Value::Real(*real).to_text() == text) {
+            self.add_number(&Number::from_f64(real)?)?;
+        }
+        // The old binary subtype repeats its length in four more bytes.
+        self.blob_lengths.extend([text.len(), text.len() + 4]);
+        // Any bytes that are not UTF-8 are cast to this character.
+        (!text.contains(char::REPLACEMENT_CHARACTER)).then_some(())
     }
 
     /// MongoDB compares its numeric types by value.
@@ -187,6 +215,11 @@ impl Forms {
             |start: i64| doc! { "$gte": DateTime::from_millis(start), "$lt": DateTime::from_millis(start + 1000) };
         let mut tests = vec![doc! { "$in": self.values }];
         tests.extend(self.seconds.into_iter().map(second));
+        // MongoDB orders binary values by length first.
+        let first = |length: usize| Binary { subtype: BinarySubtype::Generic, bytes: vec![0; length] };
+        tests.extend(
+            self.blob_lengths.into_iter().map(|length| doc! { "$gte": first(length), "$lt": first(length + 1) }),
+        );
         tests.extend(self.types.into_iter().map(|name| doc! { "$type": name }));
         tests.into_iter().map(|test| doc! { path: test }).collect()
     }

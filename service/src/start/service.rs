@@ -54,7 +54,7 @@ pub async fn serve(config: Arc<Config>, keyring: Arc<Keyring>, role: Role, shutd
         let state =
             State::new(config.clone(), keyring, storage.clone(), hub, inspected.clone(), metrics.uploads.clone());
         if role.serves() {
-            tokio::spawn(uploads::warn_of_missing_rights(config.clone(), storage.clone()));
+            tokio::spawn(uploads::warn_of_missing_needs(config.clone(), storage.clone()));
             servers.spawn(http::serve(listener, state, shutdown.clone()));
         } else {
             servers.spawn(http::serve_router(listener, probes::router().with_state(state), shutdown.clone()));

@@ -7,6 +7,7 @@ use sakia_rules::writes::WriteRules;
 use sakia_source::{Settings, Source};
 use sakia_storage::Storage;
 
+use super::missing_indexes;
 use crate::config::Config;
 
 /// Names every right that is missing, and the cure.
@@ -26,8 +27,8 @@ pub async fn missing_rights(settings: &Settings, rules: &WriteRules) -> Result<O
     Ok((!missing.is_empty()).then(|| format!("MongoDB's user lacks {}. {cure}", missing.join("; "))))
 }
 
-/// For the newest stored rules. Downloads work without these rights, so a start goes on.
-pub async fn warn_of_missing_rights(config: Arc<Config>, storage: Storage) {
+/// For the newest stored rules. Downloads work without these rights and indexes, so a start goes on.
+pub async fn warn_of_missing_needs(config: Arc<Config>, storage: Storage) {
     let Ok((active, next)) = storage.inspect().current_deployments().await else { return };
     let rules = next.or(active).and_then(|deployment| sakia_rules::compile_stored(&deployment.rules).rules);
     let Some(writes) = rules.as_ref().and_then(|rules| rules.writes()) else { return };
@@ -37,5 +38,7 @@ pub async fn warn_of_missing_rights(config: Arc<Config>, storage: Storage) {
     };
     if let Some(fault) = fault {
         tracing::error!("uploads will fail: {fault}");
+    } else if let Some((settings, rules)) = config.source.as_ref().zip(rules.as_ref()) {
+        missing_indexes(settings, rules).await.iter().for_each(|warning| tracing::warn!("{warning}"));
     }
 }

@@ -1,21 +1,9 @@
-use bson::{Document, doc};
+use bson::doc;
 use futures_util::future::join_all;
 use sakia_testkit::*;
 use serde_json::{Value, json};
 
 use super::support::*;
-
-/// Makes commands of uploads fail. Returns how many have failed before.
-async fn fail(app: &App, times: i32, mut data: Document) -> i64 {
-    data.insert("appName", "sakia uploads");
-    let reply =
-        app.mongo_admin(doc! { "configureFailPoint": "failCommand", "mode": { "times": times }, "data": data }).await;
-    reply.get_i64("count").unwrap_or_else(|_| reply.get_i32("count").unwrap().into())
-}
-
-async fn until_failed(app: &App, times: i64) {
-    app.mongo_admin(doc! { "waitForFailPoint": "failCommand", "timesEntered": times, "maxTimeMS": 60_000 }).await;
-}
 
 async fn count(app: &App) -> i32 {
     app.find("todos", doc! {}).await[0].get_i32("n").unwrap()

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use bson::{Bson, DateTime, Decimal128, Timestamp, Uuid, bson, doc, oid::ObjectId};
+use bson::spec::BinarySubtype;
+use bson::{Binary, Bson, DateTime, Decimal128, Timestamp, Uuid, bson, doc, oid::ObjectId};
 use mongodb::IndexModel;
 use mongodb::options::{Collation, CollationStrength};
 use sakia_testkit::*;
@@ -10,10 +11,11 @@ use serde_json::{Value, json};
 
 use super::support::*;
 
-const CONDITIONS: [&str; 3] = [
+const CONDITIONS: [&str; 4] = [
     "v IN (SELECT plain FROM grants WHERE person = auth.user_id())",
     "v IN (SELECT deep ->> 'v' FROM grants WHERE person = auth.user_id())",
     "v IN (SELECT e.value FROM grants, json_each(grants.many) e WHERE grants.person = auth.user_id())",
+    "CAST(v AS TEXT) IN (SELECT CAST(plain AS TEXT) FROM grants WHERE person = auth.user_id())",
 ];
 
 async fn create_caseless(app: &App, name: &str) {
@@ -33,6 +35,9 @@ async fn conditions_match_as_streams_do_whatever_the_types_and_collation() {
         ("2.50".parse::<Decimal128>().unwrap().into(), bson!("2.50")),
         ("8".parse::<Decimal128>().unwrap().into(), bson!(8)),
         (bson!(true), bson!(1)),
+        (bson!(7.25), bson!("7.25")),
+        (bson!(9), bson!(9)),
+        (Binary { subtype: BinarySubtype::Md5, bytes: "blob".into() }.into(), bson!("blob")),
         (bson!(3.0), bson!(3_i64)),
         (bson!(4), bson!("4")),
         (bson!(5.5), bson!(5.5)),
@@ -68,14 +73,14 @@ async fn conditions_match_as_streams_do_whatever_the_types_and_collation() {
     }
     start(&mut app, &(streams + &writes)).await;
     let client = app.client("ann");
-    for table in ["t0", "t1", "t2"] {
+    for table in ["t0", "t1", "t2", "t3"] {
         let mut allowed = BTreeSet::new();
         for id in (0..rows.len()).map(|id| id.to_string()) {
             if upload(&app, "ann", &[patch(table, &id, json!({ "seen": null }), Value::Null)]).await == "success" {
                 allowed.insert(id);
             }
         }
-        assert!((10..rows.len() - 4).contains(&allowed.len()), "{table}: {allowed:?}");
+        assert!((10..rows.len() - if table == "t3" { 3 } else { 4 }).contains(&allowed.len()), "{table}: {allowed:?}");
         client.shows(table, allowed.into_iter().map(|id| json!({ "id": id })).collect::<Vec<_>>()).await;
     }
 }
@@ -95,12 +100,14 @@ async fn every_read_of_an_upload_is_served_by_an_index() {
     let tables: String = CONDITIONS.iter().enumerate().map(table).collect();
     start(&mut app, &format!("config: {{ edition: 3 }}\nstreams: {{}}\nwrites:\n{tables}")).await;
     app.db.run_command(doc! { "profile": 2 }).await.unwrap();
-    let crud = ["t0", "t1", "t2"].map(|table| patch(table, "7", json!({ "seen": null }), Value::Null));
+    let crud = ["t0", "t1", "t2", "t3"].map(|table| patch(table, "7", json!({ "seen": null }), Value::Null));
     assert_eq!(upload(&app, "ann", &crud).await, "success");
 
-    let finds = app.find("system.profile", doc! { "command.find": { "$in": ["grants", "rows"] } }).await;
+    let reads =
+        doc! { "appName": "sakia uploads", "$or": [{ "command.find": "grants" }, { "command.aggregate": "rows" }] };
+    let finds = app.find("system.profile", reads).await;
     let examined: Vec<_> = finds.iter().map(|find| find.get_i32("docsExamined").unwrap()).collect();
-    assert!(examined.len() == 4 && examined.iter().all(|count| *count <= 2), "{examined:?}");
+    assert!(examined.len() == 5 && examined.iter().all(|count| *count <= 2), "{examined:?}");
 }
 
 #[tokio::test]

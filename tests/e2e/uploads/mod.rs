@@ -1,5 +1,6 @@
 //! Writes from devices, under write rules.
 
+mod contention;
 mod faults;
 mod keeping;
 mod matching;

@@ -1,3 +1,4 @@
+use bson::{Document, doc};
 use sakia_testkit::*;
 use serde_json::{Value, json};
 
@@ -57,6 +58,18 @@ pub fn numbered(id: i64, crud: &[Value]) -> Value {
 pub async fn upload(app: &App, user: &str, crud: &[Value]) -> String {
     let body = json!({ "client_id": "phone", "transactions": [{ "transaction_id": 1, "crud": crud }] });
     verdicts(&app.post("/api/data", &token(user), body).await).remove(0)
+}
+
+/// Makes commands of uploads fail. Returns how many have failed before.
+pub async fn fail(app: &App, times: i32, mut data: Document) -> i64 {
+    data.insert("appName", "sakia uploads");
+    let reply =
+        app.mongo_admin(doc! { "configureFailPoint": "failCommand", "mode": { "times": times }, "data": data }).await;
+    reply.get_i64("count").unwrap_or_else(|_| reply.get_i32("count").unwrap().into())
+}
+
+pub async fn until_failed(app: &App, times: i64) {
+    app.mongo_admin(doc! { "waitForFailPoint": "failCommand", "timesEntered": times, "maxTimeMS": 60_000 }).await;
 }
 
 pub async fn start(app: &mut App, rules: &str) -> Service {

@@ -1,21 +1,20 @@
 //! Takes one SDK transaction to its outcome: applied with its receipt, or refused with its receipt and its rejection.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::collections::BTreeSet;
 
 use bson::DateTime;
-use tokio::{
-    sync::Semaphore,
-    time::{Instant, sleep},
-};
+use tokio::time::Instant;
 
 use super::{
     fault::{Fault, Stop},
+    lock::Locks,
     read,
     receipt::Receipt,
     rejections::{self, Rejection},
     session::Session,
+    turns::Memory,
     unknown_errors::UnknownErrors,
-    upkeep, write,
+    write,
 };
 use crate::{
     admit::Step,
@@ -26,11 +25,12 @@ use crate::{
     writes::{Effects, Updates},
 };
 
-/// No attempt starts later than this after the first.
-const RETRY_FOR: Duration = Duration::from_secs(8);
-const PAUSE_MAX: Duration = Duration::from_millis(200);
-/// A conflict that lasts this long is seldom with a live transaction.
-const LONG_CONFLICT: Duration = Duration::from_secs(1);
+/// What a transaction's attempts have learned from MongoDB.
+#[derive(Default)]
+pub struct Lessons {
+    adjustments: Adjustments,
+    locks: Locks,
+}
 
 pub struct Job<'a> {
     pub terms: Terms<'a>,
@@ -38,8 +38,8 @@ pub struct Job<'a> {
     pub queued: &'a Queued,
     pub receipt: Receipt,
     pub at: DateTime,
-    pub adjustments: Adjustments,
-    pub memory: &'a Semaphore,
+    pub lessons: &'a mut Lessons,
+    pub memory: Memory<'a>,
     pub unknown_errors: &'a UnknownErrors,
 }
 
@@ -53,14 +53,12 @@ enum Next {
 
 impl Job<'_> {
     /// Each attempt reads and judges afresh. One whose commit has an unknown result is never followed by another.
+    /// A fault that takes a wait is left to the caller, who gives the transaction's turn back first.
     pub async fn settle(
         &mut self,
         session: &mut Session,
         mut plan: Result<Vec<Step<'_>>, Refused>,
     ) -> Result<Outcome, Fault> {
-        let started = Instant::now();
-        let mut quiet_until = started + LONG_CONFLICT;
-        let mut pause = Duration::from_millis(2);
         loop {
             session.begin().await?;
             let result = match &plan {
@@ -77,37 +75,30 @@ impl Job<'_> {
                 },
                 Err(stop) => self.after(stop, plan.as_deref().unwrap_or_default()),
             };
-            let fault = match next {
-                Next::Again => continue,
-                Next::Refuse(refused) => {
-                    plan = Err(refused);
-                    continue;
-                }
-                Next::Fail(fault) => fault,
-            };
-            if !fault.is_transient() || started.elapsed() > RETRY_FOR {
-                return Err(fault);
+            match next {
+                Next::Again => {}
+                Next::Refuse(refused) => plan = Err(refused),
+                Next::Fail(fault) => return Err(fault),
             }
-            if fault.is_conflict() && Instant::now() > quiet_until {
-                quiet_until = Instant::now() + LONG_CONFLICT;
-                if let Err(fault) = upkeep::end_abandoned(session).await {
-                    tracing::debug!("cannot look for abandoned transactions: {fault}");
-                }
-            }
-            sleep(pause.mul_f64(rand::random())).await;
-            pause = PAUSE_MAX.min(pause * 2);
         }
     }
 
     /// `None` if a receipt is in the way.
-    async fn apply(&self, session: &mut Session, steps: &[Step<'_>]) -> Result<Option<Answer>, Stop> {
+    async fn apply(&mut self, session: &mut Session, steps: &[Step<'_>]) -> Result<Option<Answer>, Stop> {
+        self.lessons.locks.take(session).await?;
         let mut answer = Answer::default();
         if !self.claim(session, &answer).await? {
             return Ok(None);
         }
         let Effects { writes, dropped } =
-            read::effects(session, self.memory, self.terms, &self.adjustments, steps).await?;
-        write::send(session, &writes).await?;
+            read::effects(session, &mut self.memory, self.terms, &self.lessons.adjustments, steps).await?;
+        let sent = write::send(session, &writes).await;
+        if let Err(Stop::Write { fault, operation_index }) = &sent
+            && let Some(step) = step_at(steps, *operation_index).filter(|_| fault.is_conflict())
+        {
+            self.lessons.locks.note_conflict(&writes, &step.table.collection);
+        }
+        sent?;
         if let Some(first) = dropped.first().and_then(|index| step_at(steps, *index)) {
             let refused = Refused { operation_index: Some(0), ..first.refused(Code::NotFound, "missing", NOT_FOUND) };
             let is_kept = self.keep(session, &self.queued.text_of(&dropped), &refused).await?;
@@ -153,15 +144,16 @@ impl Job<'_> {
     fn after(&mut self, stop: Stop, steps: &[Step]) -> Next {
         let (fault, culprit) = match stop {
             Stop::Refused(refused) => return Next::Refuse(refused),
+            Stop::Fault(Fault::LockRefused) => return Next::Again,
             Stop::Fault(Fault::ShardKey) => {
-                self.adjustments.updates = Updates::Rewritten;
+                self.lessons.adjustments.updates = Updates::Rewritten;
                 return Next::Again;
             }
             Stop::Write { fault, operation_index } => (fault, step_at(steps, operation_index)),
             Stop::Fault(fault) => (fault, None),
         };
         if let Some((step, blamed)) = culprit.zip(fault.blamed_fields())
-            && self.adjustments.clearings.give_way(step, steps, blamed)
+            && self.lessons.adjustments.clearings.give_way(step, steps, blamed)
         {
             return Next::Again;
         }

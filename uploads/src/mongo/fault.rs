@@ -22,7 +22,14 @@ pub enum Fault {
     #[error("a receipt is not yet committed on a majority of MongoDB's members")]
     UnsettledReceipt,
     #[error("other uploads hold all the memory for large documents")]
-    Crowded,
+    Crowded {
+        /// What the transaction needs in all.
+        bytes: usize,
+    },
+    #[error("too many uploads wait for documents that others are writing, or for memory")]
+    TooManyWaiting,
+    #[error("MongoDB has refused the update that locks a document")]
+    LockRefused,
     #[error("an update changes a shard key")]
     ShardKey,
     /// MongoDB's own message is left out, since it can repeat stored values.
@@ -119,7 +126,7 @@ impl Fault {
                 error.contains_label(TRANSIENT_TRANSACTION_ERROR)
                     && !matches!(*error.kind, ErrorKind::ServerSelection { .. })
             }
-            Self::UnsettledReceipt | Self::Crowded => true,
+            Self::UnsettledReceipt => true,
             _ => self.is_conflict(),
         }
     }

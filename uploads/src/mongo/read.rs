@@ -2,21 +2,20 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use bson::doc;
+use bson::{RawDocument, doc};
 use sakia_rules::{Collection, writes::id_filter};
 
-use tokio::sync::{Semaphore, SemaphorePermit};
-
 use super::{
-    fault::{Fault, Stop},
+    fault::Stop,
     session::Session,
+    turns::{Memory, SMALL_BYTES_MAX},
 };
 use crate::{
     admit::Step,
     decide::{Adjustments, Decision, Stored, Terms, Version, decide, has_own_id},
     entries::LookupKey,
     fields,
-    limits::{LOOKED_UP_DOCUMENTS_MAX, READ_BYTES_MAX},
+    limits::READ_BYTES_MAX,
     refused::Refused,
     request::Verb,
     writes::Effects,
@@ -24,23 +23,30 @@ use crate::{
 
 /// A query holds a few forms of each, and must stay under 16 MiB.
 const KEY_BYTES_PER_QUERY: usize = 256 << 10;
+/// More than any read may return, so that only the size of a reply makes a second batch.
+const ALL_AT_ONCE: usize = 1_000_000;
 const ID_SAMPLE: i32 = 100;
 /// Deciding about more keeps a thread busy for milliseconds.
 const LIGHT_BYTES_MAX: usize = 256 << 10;
+/// So much is read before the transaction has made room for it, which bounds the replies of MongoDB.
+const FREE_BYTES: usize = 64 << 10;
+/// For each byte of a stored document: its copies as it changes, and the parsed values of a column that is merged.
+const MEMORY_PER_BYTE: usize = 16;
+/// A lookup that reads more than this scans, and must not take one of the places that are kept for small transactions.
+const SMALL_LOOKUP_DOCUMENTS: usize = 1000;
 
-/// `memory` has a permit for each byte that all transactions may read, beyond the first of each.
 pub async fn effects(
     session: &mut Session,
-    memory: &Semaphore,
+    memory: &mut Memory<'_>,
     terms: Terms<'_>,
     adjustments: &Adjustments,
     steps: &[Step<'_>],
 ) -> Result<Effects, Stop> {
-    let allowance = Allowance { memory, permits: Vec::new(), bytes: 0 };
-    let mut reader = Reader { session, terms, stored: Stored::default(), allowance, looked_up: 0 };
+    let mut reader = Reader { session, terms, stored: Stored::default(), allowance: Allowance { memory, bytes: 0 } };
     reader.documents(steps).await?;
     reader.id_fields(steps).await?;
-    let is_light = (reader.allowance.bytes + 1024) * steps.len() < LIGHT_BYTES_MAX;
+    let is_light =
+        reader.allowance.memory.is_small() && (reader.allowance.bytes + 1024) * steps.len() < LIGHT_BYTES_MAX;
     loop {
         let run = || decide(terms, adjustments, steps, &reader.stored);
         match if is_light { run() } else { tokio::task::block_in_place(run) } {
@@ -51,15 +57,14 @@ pub async fn effects(
     }
 }
 
-struct Reader<'a, 's> {
+struct Reader<'a, 's, 't> {
     session: &'s mut Session,
     terms: Terms<'a>,
     stored: Stored,
-    allowance: Allowance<'s>,
-    looked_up: usize,
+    allowance: Allowance<'s, 't>,
 }
 
-impl Reader<'_, '_> {
+impl Reader<'_, '_, '_> {
     async fn documents(&mut self, steps: &[Step<'_>]) -> Result<(), Stop> {
         let mut ids: BTreeMap<&str, BTreeSet<&str>> = BTreeMap::new();
         for step in steps {
@@ -67,18 +72,37 @@ impl Reader<'_, '_> {
         }
         for (collection, ids) in ids {
             for ids in portions(ids) {
-                let find = doc! { "find": collection, "filter": id_filter(ids.iter().copied()) };
-                let reading = self.session.find(self.terms.database, find, |raw| {
-                    self.allowance.spend(raw.as_bytes().len())?;
-                    let document = Version { id: fields::get(raw, "_id")?, raw: raw.to_owned() };
+                let filter = id_filter(ids.iter().copied());
+                // A large document comes as its size alone, with no `_id`, and is read once there is room for it.
+                let size = doc! { "$bsonSize": "$$ROOT" };
+                let is_small = doc! { "$lte": [&size, (FREE_BYTES / ids.len()) as i64] };
+                let or_size = doc! { "$replaceWith": { "$cond": [is_small, "$$ROOT", { "size": size }] } };
+                let (mut found, mut is_whole) = (Vec::new(), true);
+                let aggregate = doc! { "aggregate": collection, "pipeline": [{ "$match": &filter }, or_size] };
+                let reading = self.session.query(self.terms.database, aggregate, ALL_AT_ONCE, |raw| {
+                    let is_large = raw.get("_id")?.is_none();
+                    is_whole &= !is_large;
+                    found.push(raw.to_owned());
+                    self.allowance.spend(if is_large { raw.get_i32("size")? as usize } else { raw.as_bytes().len() })
+                });
+                reading.await?;
+                if !is_whole {
+                    found.clear();
+                    let find = doc! { "find": collection, "filter": filter };
+                    let keep = |raw: &RawDocument| {
+                        found.push(raw.to_owned());
+                        Ok(())
+                    };
+                    self.session.query(self.terms.database, find, ALL_AT_ONCE, keep).await?;
+                }
+                for raw in found {
+                    let document = Version { id: fields::get(&raw, "_id")?, raw };
                     // Under a collation, MongoDB also gives the documents of other rows.
                     let id = self.terms.rules.mapping.id(&document.id);
                     if let Some(id) = id.filter(|id| ids.binary_search(&&id[..]).is_ok()) {
                         self.stored.documents.entry((collection.to_owned(), id)).or_default().push(document);
                     }
-                    Ok(())
-                });
-                reading.await?;
+                }
             }
         }
         Ok(())
@@ -119,18 +143,17 @@ impl Reader<'_, '_> {
                     lookup.filter(&keys)
                 };
                 let find = doc! { "find": &pattern.name, "filter": filter, "projection": lookup.projection() };
-                let reading = self.session.find(database, find, |raw| {
-                    self.allowance.spend(raw.as_bytes().len())?;
-                    self.looked_up += 1;
-                    if self.looked_up > LOOKED_UP_DOCUMENTS_MAX {
-                        let what =
-                            format!("needs more than the limit of {LOOKED_UP_DOCUMENTS_MAX} looked-up documents");
-                        return Err(Refused::past_limit(what).into());
+                let mut seen = 0;
+                // Only what a document adds to the results is kept, so a collection of any size can be read.
+                let reading = self.session.query(database, find, SMALL_LOOKUP_DOCUMENTS, |raw| {
+                    seen += 1;
+                    if seen == SMALL_LOOKUP_DOCUMENTS {
+                        self.allowance.memory.grow(SMALL_BYTES_MAX + 1)?;
                     }
                     let document = sakia_rules::Document::new(raw.as_bytes(), now);
                     let is_wanted = |key: &str| keys.binary_search(&key).is_ok();
-                    self.stored.entries.count((index, lookup), &collection, &document, 1, is_wanted);
-                    Ok(())
+                    let added = self.stored.entries.count((index, lookup), &collection, &document, 1, is_wanted);
+                    self.allowance.spend(added)
                 });
                 reading.await?;
             }
@@ -141,13 +164,12 @@ impl Reader<'_, '_> {
 }
 
 /// What one transaction has read.
-struct Allowance<'m> {
-    memory: &'m Semaphore,
-    permits: Vec<SemaphorePermit<'m>>,
+struct Allowance<'m, 't> {
+    memory: &'m mut Memory<'t>,
     bytes: usize,
 }
 
-impl Allowance<'_> {
+impl Allowance<'_, '_> {
     fn spend(&mut self, bytes: usize) -> Result<(), Stop> {
         self.bytes += bytes;
         if self.bytes > READ_BYTES_MAX {
@@ -155,8 +177,8 @@ impl Allowance<'_> {
                 Refused::past_limit(format!("reads more than the limit of {} MiB", READ_BYTES_MAX >> 20)).into()
             );
         }
-        if self.bytes > LIGHT_BYTES_MAX {
-            self.permits.push(self.memory.try_acquire_many(bytes as u32).map_err(|_| Fault::Crowded)?);
+        if self.bytes > FREE_BYTES {
+            self.memory.grow(self.bytes * MEMORY_PER_BYTE)?;
         }
         Ok(())
     }

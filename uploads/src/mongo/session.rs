@@ -10,8 +10,6 @@ use mongodb::{
 use super::fault::{Fault, Stop};
 
 const COMMITS_MAX: usize = 3;
-/// More than any read may return, so that only the size of a reply makes a second batch.
-const BATCH_SIZE: i32 = 1_000_000;
 /// So that the server does not go on with a scan that nobody waits for.
 const FIND_MILLISECONDS_MAX: i32 = 15_000;
 
@@ -80,18 +78,24 @@ impl Session {
         Ok(documents)
     }
 
-    /// Visits all that a `find` gives.
-    pub async fn find(
+    /// Visits all that a `find` or an `aggregate` gives.
+    pub async fn query(
         &mut self,
         database: &str,
         mut command: Document,
+        batch_size: usize,
         mut visit: impl FnMut(&RawDocument) -> Result<(), Stop>,
     ) -> Result<(), Stop> {
-        let collection = command.get_str("find")?.to_owned();
+        let batch_size = batch_size as i64;
+        let collection = command.get_str("find").or(command.get_str("aggregate"))?.to_owned();
+        if command.contains_key("find") {
+            command.insert("batchSize", batch_size);
+        } else {
+            command.insert("cursor", doc! { "batchSize": batch_size });
+        }
         command.insert("maxTimeMS", FIND_MILLISECONDS_MAX);
         let mut batch = "firstBatch";
         loop {
-            command.insert("batchSize", BATCH_SIZE);
             let reply = self.run_in(database, command.try_into()?).await?;
             let cursor = reply.get_document("cursor")?;
             for document in cursor.get_array(batch)? {
@@ -99,7 +103,7 @@ impl Session {
             }
             match cursor.get_i64("id")? {
                 0 => return Ok(()),
-                id => command = doc! { "getMore": id, "collection": &collection },
+                id => command = doc! { "getMore": id, "collection": &collection, "batchSize": batch_size },
             }
             batch = "nextBatch";
         }

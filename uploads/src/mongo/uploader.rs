@@ -1,6 +1,8 @@
 //! The connection that uploads go through. All work has a deadline, since the driver has none.
 
 use std::{
+    collections::BTreeSet,
+    pin::{Pin, pin},
     sync::atomic::{AtomicU32, Ordering},
     time::{Duration, SystemTime},
 };
@@ -10,24 +12,25 @@ use mongodb::Client;
 use sakia_rules::writes::WriteRules;
 use sakia_source::Settings;
 use tokio::{
-    sync::{Mutex, OnceCell, Semaphore},
-    time::{Instant, timeout, timeout_at},
+    sync::{Mutex, OnceCell},
+    time::{Instant, sleep, sleep_until, timeout},
 };
 
 use super::{
-    attempt::Job,
+    attempt::{Job, Lessons},
     fault::{Fault, Stop},
+    indexes::{self, MissingIndex},
     read,
     receipt::{Receipt, Sequence},
     rejections::{self, RuleRefusals},
     session::Session,
+    turns::{Memory, PLACES, SMALL_BYTES_MAX, Turn, Turns},
     unknown_errors::UnknownErrors,
     upkeep,
 };
 use crate::{
     admit::admit,
     decide::{Adjustments, Terms},
-    limits::READ_BYTES_MAX,
     outcome::{Answer, Outcome},
     refused::Refused,
     request::{Device, Queued},
@@ -37,10 +40,14 @@ use crate::{
 /// A connector gives up after 30 s. So a transaction starts within the first of these, and then has the second.
 const START_WITHIN: Duration = Duration::from_secs(7);
 const DEADLINE: Duration = Duration::from_secs(20);
+/// A preview cannot wait for memory and start again, so it takes all that it could need.
+const READ_AT_WILL: usize = 1 << 30;
 const UPKEEP_DEADLINE: Duration = Duration::from_secs(3);
-/// Transactions that run at once. One takes a further place for each `PLACE_BYTES` of its text, which bounds memory.
-const PLACES: u32 = 64;
-const PLACE_BYTES: usize = 256 << 10;
+/// No attempt starts later than this after the first.
+const RETRY_FOR: Duration = Duration::from_secs(8);
+const PAUSE_MAX: Duration = Duration::from_millis(200);
+/// A conflict that lasts this long is seldom with a live transaction.
+const LONG_CONFLICT: Duration = Duration::from_secs(1);
 /// The first transaction and then one in so many is followed by upkeep. It is prime, so that devices that take turns
 /// all get theirs.
 const UPKEEP_EVERY: u32 = 997;
@@ -48,11 +55,26 @@ const UPKEEP_EVERY: u32 = 997;
 pub struct Uploader {
     settings: Settings,
     client: Mutex<Option<Client>>,
-    places: Semaphore,
-    memory: Semaphore,
+    turns: Turns,
+    /// When abandoned transactions were last looked for.
+    swept_at: Mutex<Instant>,
     prepared: OnceCell<()>,
     settled: AtomicU32,
     unknown_errors: UnknownErrors,
+}
+
+/// One transaction of a request.
+#[derive(Clone, Copy)]
+struct Work<'a> {
+    rules: &'a WriteRules,
+    device: Device<'a>,
+    queued: &'a Queued,
+    /// Of the whole request, in which this transaction has the place `index`.
+    sequence: &'a Sequence,
+    index: usize,
+    /// When the request was taken up, by both clocks.
+    started: Instant,
+    now: SystemTime,
 }
 
 impl Uploader {
@@ -61,8 +83,8 @@ impl Uploader {
         Self {
             settings: settings.clone(),
             client: Mutex::default(),
-            places: Semaphore::new(PLACES as usize),
-            memory: Semaphore::new(2 * READ_BYTES_MAX),
+            turns: Turns::default(),
+            swept_at: Mutex::new(Instant::now()),
             prepared: OnceCell::new(),
             settled: AtomicU32::new(0),
             unknown_errors: UnknownErrors::default(),
@@ -70,30 +92,30 @@ impl Uploader {
     }
 
     /// One outcome for each transaction. The future must not be dropped, or it may leave a transaction open.
+    /// Once `give_up` is ready, whatever has to wait for its turn is postponed instead.
     pub async fn upload(
         &self,
         rules: &WriteRules,
         device: Device<'_>,
         transactions: &[Queued],
         now: SystemTime,
+        give_up: impl Future<Output = ()>,
     ) -> Vec<Outcome> {
         let started = Instant::now();
+        let mut give_up = pin!(give_up);
         let mut outcomes: Vec<Outcome> = Vec::with_capacity(transactions.len());
-        let sequence = Sequence::new(device, transactions);
+        let sequence = &Sequence::new(device, transactions);
         for (index, queued) in transactions.iter().enumerate() {
-            if outcomes.last().is_some_and(|last| !last.is_success()) {
-                outcomes.push(Outcome::NotAttempted);
-                continue;
-            }
-            let places = PLACES.min(1 + (queued.text().len() / PLACE_BYTES) as u32);
-            let entered = timeout_at(started + START_WITHIN, self.places.acquire_many(places)).await;
-            if entered.is_err() || started.elapsed() > START_WITHIN || queued.had_no_room() {
-                outcomes.push(Outcome::Postponed);
-                continue;
-            }
-            let outcome =
-                self.settle(rules, device, queued, sequence.from(index), (now + started.elapsed()).into()).await;
-            outcomes.push(outcome.unwrap_or_else(|fault| Outcome::Failed { cause: fault.to_string() }));
+            let outcome = if outcomes.last().is_some_and(|last| !last.is_success()) {
+                Outcome::NotAttempted
+            } else if started.elapsed() > START_WITHIN || queued.had_no_room() {
+                Outcome::Postponed
+            } else {
+                let work = Work { rules, device, queued, sequence, index, started, now };
+                let settled = self.settle(work, give_up.as_mut()).await;
+                settled.unwrap_or_else(|fault| Outcome::Failed { cause: fault.to_string() })
+            };
+            outcomes.push(outcome);
         }
         outcomes
     }
@@ -113,8 +135,9 @@ impl Uploader {
         };
         let terms = self.terms(rules, device, now.into());
         self.within(DEADLINE, async {
-            match read::effects(&mut self.session().await?, &self.memory, terms, &Adjustments::default(), &steps).await
-            {
+            let mut memory = self.turns.memory();
+            memory.grow(READ_AT_WILL)?;
+            match read::effects(&mut self.session().await?, &mut memory, terms, &Adjustments::default(), &steps).await {
                 Ok(effects) => Ok(Ok(effects)),
                 Err(Stop::Refused(refused)) => Ok(Err(refused)),
                 Err(Stop::Fault(fault) | Stop::Write { fault, .. }) => Err(fault),
@@ -127,15 +150,62 @@ impl Uploader {
         self.within(UPKEEP_DEADLINE, async { rejections::count(&mut self.session().await?, since.into()).await }).await
     }
 
-    async fn settle(
+    pub async fn missing_indexes(&self, rules: &WriteRules) -> Result<BTreeSet<MissingIndex>, Fault> {
+        self.within(DEADLINE, async { indexes::missing(&mut self.session().await?, rules).await }).await
+    }
+
+    /// Makes attempts until one has an outcome. Between them the transaction holds only its text.
+    async fn settle(&self, work: Work<'_>, mut give_up: Pin<&mut impl Future<Output = ()>>) -> Result<Outcome, Fault> {
+        let own_bytes = work.queued.parsed_bytes();
+        let mut bytes = own_bytes;
+        // A large one would keep its documents from small ones while it waits for memory.
+        let rows = if bytes <= SMALL_BYTES_MAX { work.queued.rows() } else { Vec::new() };
+        let documents =
+            rows.iter().filter_map(|(table, id)| Some((work.rules.table(table)?.collection.as_str(), id.as_str())));
+        let mut ticket = self.turns.join(work.device.user, documents)?;
+        let mut lessons = Lessons::default();
+        let mut first_attempt = None;
+        let mut pause = Duration::from_millis(2);
+        loop {
+            if bytes > SMALL_BYTES_MAX {
+                ticket.start_waiting()?;
+            }
+            let start_by = first_attempt.map_or(work.started + START_WITHIN, |first| first + RETRY_FOR);
+            let (first, result) = {
+                let Turn { memory, permits: _held } = tokio::select! {
+                    biased;
+                    turn = ticket.turn(own_bytes, bytes) => turn,
+                    () = &mut give_up => return Ok(Outcome::Postponed),
+                    () = sleep_until(start_by) => return Ok(Outcome::Postponed),
+                };
+                let first = *first_attempt.get_or_insert_with(Instant::now);
+                (first, self.attempt(work, memory, &mut lessons, DEADLINE.saturating_sub(first.elapsed())).await)
+            };
+            match result {
+                Err(Fault::Crowded { bytes: needed }) => bytes = needed,
+                Err(fault) if fault.is_transient() && first.elapsed() < RETRY_FOR => {
+                    ticket.start_waiting()?;
+                    if fault.is_conflict() && first.elapsed() > LONG_CONFLICT {
+                        self.end_abandoned().await;
+                    }
+                    sleep(pause.mul_f64(rand::random())).await;
+                    pause = PAUSE_MAX.min(pause * 2);
+                }
+                result => return result,
+            }
+        }
+    }
+
+    async fn attempt(
         &self,
-        rules: &WriteRules,
-        device: Device<'_>,
-        queued: &Queued,
-        sequence: Sequence,
-        at: DateTime,
+        work: Work<'_>,
+        memory: Memory<'_>,
+        lessons: &mut Lessons,
+        deadline: Duration,
     ) -> Result<Outcome, Fault> {
-        let transaction = queued.read();
+        let Work { rules, device, queued, .. } = work;
+        let (sequence, at) = (work.sequence.from(work.index), DateTime::from(work.now + work.started.elapsed()));
+        let transaction = memory.compute(|| queued.read());
         let plan = transaction.operations.as_ref().map_err(Clone::clone).and_then(|all| admit(rules, all));
         if plan.as_ref().is_ok_and(Vec::is_empty) {
             return Ok(Outcome::Settled(Answer::default()));
@@ -147,8 +217,8 @@ impl Uploader {
             queued,
             receipt,
             at,
-            adjustments: Adjustments::default(),
-            memory: &self.memory,
+            lessons,
+            memory,
             unknown_errors: &self.unknown_errors,
         };
         let settling = async {
@@ -156,13 +226,25 @@ impl Uploader {
             self.prepare(&mut session).await?;
             job.settle(&mut session, plan).await
         };
-        let outcome = self.within(DEADLINE, settling).await?;
+        let outcome = self.within(deadline, settling).await?;
         if self.settled.fetch_add(1, Ordering::Relaxed).is_multiple_of(UPKEEP_EVERY)
             && let Err(fault) = self.within(UPKEEP_DEADLINE, self.tidy(&job.receipt)).await
         {
             tracing::warn!("cannot remove old receipts of uploads: {fault}");
         }
         Ok(outcome)
+    }
+
+    /// One look serves all transactions that are in a conflict.
+    async fn end_abandoned(&self) {
+        match self.swept_at.try_lock() {
+            Ok(mut swept_at) if swept_at.elapsed() > LONG_CONFLICT => *swept_at = Instant::now(),
+            _ => return,
+        }
+        let ending = async { upkeep::end_abandoned(&mut self.session().await?).await };
+        if let Err(fault) = self.within(UPKEEP_DEADLINE, ending).await {
+            tracing::debug!("cannot look for abandoned transactions: {fault}");
+        }
     }
 
     /// A server that answers but refuses the indexes does not stop uploads.
@@ -200,7 +282,7 @@ impl Uploader {
         }
         let mut options = self.settings.client_options().await.map_err(Fault::Settings)?;
         options.app_name = Some(upkeep::APP_NAME.into());
-        options.max_pool_size.get_or_insert(PLACES);
+        options.max_pool_size.get_or_insert(PLACES as u32);
         Ok(slot.insert(Client::with_options(options)?).clone())
     }
 

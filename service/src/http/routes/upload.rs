@@ -11,12 +11,12 @@ use axum::{Json, Router};
 use sakia_common::deployed::Deployed;
 use sakia_common::rate::Rate;
 use sakia_common::trouble::Failures;
-use sakia_sync::Limits;
 use sakia_sync::refusal::{Kind, Refusal};
+use sakia_sync::{Account, Limits};
 use sakia_uploads::limits::BODY_BYTES_MAX;
 use sakia_uploads::{Body, Device, Outcome, Upload, Uploader};
 use serde_json::json;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep};
 
 use crate::http::limits::{Rates, Slots};
@@ -27,9 +27,10 @@ use crate::observe::upload_metrics::UploadMetrics;
 const USER_RATE: Rate = Rate { burst: 2000, interval: Duration::from_millis(2) };
 /// That are being applied. One user gets a quarter of them.
 const REQUESTS_MAX: usize = 1024;
-/// What all bodies may hold beyond their first `FREE_BYTES`, so that large ones never keep small ones out.
-const SHARED_BYTES: usize = 128 << 20;
-const FREE_BYTES: usize = 64 << 10;
+/// What a request holds besides its body, while it waits.
+const REQUEST_BYTES: usize = 32 << 10;
+/// Parsing more keeps a thread busy for milliseconds.
+const LIGHT_BYTES_MAX: usize = 64 << 10;
 /// A process that has not heard from storage for longer may have missed a deployment that took a right away.
 const RULES_AGE_MAX: Duration = Duration::from_secs(30);
 /// A small first snapshot ends sooner than a device would try again.
@@ -39,7 +40,8 @@ const FIRST_RULES_WAIT: Duration = Duration::from_secs(3);
 struct Intake {
     rates: Rates,
     requests: Slots,
-    bytes: Arc<Semaphore>,
+    /// Large bodies are parsed one at a time, since that copies them.
+    parser: Mutex<()>,
     failures: Failures,
 }
 
@@ -47,7 +49,7 @@ pub fn router() -> Router<State> {
     let intake = Arc::new(Intake {
         rates: Rates::default(),
         requests: Slots::new(&Limits { connections: REQUESTS_MAX, ..Limits::default() }),
-        bytes: Arc::new(Semaphore::new(SHARED_BYTES)),
+        parser: Mutex::default(),
         failures: Failures::new("uploading"),
     });
     let handler = async move |extract::State(state): extract::State<State>, request: Request| {
@@ -76,7 +78,12 @@ async fn upload(state: &State, intake: Arc<Intake>, request: Request) -> Result<
             format!("Too many uploads for one user (limit of {per_second} a second)"),
         ));
     }
-    let (upload, bytes) = intake.read(request).await?;
+    let mut account = state.hub()?.memory().account(&token.user);
+    let eviction = account.eviction();
+    let upload = tokio::select! {
+        upload = intake.read(request, &mut account) => upload?,
+        refusal = eviction.clone().wait() => return Err(refusal),
+    };
     let place = intake.requests.take(&token.user).map_err(|_| busy())?;
     // The body may have taken minutes, so the rules and the revocations are looked at after it.
     let deployed = rules_in_force(state).await?;
@@ -89,7 +96,7 @@ async fn upload(state: &State, intake: Arc<Intake>, request: Request) -> Result<
     let metrics = state.upload_metrics.clone();
     // A task of its own, so that a device that hangs up leaves no transaction open.
     let outcomes = tokio::spawn(async move {
-        let _held = (bytes, place);
+        let _held = (account, place);
         let rules = deployed.rules.writes().ok_or_else(no_write_rules)?;
         let device = Device {
             user: &token.user,
@@ -97,7 +104,8 @@ async fn upload(state: &State, intake: Arc<Intake>, request: Request) -> Result<
             client_id: upload.client_id.as_deref(),
             synced_at: upload.synced_at.as_deref(),
         };
-        let outcomes = uploader.upload(rules, device, &upload.transactions, SystemTime::now()).await;
+        let evicted = async { _ = eviction.wait().await };
+        let outcomes = uploader.upload(rules, device, &upload.transactions, SystemTime::now(), evicted).await;
         outcomes.iter().for_each(|outcome| intake.observe(outcome, &metrics));
         Ok::<_, Refusal>(outcomes)
     });
@@ -136,18 +144,20 @@ fn busy() -> Refusal {
 }
 
 impl Intake {
-    /// The permit stands for the upload's memory.
-    async fn read(&self, request: Request) -> Result<(Upload, OwnedSemaphorePermit), Refusal> {
-        let take = |bytes: usize| self.bytes.clone().try_acquire_many_owned(bytes as u32).map_err(|_| busy());
-        let mut permit = take(0)?;
+    /// The body counts toward the memory of all clients, so whoever takes the most of that gives way.
+    async fn read(&self, request: Request, account: &mut Account) -> Result<Upload, Refusal> {
         let mut gathered = Body::default();
         let reading = body::each_chunk(request, BODY_BYTES_MAX, |chunk| {
             gathered.push(chunk).map_err(|_| Refusal::new(Kind::TooLarge, "The request is too large"))?;
-            permit.merge(take(gathered.held().len().saturating_sub(FREE_BYTES + permit.num_permits()))?);
-            Ok(())
+            account.hold(REQUEST_BYTES + gathered.capacity())
         });
         reading.await?;
-        Ok((Upload::parse(gathered.held()).map_err(Refusal::invalid)?, permit))
+        let parse = || Upload::parse(gathered.held()).map_err(Refusal::invalid);
+        if gathered.held().len() <= LIGHT_BYTES_MAX {
+            return parse();
+        }
+        let _alone = self.parser.lock().await;
+        tokio::task::block_in_place(parse)
     }
 
     fn observe(&self, outcome: &Outcome, metrics: &UploadMetrics) {

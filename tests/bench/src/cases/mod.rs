@@ -1,6 +1,7 @@
 //! The list of cases. Numbers in their descriptions are those of size 1.
 
 mod bystanders;
+mod contention;
 mod devices;
 mod editing;
 mod replicating;
@@ -69,6 +70,10 @@ pub enum Case {
     Idle,
     /// 16 devices upload 10,000 transactions of one operation
     Uploads,
+    /// 200 devices add to one counter 10 times each, beside another user's uploads
+    HotCounter,
+    /// 12 devices upload 7 MiB each, beside another user's uploads of one row
+    LargeUploads,
 }
 
 impl Case {
@@ -102,6 +107,8 @@ impl Case {
             Self::HalfEdit => bystanders::half_edit(rig, size).await,
             Self::Rewrites => upkeep::rewrites(rig, size).await,
             Self::Uploads => uploads::uploads(rig, size).await,
+            Self::HotCounter => contention::hot_counter(rig, size).await,
+            Self::LargeUploads => contention::large_uploads(rig, size).await,
             Self::Idle => upkeep::idle(rig, size).await,
         }
     }

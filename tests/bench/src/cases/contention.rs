@@ -1,0 +1,104 @@
+//! Uploads that compete for one document or for memory, and the longest that another user's uploads wait meanwhile.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail, ensure};
+use bson::{Document, doc};
+use futures_util::future::try_join_all;
+use sakia_testkit::{Reply, http, token};
+use serde_json::{Value, json};
+use tokio::time::sleep;
+
+use super::Size;
+use crate::figures::{Figures, ms, per_second};
+use crate::rig::Rig;
+use crate::workload::user;
+
+const ADDITIONS_OF_DEVICE: usize = 10;
+/// Between the bystander's uploads.
+const PULSE: Duration = Duration::from_millis(20);
+
+/// No stream reads these tables, so the figures are those of uploads alone.
+const WRITES: &str = "
+writes:
+  counters: { columns: { n: counter }, update: true }
+  tracks: { columns: { points: json }, insert: true }";
+
+pub async fn hot_counter(rig: &mut Rig<'_>, size: Size) -> Result<Figures> {
+    let devices = size.of(200);
+    let counters = rig.source.collection::<Document>("counters");
+    counters.insert_one(doc! { "_id": "hot", "n": 0 }).await?;
+    let add = json!([{ "op": "PATCH", "table": "counters", "id": "hot", "op_data": { "n": 1 }, "previous_values": { "n": 0 } }]);
+    let figures = beside_bystander(rig, devices, ADDITIONS_OF_DEVICE, |_| add.to_string()).await?;
+    let is_right = doc! { "n": (devices * ADDITIONS_OF_DEVICE) as i64 };
+    ensure!(counters.count_documents(is_right).await? == 1, "the counter has not counted each addition once");
+    Ok(figures)
+}
+
+/// A size below 1 makes the uploads smaller too, and one above makes only more of them.
+pub async fn large_uploads(rig: &mut Rig<'_>, size: Size) -> Result<Figures> {
+    let (devices, rows) = (size.of(12), size.of(190).min(190));
+    let points = Value::from_iter((0..20_000).map(|n| n % 10)).to_string();
+    let crud = |device| {
+        let put =
+            |row| format!(r#"{{"op":"PUT","table":"tracks","id":"{device}-{row}","op_data":{{"points":{points}}}}}"#);
+        format!("[{}]", (0..rows).map(put).collect::<Vec<_>>().join(","))
+    };
+    beside_bystander(rig, devices, 1, crud).await
+}
+
+/// Each device sends its operations in `each` transactions, one after another.
+async fn beside_bystander(
+    rig: &mut Rig<'_>,
+    devices: usize,
+    each: usize,
+    crud: impl Fn(usize) -> String,
+) -> Result<Figures> {
+    rig.streams += WRITES;
+    rig.start_serving().await?;
+    let url = &format!("{}/api/data", rig.server()?.url);
+    let one_row = |number| json!([{ "op": "PUT", "table": "tracks", "id": format!("small-{number}") }]).to_string();
+    deliver(url, "bystander", 0, &one_row(0)).await?;
+    let cruds: Vec<_> = (0..devices).map(crud).collect();
+
+    let from = Instant::now();
+    let load = try_join_all(cruds.iter().enumerate().map(|(device, crud)| async move {
+        for number in 0..each {
+            deliver(url, &user(device), number, crud).await?;
+        }
+        anyhow::Ok(Instant::now())
+    }));
+    let is_done = std::cell::Cell::new(false);
+    let bystander = async {
+        let mut longest = Duration::ZERO;
+        for number in (1..).take_while(|_| !is_done.get()) {
+            let sent = Instant::now();
+            deliver(url, "bystander", number, &one_row(number)).await?;
+            longest = longest.max(sent.elapsed());
+            sleep(PULSE).await;
+        }
+        anyhow::Ok(longest)
+    };
+    let (longest, ends) = tokio::try_join!(bystander, async { load.await.inspect(|_| is_done.set(true)) })?;
+    let figures = Figures::from([
+        ("devices", devices as f64),
+        ("transactions_per_s", per_second(devices * each, from, ends.into_iter().max().unwrap_or(from))),
+        ("longest_wait_ms", ms(longest)),
+    ]);
+    Ok(figures.and(rig.footprint()?))
+}
+
+/// Sends one transaction until it is applied, as a connector does.
+async fn deliver(url: &str, user: &str, number: usize, crud: &str) -> Result<()> {
+    loop {
+        let body = format!(r#"{{"client_id":"phone","transactions":[{{"transaction_id":{number},"crud":{crud}}}]}}"#);
+        let pause_ms = match Reply::to(http().post(url).bearer_auth(token(user)).body(body)).await {
+            Ok(reply) if reply.json["results"][0]["status"] == "success" => return Ok(()),
+            Ok(reply) if let Some(pause_ms) = reply.json["results"][0]["retry_after_ms"].as_u64() => pause_ms,
+            Ok(reply) if ![429, 503].contains(&reply.status) => bail!("{}", reply.text),
+            // A body that is refused half way can also end as a broken connection.
+            _ => 1000,
+        };
+        sleep(Duration::from_millis(pause_ms)).await;
+    }
+}
