@@ -20,7 +20,7 @@ async fn write_rules_are_planned_deployed_and_rolled_back_with_no_scan() {
     let read = service.documents_read().await;
 
     let plan = app.command(&["rules", "plan", "writes.yaml"]).await.success().stdout;
-    assert!(plan.contains("`todos.delete` lets a user delete a row that she cannot read"), "{plan}");
+    assert!(plan.contains("`todos.delete` lets any user delete rows that she cannot read"), "{plan}");
     assert!(plan.contains("cards: new"), "{plan}");
     app.command(&["rules", "deploy", "writes.yaml"]).await.success();
     app.until("uploads are taken", async || status().await == 200).await;
