@@ -173,29 +173,32 @@ async fn whoever_takes_the_most_memory_is_refused_and_makes_room_for_others() {
 async fn a_download_stops_giving_way_once_its_rows_change_faster_than_it_gains() {
     let mut app = App::new().await;
     app.rules = app.rules.replace("notices:\n", "notices:\n    priority: 1\n");
-    let title = "x".repeat(4000);
+    let title = "x".repeat(1500);
     app.insert("todos", (0..4000).map(|_| doc! { "owner": "ann", "title": &title })).await;
     app.insert("notices", [doc! { "n": 0 }]).await;
     app.start().await;
     let bea = app.client("bea");
     bea.synced().await;
 
-    // Each time that the device has read half of the rows, they all change, and so does an urgent one.
-    let slow = app.client_with("ann", ClientOptions { pause_after: Some(1), ..ClientOptions::default() });
-    for round in 1.. {
-        assert!(round < 10, "the device never finishes");
-        let target = slow.op_count() + 2000;
-        while slow.op_count() < target && slow.checkpoints().iter().all(|done| done.rows("todos").is_empty()) {
-            let lines = slow.replica().lines.len();
-            slow.pause_after(1);
-            app.until("it reads a line", async || slow.replica().lines.len() > lines).await;
-        }
-        if slow.op_count() < target {
+    // Each time that the device has read a quarter of the rows, they all change, and so does an urgent one.
+    const REQUEST_N: u16 = 0x08 << 10;
+    let mut slow = Socket::syncing(&app, &token("ann"), 1).await;
+    let mut ops = 0;
+    let mut changes = 0;
+    loop {
+        let line = slow.line().await;
+        if line.get("checkpoint_complete").is_some() {
             break;
         }
-        app.set("todos", doc! {}, doc! { "n": round }).await;
-        app.set("notices", doc! {}, doc! { "n": round }).await;
-        bea.caught_up().await;
+        ops += line["data"]["data"].as_array().map_or(0, Vec::len);
+        if ops >= 1000 {
+            (ops, changes) = (0, changes + 1);
+            assert!(changes < 15, "the device never finishes");
+            app.set("todos", doc! {}, doc! { "n": changes }).await;
+            app.set("notices", doc! {}, doc! { "n": changes }).await;
+            bea.caught_up().await;
+        }
+        slow.send(1, REQUEST_N, &[&1_u32.to_be_bytes()]).await;
     }
 }
 
