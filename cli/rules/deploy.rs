@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use sakia::config::{Config, ConfigArgs, RulesSource, read_text};
 use sakia::connect;
+use sakia_rules::{Rules, Sample};
 use sakia_storage::{Deployment, DeploymentState, Storage, Version};
 use serde_json::json;
 
@@ -14,6 +15,7 @@ use super::history::{find, state_name};
 use super::report::compile;
 use super::typos;
 use super::watch::{Ending, watch};
+use super::write_steps::about_older_apps;
 use crate::output::{note, print, print_json};
 
 const PENDING: u8 = 3;
@@ -76,10 +78,13 @@ impl Deploy {
         let text = read_text(&self.file)?;
         let name = self.file.display().to_string();
         let rules = compile(&config, &name, &text).await?;
-        if typos::report(&config, &name, &text, &rules).await && !self.yes {
+        let samples = typos::samples_for(&config, &name, &rules).await;
+        let storage = connect(&config).await?;
+        warn_of_older_apps(&storage, &rules, &samples).await?;
+        if typos::report(&name, &text, &rules, &samples) && !self.yes {
             typos::confirm()?;
         }
-        deploy(&connect(&config).await?, &text, "deploy", self.rebuild, self.wait).await
+        deploy(&storage, &text, "deploy", self.rebuild, self.wait).await
     }
 }
 
@@ -104,13 +109,14 @@ impl Rollback {
                 previous.context("no other rules were ever active, so there is nothing to go back to")?
             }
         };
-        if compile(&config, &format!("version {}", target.version), &target.rules).await.is_err() {
+        let Ok(rules) = compile(&config, &format!("version {}", target.version), &target.rules).await else {
             bail!(
                 "version {0} is refused as it stands, so nothing is deployed. Save it with `sakia rules show {0} > FILE`, \
                  mend it with `sakia rules fix FILE`, and deploy that",
                 target.version
             );
-        }
+        };
+        warn_of_older_apps(&storage, &rules, &[]).await?;
         deploy(&storage, &target.rules, &format!("rollback to {}", target.version), false, self.wait).await
     }
 }
@@ -135,6 +141,14 @@ impl Cancel {
         }
         Ok(if cancelled.is_some() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
+}
+
+async fn warn_of_older_apps(storage: &Storage, new: &Rules, samples: &[Sample]) -> Result<()> {
+    let (active, _) = storage.inspect().current_deployments().await?;
+    if let Some(old) = active.and_then(|active| sakia_rules::compile_stored(&active.rules).rules) {
+        about_older_apps(&old.harms_to_older_apps(new, samples)).into_iter().for_each(note);
+    }
+    Ok(())
 }
 
 fn refuse_if_configured(config: &Config) -> Result<()> {

@@ -73,6 +73,7 @@ impl Args {
             let is_unread = |sample: &Sample| !reads(&new, sample);
             sampled.extend(samples(&source, old).await?.into_iter().filter(is_unread));
         }
+        let writes = WriteSteps::new(old, &new, &sampled);
         let collections = with_sizes(&source, sampled).await?;
         let forecast = baseline.forecast(&new, &collections, &source.settings().database);
         let changed = new.views().iter().zip(&forecast.views).filter(|(_, (origin, _))| *origin != Origin::Kept);
@@ -83,7 +84,7 @@ impl Args {
             active_version: baseline.active.as_ref().map(|active| active.version),
             supersedes: next.filter(|next| next.rules != text).map(|next| next.version),
             streams: steps(old, &new, &forecast),
-            writes: WriteSteps::new(old, &new),
+            writes,
             documents: forecast.scans.values().sum(),
             scans: forecast.scans,
             switch: forecast.switch,

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use sakia::config::Config;
 use sakia::deploy::survey::samples;
-use sakia_rules::{Diagnostic, Rules};
+use sakia_rules::{Rules, Sample};
 use sakia_source::Source;
 
 use super::report::render_all;
@@ -15,26 +15,29 @@ use crate::output::note;
 /// A deployment needs only Postgres, so it does not wait long for MongoDB.
 const SAMPLING_WAIT: Duration = Duration::from_secs(10);
 
-/// Prints them, and tells whether there are any.
-pub async fn report(config: &Config, name: &str, text: &str, rules: &Rules) -> bool {
-    let found = find(config, rules).await.unwrap_or_else(|error| {
+/// None if MongoDB cannot be read, which gets a warning.
+pub async fn samples_for(config: &Config, name: &str, rules: &Rules) -> Vec<Sample> {
+    read_samples(config, rules).await.unwrap_or_else(|error| {
         note(format!("warning: the names in {name} are not checked against MongoDB: {error:#}"));
         Vec::new()
-    });
+    })
+}
+
+/// Prints them, and tells whether there are any.
+pub fn report(name: &str, text: &str, rules: &Rules, samples: &[Sample]) -> bool {
+    let found = rules.near_misses(samples);
     if !found.is_empty() {
         note(render_all(name, text, &[], &found) + "\n");
     }
     !found.is_empty()
 }
 
-async fn find(config: &Config, rules: &Rules) -> Result<Vec<Diagnostic>> {
+async fn read_samples(config: &Config, rules: &Rules) -> Result<Vec<Sample>> {
     if config.source.is_none() {
         return Ok(Vec::new());
     }
     let source = Source::connect(config.require_source()?);
-    let samples =
-        tokio::time::timeout(SAMPLING_WAIT, samples(&source, rules)).await.context("it does not answer")??;
-    Ok(rules.near_misses(&samples))
+    Ok(tokio::time::timeout(SAMPLING_WAIT, samples(&source, rules)).await.context("it does not answer")??)
 }
 
 /// Asks whoever is at the terminal. A script is not asked, and goes on.

@@ -1,7 +1,7 @@
-//! What a deployment would do to the write rules.
+//! What a deployment would do to the write rules, and to older apps.
 
 use sakia::observe::logging::escape;
-use sakia_rules::Rules;
+use sakia_rules::{Rules, Sample};
 use serde::Serialize;
 
 use crate::output::print;
@@ -11,6 +11,8 @@ pub struct WriteSteps {
     tables: Vec<WriteStep>,
     /// Where the new rules reach further than the streams.
     warnings: Vec<String>,
+    /// What the present rules take from apps or send them, and the new ones would not.
+    older_apps: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -22,7 +24,7 @@ struct WriteStep {
 }
 
 impl WriteSteps {
-    pub fn new(old: Option<&Rules>, new: &Rules) -> Self {
+    pub fn new(old: Option<&Rules>, new: &Rules, samples: &[Sample]) -> Self {
         let [before, after] = [old.and_then(Rules::writes), new.writes()];
         let mut tables = Vec::new();
         for table in after.iter().flat_map(|after| &after.tables) {
@@ -39,7 +41,8 @@ impl WriteSteps {
                 tables.push(WriteStep { table: table.name.clone(), change: "removed", allows: Vec::new() });
             }
         }
-        Self { tables, warnings: new.review_writes() }
+        let older_apps = old.map(|old| old.harms_to_older_apps(new, samples)).unwrap_or_default();
+        Self { tables, warnings: new.review_writes(), older_apps }
     }
 
     pub fn print(&self) {
@@ -51,5 +54,12 @@ impl WriteSteps {
             print(escape(&format!("  {table}: {change}; allows {allows}")));
         }
         self.warnings.iter().for_each(|warning| print(format!("warning: {}.", escape(warning))));
+        about_older_apps(&self.older_apps).into_iter().for_each(print);
     }
+}
+
+/// `None` if there is nothing to say.
+pub fn about_older_apps(harms: &[String]) -> Option<String> {
+    let lines: String = harms.iter().map(|harm| format!("\n  {}.", escape(harm))).collect();
+    (!harms.is_empty()).then(|| format!("\nFor apps that were made for the present rules:{lines}"))
 }

@@ -11,13 +11,14 @@ use crate::{
     compile::plan,
     diagnostic::{Diagnostic, Note, Notes, Span},
     eval::{Context, Output},
-    ir::{Branch, Expr, Guard, Guarded, Input},
+    ir::{Branch, Expr, Guard, Guarded},
     miss::{Likeness, Meant, Search},
     repair::Named,
     rules::Rules,
     sql::quote,
     value::{Document, Format},
     view::View,
+    writes::Check,
 };
 
 /// Reasons can differ for each document, as where they say how far some JSON was valid.
@@ -73,12 +74,18 @@ impl<'r> Audit<'r> {
         for table in rules.writes.iter().flat_map(|writes| &writes.tables) {
             let pattern = CollectionPattern { database: None, name: table.collection.clone(), is_prefix: false };
             for (_, condition) in &table.conditions {
-                for step in condition.grants.iter().flat_map(|grant| &grant.resolver.steps) {
-                    if let Input::Request(branch) = &step.input {
-                        audit.add_branch(&pattern, branch, condition.format);
-                    }
-                }
+                condition.branches().for_each(|branch| audit.add_branch(&pattern, branch, condition.format));
             }
+            let first_of_checks = audit.unseen.len();
+            for Check { condition, .. } in &table.checks {
+                condition.branches().for_each(|branch| audit.add_branch(&pattern, branch, condition.format));
+            }
+            // A field that the table writes is meant, also before any document has it.
+            let is_written = |unseen: &mut Unseen| match &unseen.guard.path[..] {
+                [field] => table.sets(field) || table.columns.iter().any(|column| column.field == *field),
+                _ => false,
+            };
+            audit.unseen.extract_if(first_of_checks.., is_written).for_each(drop);
         }
         audit
     }

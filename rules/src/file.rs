@@ -4,7 +4,7 @@ mod writes;
 
 use std::collections::HashSet;
 
-pub(crate) use self::writes::{SetDefinition, WriteDefinition};
+pub(crate) use self::writes::{CheckDefinition, SetDefinition, WriteDefinition};
 use crate::{
     diagnostic::{Note, Span},
     repair::Quotes,

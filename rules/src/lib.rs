@@ -19,6 +19,7 @@ mod fix;
 mod interner;
 mod ir;
 mod miss;
+mod older_apps;
 mod overlap;
 mod plan;
 mod preview;

@@ -2,7 +2,8 @@
 //!
 //! A subquery grants by the fields that it reads. In `list IN (SELECT list FROM seats WHERE person = auth.user_id() AND
 //! role = 'editor')`, whoever sets the `list` or the `role` of her seat decides what she gets. So each way to insert or
-//! update a seat must tie those two to the token, to a lookup or to constants.
+//! update a seat must tie those two to the token, to a lookup or to constants. A check
+//! can do that as well, and can tie them to their old values.
 //!
 //! Two things are no right. One is the field that names the member, here `person`, so that members may invite. The other
 //! is any field of a parent that is joined by its `_id`, since it only takes its own children along.
@@ -17,9 +18,9 @@ use crate::{
     rules::Rules,
     sql::quote,
     ties::{Lookup, Ties, always, paths},
-    value::json::EACH,
+    value::{NOT_FALSE, json::EACH},
     view::View,
-    writes::{Action, WriteTable},
+    writes::{Action, WriteCondition, WriteTable},
 };
 
 /// How subqueries grant by one part of a collection's documents.
@@ -44,16 +45,23 @@ pub(crate) fn check(rules: &Rules, definitions: &[WriteDefinition], refusals: &m
         grantors.extend(stream.grants.iter().map(|grant| (name.clone(), Ties::of(&grant.resolver, &views))));
     }
     for table in &writes.tables {
-        for (action, condition) in &table.conditions {
+        for (action, condition) in table.all_conditions() {
             let name = format!("`{}.{action}`", table.name);
             grantors.extend(condition.grants.iter().map(|grant| (name.clone(), Ties::of(&grant.resolver, &lookups))));
         }
     }
     for (table, definition) in writes.tables.iter().zip(definitions).filter(|(_, own)| !own.accepts_danger) {
         for (path, right) in rights(&table.collection, &grantors).iter().filter(|(path, _)| is_settable(table, path)) {
+            let ties = |condition: &WriteCondition| {
+                let judge = Judge { table, path, right };
+                condition.grants.iter().all(|way| judge.is_tied(&Ties::of(&way.resolver, &lookups)))
+            };
             let is_open = |action: &Action| {
-                let mut ways = table.condition(*action).into_iter().flat_map(|condition| &condition.grants);
-                ways.any(|way| !Judge { table, path, right }.is_tied(&Ties::of(&way.resolver, &lookups)))
+                let mut checks = table.checks.iter().filter(|check| match action {
+                    Action::Insert => check.applies_to_insert(),
+                    _ => check.applies_to_update(|field| field == path[0]),
+                });
+                !table.condition(*action).is_none_or(ties) && !checks.any(|check| ties(&check.condition))
             };
             let open: Vec<_> = [Action::Insert, Action::Update].into_iter().filter(is_open).map(Action::name).collect();
             if !open.is_empty() {
@@ -73,8 +81,8 @@ fn note(table: &WriteDefinition, path: &Path, right: &Right, actions: &str) -> N
     let field = quote(&path[0]);
     let tie = if right.is_matched { format!("{field} IN (SELECT …)") } else { format!("{field} = 'a constant'") };
     let hint = format!(
-        "take it out of `columns`, or tie it to the token, a lookup or constants, as in `{tie}`; if it is meant, set \
-         `{ACCEPT_DANGER}: true` on the table"
+        "take it out of `columns`, or tie it to the token, a lookup or constants, as in `{tie}`, or with the check \
+         `{field} = old.{field}`; if it is meant, set `{ACCEPT_DANGER}: true` on the table"
     );
     Note::new(&table.span, message).hint(hint)
 }
@@ -153,13 +161,20 @@ impl Judge<'_> {
                 let keeps = matches!(function.name, "lower" | "upper" | "datetime" | "unixepoch");
                 (keeps || function.name.starts_with("::")) && self.is_it(&arguments[0])
             }
-            _ => path_of(expr, &[]).is_some_and(|own| self.path.starts_with(&own) && !own.contains(&EACH.to_owned())),
+            _ => !expr.reads_old() && self.has_its_path(expr),
         }
     }
 
+    fn has_its_path(&self, expr: &Expr) -> bool {
+        path_of(expr, &[]).is_some_and(|own| self.path.starts_with(&own) && !own.contains(&EACH.to_owned()))
+    }
+
     fn is_confined_by(&self, test: &Expr, branch: &Branch) -> bool {
-        let is_fixed =
-            |side: &Expr| !paths(side, branch).iter().any(|path| path[0] == "_id" || is_settable(self.table, path));
+        let is_fixed = |side: &Expr| {
+            let is_its_old_value = side.reads_old() && self.has_its_path(side);
+            is_its_old_value
+                || !paths(side, branch).iter().any(|path| path[0] == "_id" || is_settable(self.table, path))
+        };
         let compares = |sides: &[Expr]| {
             sides.iter().any(|side| self.is_it(side)) && sides.iter().all(|side| self.is_it(side) != is_fixed(side))
         };
@@ -169,6 +184,12 @@ impl Judge<'_> {
             Expr::Call(Form::InList | Form::In(_), sides) => self.is_it(&sides[0]) && compares(sides),
             Expr::Call(Form::Function(function), sides) => match function.name {
                 "=" | "IS" => compares(sides),
+                // A comparison with another field, or with an old value, passes anything where that is NULL.
+                NOT_FALSE => {
+                    let is_alone =
+                        !test.reads_old() && paths(test, branch).iter().all(|own| self.path.starts_with(own));
+                    is_alone && self.is_confined_by(&sides[0], branch)
+                }
                 "LIKE" => compares(sides) && (is_tested || branch.reads(test, reads_token)),
                 "<" | "<=" | ">" | ">=" | "BETWEEN" => is_tested && compares(sides),
                 "!=" => is_tested && compares(sides) && self.excludes_right(test),

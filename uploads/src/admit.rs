@@ -104,6 +104,14 @@ impl Step<'_> {
         }
     }
 
+    /// The fields that it gives a value through columns that no stream sends.
+    pub fn unsent_fields(&self) -> impl Iterator<Item = &str> {
+        let Self { operation, table, .. } = *self;
+        let given = operation.data.iter().filter(|(_, sent)| operation.verb != Verb::Put || !sent.is_null());
+        let columns = given.filter_map(|(name, _)| table.writable(name));
+        columns.filter(|column| !table.streamed.ever_sends(&column.name)).map(|column| column.field.as_str())
+    }
+
     /// Whether it would count twice if it were applied twice.
     pub fn adds_to_counter(&self) -> bool {
         let mut columns = self.operation.data.keys().filter_map(|name| self.table.writable(name));
@@ -130,6 +138,11 @@ impl Step<'_> {
             Verb::Patch | Verb::Delete => format!("the `{action}` rule does not allow this write"),
         };
         self.refused(Code::Unauthorized, action.name(), &why)
+    }
+
+    /// In the team's own words, which an app shows as they are.
+    pub fn told(&self, part: &str, message: &str) -> Refused {
+        Refused { message: message.to_owned(), ..self.refused(Code::InvalidData, part, "") }
     }
 
     pub fn invalid(&self, why: &str) -> Refused {

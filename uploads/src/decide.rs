@@ -8,7 +8,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use bson::{Bson, Document, RawDocument, RawDocumentBuf, doc};
 use sakia_rules::{
     Collection,
-    writes::{Action, Mapping, WriteRules, Writer},
+    writes::{Action, Check, Mapping, SetField, WriteCondition, WriteRules, Writer},
 };
 use serde_json::{Map, Value as Json};
 
@@ -30,8 +30,15 @@ pub struct Terms<'a> {
     pub rules: &'a WriteRules,
     pub claims: &'a Map<String, Json>,
     pub database: &'a str,
-    /// Seconds since 1970.
-    pub now: i64,
+    /// Milliseconds since 1970.
+    pub now_ms: i64,
+}
+
+impl Terms<'_> {
+    /// In seconds, as conditions read it.
+    pub fn now(&self) -> i64 {
+        self.now_ms.div_euclid(1000)
+    }
 }
 
 /// How a transaction is written, after what MongoDB has said to its earlier attempts.
@@ -155,16 +162,14 @@ impl<'a> Play<'a> {
         let changes = row::changes(step, None, self.terms.rules.mapping, &self.adjustments.clearings)?;
         document.extend(changes.into_iter().filter_map(|change| Some((change.field.to_owned(), change.value?))));
         for set in &step.table.set {
-            let lacks = || format!("the token gives no value for `{}`", set.field);
-            let sent = set.evaluate(self.terms.claims, self.terms.now);
-            let sent = sent.ok_or_else(|| step.refused(Code::Unauthorized, "set", &lacks()))?;
-            let value = value::given(&sent, set.value_type, self.terms.rules.mapping)
-                .map_err(|why| step.refused(Code::Unauthorized, "set", &format!("{}: it {why}", lacks())))?;
-            document.insert(&set.field, value);
+            document.insert(&set.field, self.given(step, set)?);
         }
         let new = Version { id: id.clone(), raw: encode(step, &document)? };
         self.require(step, Action::Insert, &new.raw)?;
         self.check_unlisted(step, &new.raw)?;
+        for check in step.table.checks.iter().filter(|check| check.applies_to_insert()) {
+            self.check(step, check, None, &new.raw)?;
+        }
         self.count(step, &new.raw, 1);
         self.add_write(step, &new, Change::Insert(new.raw.clone()));
         Ok(new)
@@ -201,14 +206,58 @@ impl<'a> Play<'a> {
 
     /// The write and the new document, if the rule allows them. `None` if nothing changes.
     fn try_update(&mut self, step: &Step, stored: &RawDocumentBuf, changes: &[FieldChange]) -> Result<Update, Refused> {
+        // A right guess at a column that no device has must not pass a check that would refuse a wrong one.
+        let is_changed =
+            |field: &str| changes.iter().map(|change| change.field).chain(step.unsent_fields()).any(|own| own == field);
         if changes.is_empty() {
+            if step.unsent_fields().next().is_some() {
+                self.check_update(step, is_changed, stored, stored)?;
+            }
             return Ok(None);
         }
-        let (set, unset) = row::update(changes, stored);
-        let set = encode(step, &set)?;
-        let new = fields::replace(stored, &set, &unset).map_err(|_| unreadable(step))?;
+        let (mut set, unset) = row::update(changes, stored);
+        for stamp in step.table.set.iter().filter(|set| set.is_stamp) {
+            set.insert(&stamp.field, self.given(step, stamp)?);
+        }
+        let encoded = encode(step, &set)?;
+        let new = fields::replace(stored, &encoded, &unset).map_err(|_| unreadable(step))?;
         self.require(step, Action::Update, &new)?;
-        Ok(Some((Change::Update { set, unset }, new)))
+        self.check_update(step, |field| is_changed(field) || set.contains_key(field), stored, &new)?;
+        Ok(Some((Change::Update { set: encoded, unset }, new)))
+    }
+
+    /// The value of a field under `set` or `stamp`.
+    fn given(&self, step: &Step, set: &SetField) -> Result<Bson, Refused> {
+        let part = if set.is_stamp { "stamp" } else { "set" };
+        let lacks = || format!("the token gives no value for `{}`", set.field);
+        let sent = set.evaluate(self.terms.claims, self.terms.now_ms);
+        let sent = sent.ok_or_else(|| step.refused(Code::Unauthorized, part, &lacks()))?;
+        value::given(&sent, set.value_type, self.terms.rules.mapping)
+            .map_err(|why| step.refused(Code::Unauthorized, part, &format!("{}: it {why}", lacks())))
+    }
+
+    fn check_update(
+        &mut self,
+        step: &Step,
+        is_changed: impl Fn(&str) -> bool,
+        old: &RawDocumentBuf,
+        new: &RawDocumentBuf,
+    ) -> Result<(), Refused> {
+        let mut checks = step.table.checks.iter().filter(|check| check.applies_to_update(&is_changed));
+        checks.try_for_each(|check| self.check(step, check, Some(old), new))
+    }
+
+    fn check(
+        &mut self,
+        step: &Step,
+        check: &Check,
+        old: Option<&RawDocumentBuf>,
+        new: &RawDocumentBuf,
+    ) -> Result<(), Refused> {
+        match self.may_hold(step, &check.condition, old, new)? {
+            true => Ok(()),
+            false => Err(step.told("checks", &check.message)),
+        }
     }
 
     /// Leaves out those optional changes that the rule does not allow.
@@ -226,7 +275,7 @@ impl<'a> Play<'a> {
     /// A PUT may carry a column that the rule does not list only as streams send it for this document.
     fn check_unlisted(&self, step: &Step, version: &RawDocumentBuf) -> Result<(), Refused> {
         for (name, sent) in step.unlisted() {
-            let document = sakia_rules::Document::new(version.as_bytes(), self.terms.now);
+            let document = sakia_rules::Document::new(version.as_bytes(), self.terms.now());
             let synced = step.table.streamed.value(name, &self.collection(step), &document);
             if !synced.is_some_and(|synced| value::is_unchanged(&synced, sent, None)) {
                 return Err(step.not_listed(name));
@@ -251,14 +300,25 @@ impl<'a> Play<'a> {
         Ok(())
     }
 
-    /// Assumes the right if lookups that have not been read could give it, so that one pass finds all such keys.
     fn require(&mut self, step: &Step, action: Action, version: &RawDocumentBuf) -> Result<(), Refused> {
         let condition = step.table.condition(action).ok_or_else(|| step.forbidden(action))?;
         self.spend(step, version)?;
+        if self.may_hold(step, condition, None, version)? { Ok(()) } else { Err(step.forbidden(action)) }
+    }
+
+    /// Assumes that it holds if lookups that have not been read could make it, so that one pass finds all such keys.
+    fn may_hold(
+        &mut self,
+        step: &Step,
+        condition: &WriteCondition,
+        old: Option<&RawDocumentBuf>,
+        version: &RawDocumentBuf,
+    ) -> Result<bool, Refused> {
+        let old = old.map(|old| sakia_rules::Document::new(old.as_bytes(), self.terms.now()));
         let writer = Writer { claims: self.terms.claims, collection: self.collection(step) };
-        let document = sakia_rules::Document::new(version.as_bytes(), self.terms.now);
+        let document = sakia_rules::Document::new(version.as_bytes(), self.terms.now());
         let mut unread = Vec::new();
-        let holds = condition.holds(writer, &document, &mut |lookup, values| {
+        let holds = condition.holds_after(old.as_ref(), writer, &document, &mut |lookup, values| {
             let key = (lookup, values.to_owned());
             let results = self.stored.entries.results(&key, &self.changes);
             match &results {
@@ -268,18 +328,18 @@ impl<'a> Play<'a> {
             results
         });
         match holds {
-            Ok(true) => {}
-            Ok(false) if unread.is_empty() => return Err(step.forbidden(action)),
-            Ok(false) => self.unread.extend(unread),
-            Err(_) => return Err(Refused::past_limit("needs more looked-up rows than the limit allows")),
+            Ok(false) if !unread.is_empty() => {
+                self.unread.extend(unread);
+                Ok(true)
+            }
+            holds => holds.map_err(|_| Refused::past_limit("needs more looked-up rows than the limit allows")),
         }
-        Ok(())
     }
 
     fn count(&mut self, step: &Step, version: &RawDocumentBuf, count: i64) {
         let collection = self.collection(step);
         for lookup in self.terms.rules.lookups.iter().enumerate().filter(|(_, each)| each.view().reads(&collection)) {
-            let document = sakia_rules::Document::new(version.as_bytes(), self.terms.now);
+            let document = sakia_rules::Document::new(version.as_bytes(), self.terms.now());
             self.changes.count(lookup, &collection, &document, count, |_| true);
         }
     }

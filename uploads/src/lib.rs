@@ -11,6 +11,7 @@ mod fields;
 mod json;
 pub mod limits;
 mod mongo;
+mod older_apps;
 mod outcome;
 mod refused;
 mod request;

@@ -175,7 +175,7 @@ impl Queued {
         serde_json::from_str(self.crud.get())
     }
 
-    pub(crate) fn read(&self) -> Transaction {
+    pub(crate) fn read_as_sent(&self) -> Transaction {
         let mut hasher = blake3::Hasher::new();
         hasher.update(json!([self.transaction_id]).to_string().as_bytes());
         let operations = self.operations(&mut hasher);

@@ -1,7 +1,9 @@
 //! Requests to decisions, with documents in memory standing for MongoDB.
 
+use std::sync::LazyLock;
+
 use bson::{Bson, Document, doc, oid::ObjectId, rawdoc};
-use sakia_rules::Collection;
+use sakia_rules::{Collection, Rules, compile};
 use serde_json::{Value as Json, json};
 
 use crate::{
@@ -11,7 +13,8 @@ use crate::{
     limits::{OPERATIONS_MAX, TRANSACTION_BYTES_MAX},
 };
 
-const RULES: &str = "config: { edition: 3 }
+static RULES: LazyLock<Rules> = LazyLock::new(|| compile(TEXT).rules.unwrap());
+const TEXT: &str = "config: { edition: 3 }
 with:
   mine: SELECT list FROM seats WHERE person = auth.user_id()
 streams:
@@ -19,6 +22,7 @@ streams:
     queries:
       - SELECT *, _id AS id, upper(list) AS loud FROM cards
       - SELECT * EXCEPT (visits) FROM lists
+      - SELECT * EXCEPT (pin) FROM jobs
 writes:
   lists:
     columns: { name: string, visits: counter }
@@ -38,6 +42,19 @@ writes:
     id: objectId
     set: { region: \"auth.parameter('region')\" }
     insert: true
+  jobs:
+    columns: { title: { type: string, was: [name, label] }, status: string, list: string, pin: int, due: date, kind: string }
+    retired: [code]
+    stamp: { by: auth.user_id(), at: datetime('now') }
+    insert: true
+    update: owner = auth.user_id()
+    checks:
+      - { test: length(title) <= 5, message: long }
+      - { test: old.status != 'closed', message: closed }
+      - { test: status IS NOT NULL, message: required }
+      - { test: list IN mine, message: foreign }
+      - { test: due > datetime('now'), message: past }
+      - { test: kind = old.kind OR auth.parameter('role') = 'admin', message: fixed }
 ";
 
 fn put(table: &str, id: &str, data: Json) -> Json {
@@ -65,6 +82,9 @@ fn database() -> Vec<(&'static str, Document)> {
         ("cards", doc! { "_id": "own", "list": "a", "due": bson::DateTime::from_millis(0) }),
         ("cards", doc! { "_id": 7, "list": "a" }),
         ("cards", doc! { "_id": "full", "list": "a", "size": 5, "steps": [{ "id": 1, "n": 1 }], "__v": 3 }),
+        ("jobs", doc! { "_id": "open", "owner": "ann", "status": "open", "title": "from before the check" }),
+        ("jobs", doc! { "_id": "closed", "owner": "ann", "status": "closed", "pin": 7 }),
+        ("jobs", doc! { "_id": "bobs", "owner": "bob", "status": "closed" }),
         ("lists", doc! { "_id": "counted", "owner": "ann", "visits": 3 }),
         ("lists", doc! { "_id": "odd", "id": "other", "owner": "ann" }),
         ("cards", doc! { "_id": "theirs", "list": "b", "size": 1, "due": bson::DateTime::from_millis(9_000_000) }),
@@ -77,13 +97,12 @@ fn run(crud: &[Json]) -> Result<Vec<Write>, Refused> {
 
 /// As ann, at second 1000.
 fn effects(crud: &[Json]) -> Result<Effects, Refused> {
-    let rules = sakia_rules::compile(RULES).rules.unwrap();
-    let rules = rules.writes().unwrap();
+    let rules = RULES.writes().unwrap();
     let upload = parse(&json!({ "transactions": [{ "crud": crud }] }).to_string()).unwrap();
-    let operations = upload.transactions[0].read().operations?;
+    let operations = upload.transactions[0].read(rules).operations?;
     let steps = admit(rules, &operations)?;
     let claims = json!({ "sub": "ann", "quota": 10 });
-    let terms = Terms { rules, claims: claims.as_object().unwrap(), database: "app", now: 1000 };
+    let terms = Terms { rules, claims: claims.as_object().unwrap(), database: "app", now_ms: 1_000_250 };
     let mut stored = Stored::default();
     for (collection, document) in database() {
         let version = Version { id: document.get("_id").unwrap().clone(), raw: document.try_into().unwrap() };
@@ -173,11 +192,83 @@ fn writes_are_sorted_into_deletes_updates_and_finished_inserts() {
 #[test]
 fn the_server_sets_its_fields_at_insert_and_ignores_the_device() {
     let writes = run(&[put("lists", "n", json!({ "name": "x", "owner": "bob" }))]).unwrap();
-    let made = bson::DateTime::from_millis(1_000_000);
+    let made = bson::DateTime::from_millis(1_000_250);
     assert_eq!(
         writes[0].change,
         Change::Insert(rawdoc! { "_id": "n", "name": "x", "owner": "ann", "open": true, "made": made })
     );
+}
+
+#[test]
+fn a_stamp_is_given_at_insert_and_at_each_update_that_changes_something() {
+    let at = bson::DateTime::from_millis(1_000_250);
+    let change = |operation| run(&[operation]).unwrap().pop().map(|write| write.change);
+    let new = rawdoc! { "_id": "n", "status": "a", "by": "ann", "at": at };
+    assert_eq!(change(put("jobs", "n", json!({ "status": "a", "by": "bob" }))), Some(Change::Insert(new)));
+    let set = rawdoc! { "status": "a", "by": "ann", "at": at };
+    assert_eq!(
+        change(patch("jobs", "open", json!({ "status": "a" }))),
+        Some(Change::Update { set, unset: Vec::new() })
+    );
+    assert_eq!(change(patch("jobs", "open", json!({ "status": "open", "at": "2020-01-01" }))), None);
+}
+
+#[test]
+fn a_check_refuses_in_its_own_words_once_the_right_is_settled() {
+    let cases = [
+        (put("jobs", "n", json!({ "status": "closed" })), None),
+        (
+            put("jobs", "n", json!({ "status": "a", "title": "fits", "list": "a", "due": "1971-01-01", "kind": "k" })),
+            None,
+        ),
+        (put("jobs", "n", json!({})), Some("required")),
+        (put("jobs", "n", json!({ "status": "a", "name": "too long" })), Some("long")),
+        (put("jobs", "n", json!({ "status": "a", "list": "b" })), Some("foreign")),
+        (put("jobs", "n", json!({ "status": "a", "due": "1970-01-01" })), Some("past")),
+        (patch("jobs", "open", json!({ "status": "closed" })), None),
+        (patch("jobs", "open", json!({ "title": null })), None),
+        (patch("jobs", "open", json!({ "title": "still too long" })), Some("long")),
+        (patch("jobs", "open", json!({ "status": null })), Some("required")),
+        // The connector adds the nulls of a PUT.
+        (put("jobs", "open", json!({ "status": null, "title": "fits" })), None),
+        // Neither the missing claim nor the missing old value lets it pass.
+        (patch("jobs", "open", json!({ "kind": "k" })), Some("fixed")),
+        (patch("jobs", "closed", json!({ "status": "open" })), Some("closed")),
+        (patch("jobs", "closed", json!({ "status": "closed" })), None),
+        // No stream sends the pin, so a right guess gets the same answer as a wrong one.
+        (patch("jobs", "closed", json!({ "pin": 7 })), Some("closed")),
+    ];
+    for (operation, expected) in cases {
+        let refused = run(std::slice::from_ref(&operation)).err().map(|it| (it.error_code, it.rule, it.message));
+        let expected = expected.map(|message| (Code::InvalidData, "jobs.checks".into(), message.into()));
+        assert_eq!(refused, expected, "{operation}");
+    }
+    assert_eq!(run(&[patch("jobs", "bobs", json!({ "title": "too long" }))]).unwrap_err().rule, "jobs.update");
+}
+
+#[test]
+fn an_older_app_s_columns_are_renamed_or_dropped() {
+    // The operation's data and previous values, and what becomes of the title.
+    let cases = [
+        ("PATCH", json!({ "name": "b", "code": 1 }), json!(null), Some(Bson::from("b"))),
+        ("PATCH", json!({ "label": null }), json!(null), Some(Bson::Null)),
+        ("PATCH", json!({ "code": 1 }), json!(null), None),
+        ("PUT", json!({ "name": "b", "title": null }), json!({ "title": "a" }), Some("b".into())),
+        ("PUT", json!({ "name": "b", "title": "a" }), json!({ "name": "a", "title": "a" }), Some("b".into())),
+        ("PUT", json!({ "name": "a", "title": "b" }), json!({ "name": "a", "title": "a" }), Some("b".into())),
+        ("PUT", json!({ "name": "a", "code": 2 }), json!({ "name": "a", "code": 1 }), None),
+        ("PUT", json!({ "name": null }), json!({ "name": "a" }), Some(Bson::Null)),
+        ("PUT", json!({ "name": null }), json!({ "title": "a" }), None),
+    ];
+    for (verb, data, previous, expected) in cases {
+        let operation =
+            json!({ "op": verb, "table": "jobs", "id": "open", "op_data": data, "previous_values": previous });
+        let title = run(std::slice::from_ref(&operation)).unwrap().pop().map(|write| match write.change {
+            Change::Update { set, .. } => crate::fields::get(&set, "title").unwrap(),
+            other => panic!("{other:?}"),
+        });
+        assert_eq!(title, expected, "{operation}");
+    }
 }
 
 #[test]
@@ -233,7 +324,7 @@ fn an_edit_whose_document_is_missing_is_dropped_and_the_rest_is_applied() {
 #[test]
 fn half_an_emoji_is_mended_anywhere_in_a_request() {
     let body = r#"{"transactions":[{"crud":[{"op":"PUT","table":"t","id":"a\ud83d","op_data":{"v":"\uDE00"}}]}]}"#;
-    let operation = parse(body).unwrap().transactions[0].read().operations.unwrap().remove(0);
+    let operation = parse(body).unwrap().transactions[0].read(RULES.writes().unwrap()).operations.unwrap().remove(0);
     assert_eq!((&operation.id[..], &operation.data["v"]), ("a\u{fffd}", &json!("\u{fffd}")));
 }
 
@@ -269,8 +360,11 @@ fn what_the_app_s_data_can_cause_is_a_refusal_of_one_transaction() {
     ];
     for transaction in refused {
         let upload = parse(&format!(r#"{{"transactions":[{transaction},{}],"client_id":"c"}}"#, with("1"))).unwrap();
-        let codes: Vec<_> =
-            upload.transactions.iter().map(|each| each.read().operations.err().map(|it| it.error_code)).collect();
+        let codes: Vec<_> = upload
+            .transactions
+            .iter()
+            .map(|each| each.read(RULES.writes().unwrap()).operations.err().map(|it| it.error_code))
+            .collect();
         assert_eq!(codes, [Some(Code::InvalidData), None]);
     }
     let upload = parse(&format!(r#"{{"transactions":[{0},{0}]}}"#, text(7 << 20))).unwrap();
@@ -283,7 +377,7 @@ fn a_digest_covers_everything_but_the_order_of_keys() {
         let body = format!(
             r#"{{"transactions":[{{"transaction_id":{id},"crud":[{{"op":"PATCH","table":"t","id":"a",{rest}}}]}}]}}"#
         );
-        parse(&body).unwrap().transactions[0].read().digest
+        parse(&body).unwrap().transactions[0].read(RULES.writes().unwrap()).digest
     };
     let first = digest(1, r#""op_data":{"a":1,"b":2}"#);
     assert_eq!(first, digest(1, r#""op_data":{"b":2, "a":1}"#));

@@ -48,6 +48,7 @@ impl<'a> Context<'a> {
         let side = |at: usize| self.side(&operands[at]);
         let holds = match comparison {
             Comparison::Not => Some(!self.is_true(&operands[0])?),
+            Comparison::NotFalse => Some(self.evaluate(&operands[0]).map(|value| value.is_null() || value.is_true())?),
             Comparison::Equal => self.equality(&side(0)?, &side(1)?)?,
             Comparison::NotEqual => self.equality(&side(0)?, &side(1)?)?.map(|is_equal| !is_equal),
             Comparison::Is => {

@@ -30,6 +30,8 @@ pub(crate) struct RequestValues<'a> {
 #[derive(Default)]
 pub(crate) struct Context<'a> {
     pub document: Option<(&'a Collection<'a>, &'a Document<'a>)>,
+    /// What a check reads as `old`.
+    pub old: Option<&'a Document<'a>>,
     pub format: Format,
     pub request: Option<RequestValues<'a>>,
     /// The current `key` and `value` of each loop.
@@ -83,6 +85,7 @@ impl<'a> Context<'a> {
     pub fn supposing(&self, name: &'a Expr, value: Value<'a>) -> Self {
         Self {
             document: self.document,
+            old: self.old,
             format: self.format,
             request: self.request,
             elements: self.elements.clone(),
@@ -190,7 +193,11 @@ impl<'a> Context<'a> {
 
     /// The BSON behind an expression that is a bare field.
     pub(super) fn raw(&self, expr: &Expr) -> Option<Raw<'a>> {
-        if let Expr::Field { name, .. } = expr { self.field(name) } else { None }
+        match expr {
+            Expr::Field { name, .. } => self.field(name),
+            Expr::Old(name) => self.old?.get(name),
+            _ => None,
+        }
     }
 
     /// The BSON behind an expression that passes on a part of the document as it is.
@@ -224,6 +231,7 @@ impl<'a> Context<'a> {
             Expr::Window(window) => self.window(window)?,
             Expr::Watched(watched) => self.watched(watched)?,
             Expr::Field { name, .. } => self.field(name).map_or(Ok(Value::Missing), |raw| raw.to_value(self.format))?,
+            Expr::Old(_) => self.raw(expr).map_or(Ok(Value::Missing), |raw| raw.to_value(self.format))?,
             Expr::Element { slot, is_key } => self.elements[*slot][usize::from(!is_key)].clone(),
             _ => self.circumstance(expr).unwrap_or(Value::Null),
         };

@@ -7,7 +7,7 @@ use super::context::Context;
 use crate::{
     ir::{Expr, Guard, Guarded, Watched},
     miss::{Likeness, Meant, Miss, Search},
-    value::{Fault, Value},
+    value::{Fault, NOT_FALSE, Value},
 };
 
 impl<'a> Context<'a> {
@@ -31,8 +31,14 @@ impl<'a> Context<'a> {
     /// Whether the document would fail the test if the guard's name were text in single quotes.
     pub fn is_text_meant(&self, test: &'a Expr, guard: &'a Guard) -> bool {
         let Guarded::Rows { name, may_be_text: true } = &guard.subject else { return false };
-        self.evaluate(test).is_ok_and(|value| value.is_true())
-            && self.fails_with(test, name, Value::Text(guard.path[0].as_str().into()))
+        let text = Value::Text(guard.path[0].as_str().into());
+        match test.arguments_of(NOT_FALSE) {
+            // Any text would fail `status = "open"` in a check, so only the one that matches it shows the slip.
+            Some([inner]) => {
+                self.evaluate(inner).is_ok_and(|value| value.is_null()) && self.supposing(name, text).is_certain(inner)
+            }
+            _ => self.evaluate(test).is_ok_and(|value| value.is_true()) && self.fails_with(test, name, text),
+        }
     }
 
     fn fails_with(&self, test: &'a Expr, name: &'a Expr, value: Value<'a>) -> bool {

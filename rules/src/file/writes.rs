@@ -1,5 +1,7 @@
 //! The shape of the `writes` section.
 
+use std::collections::HashSet;
+
 use super::{ACCEPT_DANGER, Entry, FileReader, find};
 use crate::{
     collection::OWN_PREFIX,
@@ -10,6 +12,20 @@ use crate::{
 };
 
 const ENTRIES_MAX: usize = 2000;
+const TABLE_KEYS: [&str; 12] = [
+    "collection",
+    "id",
+    "columns",
+    "retired",
+    "set",
+    "stamp",
+    "insert",
+    "update",
+    "delete",
+    "checks",
+    "hook",
+    ACCEPT_DANGER,
+];
 
 pub(crate) struct WriteDefinition {
     pub name: String,
@@ -19,14 +35,24 @@ pub(crate) struct WriteDefinition {
     pub accepts_danger: bool,
     pub id: ValueType,
     pub columns: Vec<WriteColumn>,
+    pub retired: Vec<String>,
+    /// Those under `set` and those under `stamp`.
     pub set: Vec<SetDefinition>,
     pub conditions: Vec<(Action, Sql)>,
+    pub checks: Vec<CheckDefinition>,
+    pub has_hook: bool,
+}
+
+pub(crate) struct CheckDefinition {
+    pub test: Sql,
+    pub message: String,
 }
 
 pub(crate) struct SetDefinition {
     pub field: String,
     pub value_type: Option<ValueType>,
     pub value: Sql,
+    pub is_stamp: bool,
 }
 
 impl FileReader<'_> {
@@ -35,8 +61,7 @@ impl FileReader<'_> {
     }
 
     fn write_table(&mut self, named: &Entry) -> Option<WriteDefinition> {
-        let entries =
-            self.record(named, &["collection", "id", "columns", "set", "insert", "update", "delete", ACCEPT_DANGER])?;
+        let entries = self.record(named, &TABLE_KEYS)?;
         let mut table = WriteDefinition {
             name: named.key.to_owned(),
             collection: named.key.to_owned(),
@@ -44,8 +69,11 @@ impl FileReader<'_> {
             accepts_danger: false,
             id: ValueType::String,
             columns: Vec::new(),
+            retired: Vec::new(),
             set: Vec::new(),
             conditions: Vec::new(),
+            checks: Vec::new(),
+            has_hook: false,
         };
         for entry in &entries {
             match entry.key {
@@ -56,7 +84,10 @@ impl FileReader<'_> {
                 ACCEPT_DANGER => table.accepts_danger = self.boolean(entry) == Some(true),
                 "id" => table.id = self.value_type(entry, &ValueType::OF_IDS).unwrap_or(table.id),
                 "columns" => table.columns = self.columns(entry),
-                "set" => table.set = self.bounded_map(entry).iter().filter_map(|each| self.set_field(each)).collect(),
+                "retired" => table.retired = self.names(entry),
+                "set" | "stamp" => self.set_fields(entry, &mut table.set),
+                "checks" => table.checks = self.items(entry).iter().filter_map(|item| self.check(item)).collect(),
+                "hook" => table.has_hook = self.boolean(entry) == Some(true),
                 _ => {}
             }
         }
@@ -65,6 +96,7 @@ impl FileReader<'_> {
             table.conditions.extend(condition.map(|sql| (action, sql)));
         }
         self.check_collection(&table);
+        self.check_names(&table, named.span);
         if table.conditions.is_empty() {
             let note = Note::new(named.span, format!("nothing can be written to `{}`", named.key));
             self.report.warnings.add(note.hint("add a condition under `insert`, `update` or `delete`"));
@@ -82,6 +114,17 @@ impl FileReader<'_> {
             return;
         };
         self.report.errors.add(note);
+    }
+
+    /// A name that a device sends must have one meaning.
+    fn check_names(&mut self, table: &WriteDefinition, span: &Span) {
+        let mut seen = HashSet::new();
+        for name in table.columns.iter().flat_map(WriteColumn::names).chain(&table.retired) {
+            if !seen.insert(name) {
+                let note = Note::new(span, format!("`{}` lists the column `{name}` twice", table.name));
+                self.report.errors.add(note.hint("a name is either a column, or under one `was`, or `retired`"));
+            }
+        }
     }
 
     fn columns(&mut self, entry: &Entry) -> Vec<WriteColumn> {
@@ -122,27 +165,46 @@ impl FileReader<'_> {
                 name,
                 value_type,
                 inner: Vec::new(),
+                was: Vec::new(),
             });
         }
-        let entries = self.record(entry, &["field", "type"])?;
+        let entries = self.record(entry, &["field", "type", "was"])?;
         let value_type = self.required(entry, &entries, "type")?;
         let value_type = self.value_type(value_type, &ValueType::ALL)?;
         let field = match find(&entries, "field") {
             Some(field) => self.text(field, field.value).and_then(|name| self.field(&name.text, &field.value.span)),
             None => self.field(entry.key, entry.span),
         };
-        Some(WriteColumn { name, field: field?, value_type, inner: Vec::new() })
+        let was = find(&entries, "was").map(|was| self.names(was)).unwrap_or_default();
+        Some(WriteColumn { name, field: field?, value_type, inner: Vec::new(), was })
     }
 
-    fn set_field(&mut self, entry: &Entry) -> Option<SetDefinition> {
+    fn check(&mut self, item: &Entry) -> Option<CheckDefinition> {
+        let entries = self.record(item, &["test", "message"])?;
+        let test = self.required(item, &entries, "test").and_then(|test| self.expression(test));
+        let message = self.required(item, &entries, "message")?;
+        Some(CheckDefinition { message: self.text(message, message.value)?.text.clone(), test: test? })
+    }
+
+    fn set_fields(&mut self, entry: &Entry, set: &mut Vec<SetDefinition>) {
+        for each in self.bounded_map(entry) {
+            if set.iter().any(|other| other.field == each.key) {
+                let note = Note::new(each.span, format!("`{}` is under both `set` and `stamp`", each.key));
+                self.report.errors.add(note.hint("a stamp is also given at insert, so keep only that"));
+            }
+            set.extend(self.set_field(&each, entry.key == "stamp"));
+        }
+    }
+
+    fn set_field(&mut self, entry: &Entry, is_stamp: bool) -> Option<SetDefinition> {
         let field = self.field(entry.key, entry.span)?;
         if !matches!(*entry.value.content, Content::Map(_)) {
-            return Some(SetDefinition { field, value_type: None, value: self.expression(entry)? });
+            return Some(SetDefinition { field, value_type: None, value: self.expression(entry)?, is_stamp });
         }
         let entries = self.record(entry, &["value", "type"])?;
         let value_type = find(&entries, "type").and_then(|entry| self.value_type(entry, &ValueType::ALL));
         let value = self.required(entry, &entries, "value")?;
-        Some(SetDefinition { field, value_type, value: self.expression(value)? })
+        Some(SetDefinition { field, value_type, value: self.expression(value)?, is_stamp })
     }
 
     fn field(&mut self, name: &str, span: &Span) -> Option<String> {
@@ -180,8 +242,24 @@ impl FileReader<'_> {
         found
     }
 
+    fn names(&mut self, entry: &Entry) -> Vec<String> {
+        self.items(entry).iter().filter_map(|item| Some(self.text(item, item.value)?.text.clone())).collect()
+    }
+
+    /// The items of a list, each under the list's key.
+    fn items<'y>(&mut self, entry: &Entry<'y>) -> Vec<Entry<'y>> {
+        let Content::List(items) = &*entry.value.content else {
+            return self.expected(entry, entry.value, "a list").unwrap_or_default();
+        };
+        self.bounded(entry, items.iter().map(|value| Entry { key: entry.key, span: &value.span, value }).collect())
+    }
+
     fn bounded_map<'y>(&mut self, entry: &Entry<'y>) -> Vec<Entry<'y>> {
         let entries = self.map(entry).unwrap_or_default();
+        self.bounded(entry, entries)
+    }
+
+    fn bounded<'y>(&mut self, entry: &Entry, entries: Vec<Entry<'y>>) -> Vec<Entry<'y>> {
         if entries.len() <= ENTRIES_MAX {
             return entries;
         }

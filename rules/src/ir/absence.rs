@@ -1,7 +1,7 @@
 //! What a condition comes to when one claim or field is absent, as far as the rules alone tell.
 
 use super::expr::{Expr, Form};
-use crate::value::Value;
+use crate::value::{NOT_FALSE, Value};
 
 /// What an expression gives for a token or a document that lacks one value.
 #[derive(Clone, Copy, PartialEq)]
@@ -25,6 +25,7 @@ pub(crate) fn lacking(expr: &Expr, absent: &Expr) -> Lacking {
         Form::Function(function) => match (function.name, &each[..]) {
             ("NOT", [Null | False]) => True,
             ("NOT", [True]) => False,
+            (NOT_FALSE, [Null]) => True,
             ("IS", [Null, _] | [_, Null]) => truth(arguments.contains(&Expr::NULL)),
             ("IS" | "=", [known @ (True | False), _]) if let Expr::Literal(other) = &arguments[1] => {
                 truth(Value::from(*known == True).equals(other))

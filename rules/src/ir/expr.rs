@@ -12,6 +12,8 @@ pub(crate) enum Expr {
         table: usize,
         name: String,
     },
+    /// `old.name` in a check: a field of the document as it is stored.
+    Old(String),
     Collection {
         table: usize,
         part: Part,
@@ -163,6 +165,10 @@ impl Expr {
         found
     }
 
+    pub fn reads_old(&self) -> bool {
+        self.any(|expr| matches!(expr, Self::Old(_)))
+    }
+
     pub fn reads_elements(&self) -> bool {
         self.any(|expr| matches!(expr, Self::Element { .. }))
     }
@@ -173,7 +179,9 @@ impl Expr {
         self.walk(&mut |expr| {
             weight += 1 + match expr {
                 Self::Literal(value) => value.size() / 64,
-                Self::Field { name, .. } | Self::Member(_, name) | Self::Parameter(name) => name.len() / 64,
+                Self::Field { name, .. } | Self::Old(name) | Self::Member(_, name) | Self::Parameter(name) => {
+                    name.len() / 64
+                }
                 _ => 0,
             }
         });

@@ -15,7 +15,7 @@ use super::{
     window::start_clock,
 };
 use crate::value::{
-    Extract, Value,
+    Extract, NOT_FALSE, Value,
     json::{self, EACH, Step},
 };
 
@@ -42,7 +42,8 @@ fn watch_test(test: &mut Expr, loops: &[Loop], known: &Arc<BTreeSet<String>>) {
     if let Expr::Call(Form::And | Form::Or | Form::Branches, sides) = test {
         return sides.iter_mut().for_each(|side| watch_test(side, loops, known));
     }
-    let may_hold = test.arguments_of("NOT").is_some() || matches!(test, Expr::Call(Form::Case | Form::CaseOf, _));
+    let may_hold = ["NOT", NOT_FALSE].iter().any(|name| test.arguments_of(name).is_some())
+        || matches!(test, Expr::Call(Form::Case | Form::CaseOf, _));
     let mut guards = Vec::new();
     for (name, path) in required_names(test, loops) {
         let outcome = lacking(test, name);
@@ -136,7 +137,7 @@ impl Expr {
 /// The part of the document that the expression passes on as it is.
 pub(crate) fn path_of(expr: &Expr, loops: &[Loop]) -> Option<Path> {
     match expr {
-        Expr::Field { name, .. } => Some(vec![name.clone()]),
+        Expr::Field { name, .. } | Expr::Old(name) => Some(vec![name.clone()]),
         Expr::Element { slot, is_key: false } => {
             let source = &loops.iter().find(|each| each.slot == *slot)?.source.expr;
             Some([path_of(source, loops)?, vec![EACH.to_owned()]].concat())

@@ -99,6 +99,7 @@ impl Encoder {
             Expr::Request(origin) => self.bytes("request").origin(*origin),
             Expr::Member(origin, key) => self.bytes("member").origin(*origin).bytes(key),
             Expr::UserId => self.bytes("user"),
+            Expr::Old(name) => self.bytes("old").bytes(name),
             Expr::Parameter(name) => self.bytes("parameter").bytes(name),
             Expr::Call(form, arguments) => self.form(*form).list(arguments, Self::expr),
             Expr::Window(_) | Expr::Watched(_) => unreachable!("a view is named before it is finished"),

@@ -6,7 +6,7 @@ use super::{
     expr::{Expr, Form, Operand, Window},
     query::Branch,
 };
-use crate::value::{Function, clock::Shift};
+use crate::value::{Function, NOT_FALSE, clock::Shift};
 
 const COMPARISONS: [&str; 7] = ["=", "!=", "<", "<=", ">", ">=", "BETWEEN"];
 const TIME_FUNCTIONS: [&str; 2] = ["datetime", "unixepoch"];
@@ -22,7 +22,9 @@ pub(crate) fn start_clock(branch: &mut Branch) {
 
 fn open_windows(expr: &mut Expr) {
     match expr {
-        Expr::Call(Form::Function(not), parts) if not.name == "NOT" => open_windows(&mut parts[0]),
+        Expr::Call(Form::Function(test), parts) if matches!(test.name, "NOT" | NOT_FALSE) => {
+            open_windows(&mut parts[0])
+        }
         Expr::Call(Form::Function(comparison), sides) => {
             if let Some(window) = window(comparison, sides) {
                 *expr = Expr::Window(window);

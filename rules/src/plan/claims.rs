@@ -97,7 +97,7 @@ fn is_claim(expr: &Expr) -> bool {
     }
 }
 
-fn find_claims<'e>(expr: &'e Expr, claims: &mut Vec<&'e Expr>) {
+pub(super) fn find_claims<'e>(expr: &'e Expr, claims: &mut Vec<&'e Expr>) {
     match expr {
         _ if claims.len() > DOUBTS_MAX || claims.contains(&expr) => {}
         _ if is_claim(expr) => claims.push(expr),

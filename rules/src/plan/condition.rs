@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::{
+    checks::as_check,
     claims::Sense,
     formula::{Atom, Formula},
     planner::{Owner, Planner, Reads, Role},
@@ -65,7 +66,11 @@ impl Planner<'_> {
                 if self.is_relation(&sides[1]) =>
             {
                 let sides = [self.expression(scope, &sides[0]), self.member(scope, &sides[1], &mut parts)];
+                let excuse = self.null_in_check(scope, node, &sides[0]);
                 parts.push(self.equality(scope, node, sides));
+                if let Some(excuse) = excuse {
+                    return Formula::Any(vec![excuse, Formula::All(parts)]);
+                }
             }
             (Kind::Operation(Operator::Overlap, sides), Sense::Plain)
                 if sides.iter().any(|side| self.is_relation(side)) =>
@@ -89,7 +94,11 @@ impl Planner<'_> {
             expr = inner.clone();
         }
         self.check_negated_modifiers(&expr, first);
-        self.doubt(scope.sql, &node.span, &expr, sense);
+        if self.is_check_itself(scope) {
+            expr = as_check(expr);
+        } else {
+            self.doubt(scope.sql, &node.span, &expr, sense);
+        }
         if !self.spans_owners(&expr) {
             return Formula::atom(Atom::Test(Condition { expr, text: quoted(scope, node, sense) }));
         }

@@ -94,6 +94,7 @@ impl Planner<'_> {
             let note = Note::new(&name.span, format!("unknown table `{}`", name.text));
             let note = match name.text.as_str() {
                 "bucket" => note.hint("only the data queries of a bucket definition have bucket parameters"),
+                "old" if self.query.written_table.is_some() => note.hint("only a test under `checks` can read `old`"),
                 "auth" | "token_parameters" | "user_parameters" | "subscription" | "connection" => {
                     note.hint("a stream reads the request with calls, such as `auth.parameter('name')`")
                 }
@@ -121,6 +122,10 @@ impl Planner<'_> {
                 let is_user = origin == Origin::TokenParameters && name.text == "user_id";
                 let expr = if is_user { Expr::UserId } else { Expr::Member(origin, name.text.clone()) };
                 return self.request_value(scope, &table.span, expr);
+            }
+            Some(table) if self.query.is_check && table.text == "old" && !is_table(table) => {
+                self.table_field(scope, 0, name);
+                return Expr::Old(name.text.clone());
             }
             Some(table) => self.relation(scope, table),
             None => self.only_relation(scope, &name.span),

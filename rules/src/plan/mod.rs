@@ -9,6 +9,7 @@
 mod branches;
 mod buckets;
 mod call;
+mod checks;
 mod claims;
 mod clock;
 mod condition;

@@ -98,6 +98,8 @@ pub(super) struct QueryState {
     pub open_ctes: Vec<usize>,
     /// In a write condition, the table of the written document, which counts as part of the request.
     pub written_table: Option<usize>,
+    /// Whether that condition is a check, which may read `old` and which NULL passes.
+    pub is_check: bool,
     /// Each claim that has been read, with its SQL.
     pub claims: Vec<(Expr, String)>,
     pub doubts: Vec<Doubt>,
@@ -116,6 +118,7 @@ impl QueryState {
             has_failed: false,
             open_ctes: Vec::new(),
             written_table: None,
+            is_check: false,
             claims: Vec::new(),
             doubts: Vec::new(),
             clock_uses: Vec::new(),
@@ -226,7 +229,7 @@ impl<'a> Planner<'a> {
                 }
                 Expr::Field { table, .. } | Expr::Collection { table, .. } => Reads::One(Owner::Table(*table)),
                 Expr::Element { slot, .. } => Reads::One(self.query.loops[*slot].1),
-                Expr::Request(_) | Expr::Member(..) | Expr::UserId => Reads::One(Owner::Request),
+                Expr::Request(_) | Expr::Member(..) | Expr::UserId | Expr::Old(_) => Reads::One(Owner::Request),
                 Expr::Parameter(_) => Reads::One(Owner::Bucket),
             });
         });

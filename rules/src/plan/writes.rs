@@ -3,7 +3,7 @@
 //! The written document is at hand when a condition is judged, as the token is. So both count as the request: any
 //! operator can compare them, and every other table becomes a lookup that is keyed by them.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
     claims::Sense,
@@ -15,18 +15,29 @@ use crate::{
     collection::CollectionPattern,
     diagnostic::Note,
     file::{SetDefinition, WriteDefinition},
-    ir::{Expr, Grant, Input, Mention, Origin, Resolver},
+    ir::{Expr, Grant, Input, Mention, Origin, Query, Resolver},
     sql::{Node, Sql},
     view::View,
     writes::{LiveLookup, Mapping, SetField, SetValue, Streamed, ValueType, WriteCondition, WriteRules, WriteTable},
 };
+
+/// The collection of the default database that streams fill each table from.
+fn streamed_from(views: &[Arc<View>]) -> BTreeMap<String, String> {
+    let queries = views.iter().flat_map(|view| view.queries());
+    let plain = queries.filter(|query| query.pattern.database.is_none() && !query.pattern.is_prefix);
+    let pair = |query: &Query| {
+        let collection = &query.pattern.name;
+        Some((query.projection()?.table.as_ref().unwrap_or(collection).clone(), collection.clone()))
+    };
+    plain.filter_map(pair).collect()
+}
 
 impl Planner<'_> {
     /// `views` are those of the streams, which must have been taken.
     pub fn writes(&mut self, definitions: &[WriteDefinition], views: &[Arc<View>]) -> WriteRules {
         let tables = definitions.iter().map(|definition| self.write_table(definition, views)).collect();
         let lookups = self.take_views().into_iter().map(LiveLookup::new).collect();
-        WriteRules { tables, lookups, mapping: Mapping(self.config.format) }
+        WriteRules { tables, lookups, mapping: Mapping(self.config.format), streamed_from: streamed_from(views) }
     }
 
     fn write_table(&mut self, definition: &WriteDefinition, views: &[Arc<View>]) -> WriteTable {
@@ -35,15 +46,20 @@ impl Planner<'_> {
         let mut conditions = Vec::new();
         for (action, sql) in &definition.conditions {
             let is_never = sql.text.trim().eq_ignore_ascii_case("false");
-            conditions.extend(self.write_condition(&pattern, sql).filter(|_| !is_never).map(|each| (*action, each)));
+            let Some((scope, node)) = self.open_written(&pattern, sql) else { continue };
+            let condition = self.write_condition(&pattern, &scope, node);
+            conditions.extend((!is_never).then_some((*action, condition)));
         }
         WriteTable {
             name: definition.name.clone(),
             collection: definition.collection.clone(),
             id: definition.id,
             columns: definition.columns.clone(),
+            retired: definition.retired.clone(),
             set: definition.set.iter().filter_map(|set| self.set_field(&pattern, set)).collect(),
             conditions,
+            checks: definition.checks.iter().filter_map(|check| self.check(&pattern, definition, check)).collect(),
+            has_hook: definition.has_hook,
             streamed: self.streamed(definition, views),
         }
     }
@@ -53,7 +69,7 @@ impl Planner<'_> {
         let mut streamed = Streamed::new(name, views, self.config.format);
         streamed.compare_rows(name, collection);
         for column in columns.iter().filter(|column| set.iter().all(|set| set.field != column.field)) {
-            streamed.compare_column(name, &column.name, &column.field, column.value_type);
+            streamed.compare_column(name, column);
         }
         for mismatch in &streamed.mismatches {
             self.report.refusals.add(Note::new(span, &mismatch.message).hint(&mismatch.hint));
@@ -62,7 +78,11 @@ impl Planner<'_> {
     }
 
     /// Starts a query whose one table is the written document.
-    fn open_written<'s>(&mut self, pattern: &CollectionPattern, sql: &'s Sql) -> Option<(Scope<'s>, &'s Node)> {
+    pub(super) fn open_written<'s>(
+        &mut self,
+        pattern: &CollectionPattern,
+        sql: &'s Sql,
+    ) -> Option<(Scope<'s>, &'s Node)> {
         self.query = QueryState::new(Role::Stream);
         self.query.written_table = Some(0);
         self.query.tables.push(Table {
@@ -75,9 +95,14 @@ impl Planner<'_> {
         Some((Scope { sql, relations: vec![relation], outer: None }, sql.select.as_ref()?.conditions.first()?))
     }
 
-    fn write_condition(&mut self, pattern: &CollectionPattern, sql: &Sql) -> Option<WriteCondition> {
-        let (scope, node) = self.open_written(pattern, sql)?;
-        let formula = self.condition(&scope, node, Sense::Plain);
+    pub(super) fn write_condition(
+        &mut self,
+        pattern: &CollectionPattern,
+        scope: &Scope,
+        node: &Node,
+    ) -> WriteCondition {
+        let sql = scope.sql;
+        let formula = self.condition(scope, node, Sense::Plain);
         if let Some(table) = self.query.tables.iter().find(|table| table.pattern.is_prefix) {
             let note = Note::new(&node.span, format!("a write rule cannot look into `{}`", table.pattern));
             self.error(sql, note.hint("name each collection, and join the conditions with `OR`"));
@@ -93,7 +118,7 @@ impl Planner<'_> {
             }
             grants.push(Grant { view: 0, priority: 0, is_fatal: false, resolver });
         }
-        Some(WriteCondition { text: sql.one_line(&node.span), grants, format: self.config.format })
+        WriteCondition { text: sql.one_line(&node.span), grants, format: self.config.format }
     }
 
     fn check_steps(&mut self, sql: &Sql, node: &Node, resolver: &Resolver) {
@@ -132,7 +157,7 @@ impl Planner<'_> {
         let expr = self.expression(&scope, node);
         self.refuse_untrusted(sql, node, &expr);
         if !matches!(self.reads(&expr), Reads::Nothing | Reads::One(Owner::Request)) {
-            let note = Note::new(&node.span, "a value under `set` cannot read the document");
+            let note = Note::new(&node.span, "a value under `set` or `stamp` cannot read the document");
             self.error(sql, note.hint("use `auth.*` or a literal. Text needs quotes of its own, as in \"'open'\""));
         }
         let text = sql.one_line(&node.span);
@@ -148,6 +173,6 @@ impl Planner<'_> {
                 SetValue::Expr(expr)
             }
         };
-        Some(SetField { field: definition.field.clone(), value_type, value, text })
+        Some(SetField { field: definition.field.clone(), value_type, value, text, is_stamp: definition.is_stamp })
     }
 }

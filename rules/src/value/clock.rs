@@ -119,6 +119,14 @@ impl Shift {
         self.0.iter().fold(time, |time, modifier| modifier.apply(time))
     }
 
+    /// For a time in milliseconds, whose fraction stays unless it is moved to the start of something.
+    pub fn apply_ms(&self, time_ms: i64) -> i64 {
+        let is_start =
+            |each: &Modifier| matches!(each, Modifier::StartOfDay | Modifier::StartOfMonth | Modifier::StartOfYear);
+        let fraction = if self.0.iter().any(is_start) { 0 } else { time_ms.rem_euclid(1000) };
+        self.apply(time_ms.div_euclid(1000)).saturating_mul(1000).saturating_add(fraction)
+    }
+
     /// How `fixed` compares with the shifted `now`.
     pub fn order(&self, fixed: f64, now: i64) -> Ordering {
         fixed.partial_cmp(&(self.apply(now) as f64)).unwrap_or(Ordering::Equal)

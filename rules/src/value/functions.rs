@@ -11,6 +11,9 @@ use super::{fault::Fault, geometry::Geometry, json, scalar::Value, time};
 const TEXT_BYTES_MAX: usize = 64 << 20;
 const LIKE_STEPS_MAX: usize = 100_000_000;
 
+/// What the planner puts around each comparison of a check, so that NULL passes.
+pub(crate) const NOT_FALSE: &str = "NOT FALSE";
+
 type Outcome = Result<Value<'static>, Fault>;
 
 pub(crate) struct Function {
@@ -31,6 +34,7 @@ enum Body {
 #[derive(Clone, Copy)]
 pub(crate) enum Comparison {
     Not,
+    NotFalse,
     Equal,
     NotEqual,
     Is,
@@ -85,6 +89,7 @@ pub(crate) static FUNCTIONS: &[Function] = &[
     comparison(">", 2, Comparison::Order(Ordering::is_gt)),
     comparison(">=", 2, Comparison::Order(Ordering::is_ge)),
     comparison("NOT", 1, Comparison::Not),
+    comparison(NOT_FALSE, 1, Comparison::NotFalse),
     comparison("IS", 2, Comparison::Is),
     comparison("BETWEEN", 3, Comparison::Between),
     strict("LIKE", 2..=3, like),

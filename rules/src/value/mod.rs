@@ -16,7 +16,7 @@ pub(crate) mod time;
 pub(crate) use self::bson::{Format, Raw};
 pub use document::{Document, describe_id};
 pub(crate) use fault::Fault;
-pub(crate) use functions::{Comparison, FUNCTIONS, Function};
+pub(crate) use functions::{Comparison, FUNCTIONS, Function, NOT_FALSE};
 pub(crate) use json::{Elements, Extract};
 pub use read_json::read_json;
 pub(crate) use scalar::Value;

@@ -3,6 +3,7 @@
 //! A condition is planned like a parameter query, with the written document as part of the request. Its lookups are
 //! keyed by the document and the token, and the caller answers them from MongoDB, never from storage.
 
+mod column;
 mod condition;
 mod lookup;
 mod mapping;
@@ -13,12 +14,13 @@ mod table;
 mod value_type;
 mod write_rules;
 
-pub use condition::{TooManyLookups, WriteCondition, Writer};
+pub use column::WriteColumn;
+pub use condition::{Check, TooManyLookups, WriteCondition, Writer};
 pub use lookup::LiveLookup;
 pub use mapping::Mapping;
 pub use narrow::id_filter;
 pub use streamed::{Hidden, Mismatch, Part, Streamed};
 pub(crate) use table::SetValue;
-pub use table::{Action, SetField, WriteColumn, WriteTable};
+pub use table::{Action, SetField, WriteTable};
 pub use value_type::ValueType;
 pub use write_rules::WriteRules;

@@ -8,11 +8,12 @@ use std::sync::Arc;
 
 use serde_json::Value as Json;
 
-use super::{mapping::to_json, value_type::ValueType};
+use super::{column::WriteColumn, mapping::to_json, value_type::ValueType};
 use crate::{
     collection::{Collection, CollectionPattern},
     eval::Context,
     ir::{Column, Expr, Form, Projection, Star},
+    sql::quote,
     value::{
         Document, Extract, Format,
         json::{self, Step},
@@ -93,11 +94,15 @@ impl Streamed {
     }
 
     /// Notes where the streams rename or compute the column, and what they hide of it.
-    pub(crate) fn compare_column(&mut self, table: &str, name: &str, field: &str, value_type: ValueType) {
+    pub(crate) fn compare_column(&mut self, table: &str, column: &WriteColumn) {
+        let (field, value_type) = (&column.field, column.value_type);
         let mut hidden_by_each = Vec::new();
-        for (_, projection) in &self.queries {
-            let Some(selected) = projection.columns.iter().find(|selected| selected.name == name) else {
-                hidden_by_each.extend(projection.star_covers(name.as_bytes()).then(Vec::new));
+        for ((_, projection), name) in
+            self.queries.iter().flat_map(|query| column.names().map(move |name| (query, name)))
+        {
+            let is_former = *name != column.name;
+            let Some(selected) = projection.columns.iter().find(|selected| selected.name == *name) else {
+                hidden_by_each.extend((!is_former && projection.star_covers(name.as_bytes())).then(Vec::new));
                 continue;
             };
             let source = source(&selected.value.expr);
@@ -108,18 +113,25 @@ impl Streamed {
                 }
                 Some((read, _)) => (
                     format!("a stream reads `{table}.{name}` from `{read}`, but its writes would go to `{field}`"),
-                    format!("write `{name}: {{ field: {read}, type: {value_type} }}`"),
+                    match is_former {
+                        true => format!(
+                            "select `{} AS {}`, so that older apps read what they write",
+                            quote(field),
+                            quote(name)
+                        ),
+                        false => format!("write `{name}: {{ field: {read}, type: {value_type} }}`"),
+                    },
                 ),
                 None => (
                     format!("a stream computes `{table}.{name}`, so a write to it would garble the field `{field}`"),
                     "take it out of `columns`, or select the field as it is and compute under another name".to_owned(),
                 ),
             };
-            add(&mut self.mismatches, Mismatch { column: Some(name.to_owned()), message, hint });
+            add(&mut self.mismatches, Mismatch { column: Some(column.name.clone()), message, hint });
         }
         for part in hidden_by_each.iter().flatten() {
             let is_sent_elsewhere = hidden_by_each.iter().any(|parts| !parts.contains(part));
-            add(&mut self.hidden, (name.to_owned(), Hidden { part: part.clone(), is_sent_elsewhere }));
+            add(&mut self.hidden, (column.name.clone(), Hidden { part: part.clone(), is_sent_elsewhere }));
         }
     }
 
@@ -144,6 +156,15 @@ impl Streamed {
     /// Whether any device gets this column.
     pub fn ever_sends(&self, column: &str) -> bool {
         self.queries.iter().any(|(_, projection)| selected(projection, column).is_some())
+    }
+
+    /// Whether a query names this column, rather than passing on a field by `*`.
+    pub(crate) fn names(&self, column: &str) -> bool {
+        self.projections().any(|projection| projection.columns.iter().any(|own| own.name == column))
+    }
+
+    pub(crate) fn projections(&self) -> impl Iterator<Item = &Projection> {
+        self.queries.iter().map(|(_, projection)| projection)
     }
 
     /// Whether every device that has a row has this column of it.

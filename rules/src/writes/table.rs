@@ -4,11 +4,17 @@ use std::fmt;
 
 use serde_json::{Map, Value as Json};
 
-use super::{condition::WriteCondition, mapping::to_json, streamed::Streamed, value_type::ValueType};
+use super::{
+    column::WriteColumn,
+    condition::{Check, WriteCondition},
+    mapping::to_json,
+    streamed::Streamed,
+    value_type::ValueType,
+};
 use crate::{
     eval::{Context, RequestValues},
     ir::Expr,
-    value::{Value, clock::Shift, time::datetime},
+    value::{Value, clock::Shift, time::write_date},
 };
 
 pub struct WriteTable {
@@ -17,19 +23,15 @@ pub struct WriteTable {
     pub collection: String,
     pub id: ValueType,
     pub columns: Vec<WriteColumn>,
+    /// Columns that older apps still send, and that are dropped.
+    pub retired: Vec<String>,
     pub set: Vec<SetField>,
     /// An action that is not here is never allowed.
     pub conditions: Vec<(Action, WriteCondition)>,
+    pub checks: Vec<Check>,
+    /// Whether the team's hook is asked about each transaction that writes here.
+    pub has_hook: bool,
     pub streamed: Streamed,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct WriteColumn {
-    pub name: String,
-    pub field: String,
-    pub value_type: ValueType,
-    /// The types of values inside JSON, by path. Of several that fit a value, the first holds.
-    pub inner: Vec<(Vec<String>, ValueType)>,
 }
 
 /// A field that the server gives a new document.
@@ -39,6 +41,8 @@ pub struct SetField {
     pub value_type: Option<ValueType>,
     pub(crate) value: SetValue,
     pub text: String,
+    /// Whether it is also given at each update that changes something.
+    pub is_stamp: bool,
 }
 
 pub(crate) enum SetValue {
@@ -77,6 +81,12 @@ impl WriteTable {
         self.conditions.iter().find(|(own, _)| *own == action).map(|(_, condition)| condition)
     }
 
+    /// The conditions of its actions and of its checks, each with its key in the rule.
+    pub(crate) fn all_conditions(&self) -> impl Iterator<Item = (&'static str, &WriteCondition)> {
+        let of_actions = self.conditions.iter().map(|(action, condition)| (action.name(), condition));
+        of_actions.chain(self.checks.iter().map(|check| ("checks", &check.condition)))
+    }
+
     pub fn column(&self, name: &str) -> Option<&WriteColumn> {
         self.columns.iter().find(|column| column.name == name)
     }
@@ -93,11 +103,12 @@ impl WriteTable {
 
 impl SetField {
     /// As a device would send it. `None` if the token gives no value, as when it lacks a claim.
-    pub fn evaluate(&self, claims: &Map<String, Json>, now: i64) -> Option<Json> {
+    pub fn evaluate(&self, claims: &Map<String, Json>, now_ms: i64) -> Option<Json> {
         let expr = match &self.value {
             SetValue::Now(shift) => {
-                let time = [Value::Integer(shift.apply(now)), Value::Text("unixepoch".into())];
-                return Some(to_json(&datetime(&time)));
+                let mut text = Vec::new();
+                write_date(shift.apply_ms(now_ms), b' ', true, &mut text);
+                return String::from_utf8(text).ok().map(Json::from);
             }
             SetValue::Expr(expr) => expr,
         };

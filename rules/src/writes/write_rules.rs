@@ -1,5 +1,7 @@
 //! The `writes` section, compiled.
 
+use std::collections::BTreeMap;
+
 use super::{lookup::LiveLookup, mapping::Mapping, table::WriteTable};
 use crate::ir::Input;
 
@@ -9,15 +11,18 @@ pub struct WriteRules {
     /// All that conditions look up. They name each by its index.
     pub lookups: Vec<LiveLookup>,
     pub mapping: Mapping,
+    pub(crate) streamed_from: BTreeMap<String, String>,
 }
 
 impl WriteRules {
     /// Differs if the table's rule does, or a CTE that it uses.
     pub fn fingerprint(&self, name: &str) -> Option<String> {
         let table = self.table(name)?;
-        let set: Vec<_> = table.set.iter().map(|set| (&set.field, set.value_type, &set.text)).collect();
-        let mut text = format!("{:?}", (&table.collection, table.id, &table.columns, set));
-        for (action, condition) in &table.conditions {
+        let set: Vec<_> = table.set.iter().map(|set| (&set.field, set.value_type, &set.text, set.is_stamp)).collect();
+        let messages: Vec<_> = table.checks.iter().map(|check| &check.message).collect();
+        let WriteTable { collection, id, columns, retired, has_hook, .. } = table;
+        let mut text = format!("{:?}", (collection, id, columns, retired, set, messages, has_hook));
+        for (action, condition) in table.all_conditions() {
             text += &format!("{:?}", (action, &condition.text));
             for step in condition.grants.iter().flat_map(|grant| &grant.resolver.steps) {
                 match &step.input {
@@ -29,6 +34,11 @@ impl WriteRules {
             }
         }
         Some(text)
+    }
+
+    /// Where a device's table has its documents, also if no write rule lists it.
+    pub fn collection_of(&self, table: &str) -> Option<&str> {
+        self.table(table).map(|table| &table.collection).or(self.streamed_from.get(table)).map(String::as_str)
     }
 
     pub fn table(&self, name: &str) -> Option<&WriteTable> {

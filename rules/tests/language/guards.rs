@@ -139,3 +139,19 @@ fn an_audit_counts_the_documents_that_are_withheld_for_each_reason() {
     assert!(warnings[1].starts_with("2 documents of `t` are withheld, such as 1: in `price > 100`"), "{warnings:?}");
     assert_eq!(warnings.len(), 2);
 }
+
+#[test]
+fn the_names_of_a_check_are_audited_unless_the_table_writes_them() {
+    for (test, expected) in [
+        ("NOT old.is_private", &["is_private"][..]),
+        ("old.staus IN ('draft')", &["staus"]),
+        ("status IN ('spam', \"draft\")", &["\"draft\""]),
+        ("status = old.wanted AND old.rank > 0", &[]),
+        ("length(metas) < 9", &[]),
+    ] {
+        let columns = json!({"status": "string", "metas": "string"});
+        let table = json!({"columns": columns, "update": true, "checks": [{"test": test, "message": "No."}]});
+        let text = json!({"config": {"edition": 3}, "streams": {}, "writes": {"t": table}}).to_string();
+        assert_eq!(slips(&text, &[post(true), post(false)]), expected, "{test}");
+    }
+}

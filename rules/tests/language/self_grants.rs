@@ -87,3 +87,23 @@ fn ties_invitations_and_parents_pass() {
         assert_eq!(refused(&file(table, columns, rest)), [""; 0], "{rest}");
     }
 }
+
+#[test]
+fn a_check_can_tie_a_field_to_its_old_value_to_constants_or_to_a_lookup() {
+    for (columns, action, test, is_tied) in [
+        ("role", "update", "role = old.role", true),
+        ("role", "update", "old.role IS role", true),
+        ("role", "insert", "role IN ('member', 'guest')", true),
+        ("list", "insert", "list IN mine", true),
+        ("role", "insert", "role = old.role", false),
+        ("role", "update", "old.role = 'member'", false),
+        ("role", "update", "role != old.role", false),
+        ("role", "update", "role = old.offer", false),
+        ("role title", "update", "role IS old.title", false),
+        ("role title", "update", "role = old.role OR title = 'x'", false),
+        ("list", "update", "old.list IN mine", false),
+    ] {
+        let rest = format!("{action}: person = ME; checks: [{{ test: \"{test}\", message: No. }}]");
+        assert_eq!(refused(&file("seats", columns, &rest)).is_empty(), is_tied, "{action}: {test}");
+    }
+}

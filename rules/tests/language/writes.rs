@@ -42,6 +42,14 @@ fn a_faulty_write_rule_is_an_error_on_its_line() {
         ("notes: { insert: list NOT IN mine }", "not negated"),
         ("notes: { insert: 'a IN (SELECT a FROM \"log_%\")' }", "cannot look into"),
         ("notes: { insert: true ORDER BY 1 }", "ORDER BY"),
+        ("notes: { set: { a: 1 }, stamp: { a: 2 } }", "under both `set` and `stamp`"),
+        ("notes: { columns: { a: { type: int, was: [b] } }, retired: [b] }", "lists the column `b` twice"),
+        ("notes: { retired: b }", "a list"),
+        ("notes: { checks: [{ test: true }] }", "lacks `message`"),
+        ("notes: { update: old.a = 1 }", "old"),
+        ("notes: { checks: [{ test: state != 'closed', message: m }] }", "no write to `notes` changes `state`"),
+        ("notes: { checks: [{ test: rol = old.rol, message: m }] }", "no write to `notes` changes `rol`"),
+        ("notes: { columns: { a: { type: int, field: b } }, checks: [{ test: a > 0, message: m }] }", "is a column"),
         ("notes: { insert: }", "must hold text"),
         ("_sakia_receipts: { insert: true }", "devices cannot write"),
         ("notes: { collection: system.users }", "devices cannot write"),
@@ -157,5 +165,32 @@ fn a_write_that_would_not_go_back_the_way_its_row_came_is_refused() {
         assert!(errors.len() == expected.iter().len() && is_expected, "{query}: {errors:?}");
         let in_force = sakia_rules::compile_stored(&text).rules.unwrap();
         assert_eq!(in_force.writes().unwrap().tables[0].streamed.mismatches.len(), errors.len());
+    }
+}
+
+#[test]
+fn what_new_rules_would_take_from_older_apps_is_named_with_its_cure() {
+    let rules = |columns: &str, writes: &str| {
+        let streams = format!("streams: {{ s: {{ query: 'SELECT _id AS id, {columns} FROM t' }} }}");
+        compile(&format!("config: {{ edition: 3 }}\n{streams}\nwrites: {{ {writes} }}")).rules.expect(writes)
+    };
+    let old = rules("text, n, extra", "t: { columns: { text: string, n: int }, update: true, delete: true }");
+    let table = |rest: &str| format!("t: {{ update: true, delete: true, {rest} }}");
+    let renamed = table("columns: { body: { type: string, was: [text] }, n: long }");
+    let cases: [(&str, String, &[&str]); 8] = [
+        ("*", table("columns: { text: string, more: int }, retired: [n]"), &[]),
+        ("body, body AS text, n, extra", renamed.clone(), &[]),
+        ("*", renamed, &["Select `body AS text`"]),
+        ("*", String::new(), &["the table `t` would be refused"]),
+        ("*", table("columns: { text: string }"), &["`retired: [n]`"]),
+        ("*", "t: { columns: { text: int, n: int }, update: true }".into(), &["Each delete", "from string to int"]),
+        ("* EXCEPT (extra)", table("columns: { text: string, n: int }"), &["stop sending the column `extra`"]),
+        ("*", table("columns: { text: string, n: int }, checks: [{ test: n > 0, message: m }]"), &["check `n > 0`"]),
+    ];
+    for (columns, writes, expected) in cases {
+        let harms = old.harms_to_older_apps(&rules(columns, &writes), &[]);
+        let is_as_expected =
+            harms.len() == expected.len() && harms.iter().zip(expected).all(|(harm, part)| harm.contains(part));
+        assert!(is_as_expected, "{writes}: {harms:#?}");
     }
 }

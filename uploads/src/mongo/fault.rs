@@ -10,6 +10,7 @@ use crate::refused::{Code, Refused};
 
 pub const DUPLICATE_KEY: i32 = 11_000;
 const VALIDATION_FAILURE: i32 = 121;
+const DESCRIPTION_CHARS_MAX: usize = 1000;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Fault {
@@ -39,6 +40,8 @@ pub enum Fault {
         index: usize,
         /// Those that a unique index or the validator has named.
         fields: Vec<String>,
+        /// What the validator's author wrote about the parts that failed.
+        descriptions: Vec<String>,
     },
     /// A shared tier of Atlas has refused a statement, and only its message says why.
     #[error("{}", explain_refusal(ATLAS_ERROR, .0))]
@@ -81,7 +84,14 @@ impl Fault {
         }
         let mut fields = Vec::new();
         collect_fields(RawBsonRef::Document(error), "", &mut fields);
-        Ok(Self::Statement { code: error.get_i32("code")?, index: error.get_i32("index")? as usize, fields })
+        let mut descriptions = Vec::new();
+        collect_descriptions(RawBsonRef::Document(error), &mut descriptions);
+        Ok(Self::Statement {
+            code: error.get_i32("code")?,
+            index: error.get_i32("index")? as usize,
+            fields,
+            descriptions,
+        })
     }
 
     /// The fields that were named, if a unique index or the validator has refused a write.
@@ -149,7 +159,13 @@ impl Fault {
         let (error_code, part, why) = match code {
             DUPLICATE_KEY => (Code::UniqueViolation, "unique", "a value that must be unique is taken"),
             VALIDATION_FAILURE => {
-                (Code::DocumentValidationFailure, "validator", "the collection's validator refuses the document")
+                let mut why = "the collection's validator refuses the document".to_owned();
+                if let Self::Statement { descriptions, .. } = self
+                    && !descriptions.is_empty()
+                {
+                    why += &format!(": {:.DESCRIPTION_CHARS_MAX$}", descriptions.join("; "));
+                }
+                return Some((Code::DocumentValidationFailure, "validator", why));
             }
             // The document, the transaction or the nesting.
             10_334 | 17_419 | 17_420 | 257 | 388 | 15 => {
@@ -200,6 +216,35 @@ fn collect_fields(value: RawBsonRef, key: &str, fields: &mut Vec<String>) {
     }
 }
 
+/// Goes only where MongoDB nests its reasons, since a stored value may have a `description` too.
+fn collect_descriptions(value: RawBsonRef, descriptions: &mut Vec<String>) {
+    const REASONS: [&str; 6] = [
+        "errInfo",
+        "details",
+        "schemaRulesNotSatisfied",
+        "propertiesNotSatisfied",
+        "schemasNotSatisfied",
+        "clausesNotSatisfied",
+    ];
+    match value {
+        RawBsonRef::Array(items) => {
+            items.into_iter().flatten().for_each(|item| collect_descriptions(item, descriptions))
+        }
+        RawBsonRef::Document(members) => {
+            for (key, member) in members.iter().flatten() {
+                match (key.as_str(), member.as_str()) {
+                    ("description", Some(text)) if !descriptions.iter().any(|own| own == text) => {
+                        descriptions.push(text.to_owned())
+                    }
+                    (key, _) if REASONS.contains(&key) => collect_descriptions(member, descriptions),
+                    _ => {}
+                }
+            }
+        }
+        _ => {}
+    }
+}
+
 fn explain(error: &mongodb::error::Error) -> String {
     match &*error.kind {
         ErrorKind::Command(failure) if matches!(failure.code, 13 | ATLAS_ERROR) => {
@@ -238,7 +283,7 @@ mod tests {
             (1, None),
         ];
         for (code, expected) in cases {
-            let fault = Fault::Statement { code, index: 0, fields: Vec::new() };
+            let fault = Fault::Statement { code, index: 0, fields: Vec::new(), descriptions: Vec::new() };
             assert_eq!(fault.lasting().map(|(code, ..)| code), expected, "{code}");
             assert_eq!(fault.unknown_code().is_some(), code == 1, "{code}");
         }

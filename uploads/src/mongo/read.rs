@@ -130,7 +130,7 @@ impl Reader<'_, '_, '_> {
     }
 
     async fn lookups(&mut self, keys: &BTreeSet<LookupKey>) -> Result<(), Stop> {
-        let Terms { rules, database: default, now, .. } = self.terms;
+        let Terms { rules, database: default, .. } = self.terms;
         for (index, lookup) in rules.lookups.iter().enumerate() {
             let pattern = lookup.collection();
             let database = pattern.database.as_deref().unwrap_or(default);
@@ -150,7 +150,7 @@ impl Reader<'_, '_, '_> {
                     if seen == SMALL_LOOKUP_DOCUMENTS {
                         self.allowance.memory.grow(SMALL_BYTES_MAX + 1)?;
                     }
-                    let document = sakia_rules::Document::new(raw.as_bytes(), now);
+                    let document = sakia_rules::Document::new(raw.as_bytes(), self.terms.now());
                     let is_wanted = |key: &str| keys.binary_search(&key).is_ok();
                     let added = self.stored.entries.count((index, lookup), &collection, &document, 1, is_wanted);
                     self.allowance.spend(added)

@@ -128,7 +128,7 @@ impl Uploader {
         queued: &Queued,
         now: SystemTime,
     ) -> Result<Result<Effects, Refused>, Fault> {
-        let transaction = queued.read();
+        let transaction = queued.read(rules);
         let steps = match transaction.operations.as_ref().map_err(Clone::clone).and_then(|all| admit(rules, all)) {
             Ok(steps) => steps,
             Err(refused) => return Ok(Err(refused)),
@@ -205,7 +205,7 @@ impl Uploader {
     ) -> Result<Outcome, Fault> {
         let Work { rules, device, queued, .. } = work;
         let (sequence, at) = (work.sequence.from(work.index), DateTime::from(work.now + work.started.elapsed()));
-        let transaction = memory.compute(|| queued.read());
+        let transaction = memory.compute(|| queued.read(rules));
         let plan = transaction.operations.as_ref().map_err(Clone::clone).and_then(|all| admit(rules, all));
         if plan.as_ref().is_ok_and(Vec::is_empty) {
             return Ok(Outcome::Settled(Answer::default()));
@@ -267,8 +267,7 @@ impl Uploader {
     }
 
     fn terms<'a>(&'a self, rules: &'a WriteRules, device: Device<'a>, at: DateTime) -> Terms<'a> {
-        let now = at.timestamp_millis().div_euclid(1000);
-        Terms { rules, claims: device.claims, database: &self.settings.database, now }
+        Terms { rules, claims: device.claims, database: &self.settings.database, now_ms: at.timestamp_millis() }
     }
 
     async fn session(&self) -> Result<Session, Fault> {
