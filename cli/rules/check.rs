@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use sakia::config::{ConfigArgs, read_text};
 use sakia::deploy::audit::{count_withheld, find_slips};
+use sakia::deploy::buckets::BucketEstimate;
 use sakia::deploy::survey;
 use sakia::observe::logging::escape;
 use sakia::uploads::missing_indexes;
@@ -48,15 +49,23 @@ impl Args {
             text => text?,
         };
         let mut compiled = sakia_rules::compile(&text);
+        let mut buckets = None;
         if config.is_given() {
-            let source = Source::connect(config.load()?.require_source()?);
+            let config = config.load()?;
+            let source = Source::connect(config.require_source()?);
             let time = (!self.all).then_some(READING_TIME);
             check_data(&source, &text, time, &mut compiled).await.context("cannot sample MongoDB")?;
+            if let Some(rules) = &compiled.rules {
+                let estimate = BucketEstimate::read(&source, rules, config.limits.buckets).await;
+                buckets = Some(estimate.context("cannot read MongoDB")?);
+            }
         }
         let errors = compiled.errors.len();
         let warnings = compiled.warnings.len();
         if self.json {
-            print_json(&json!({ "errors": compiled.errors, "warnings": compiled.warnings }));
+            let mut report = json!({ "errors": compiled.errors, "warnings": compiled.warnings });
+            buckets.iter().for_each(|buckets| report["buckets"] = json!(buckets));
+            print_json(&report);
         } else {
             let name = self.file.display().to_string();
             if errors + warnings > 0 {
@@ -65,6 +74,7 @@ impl Args {
             for sentence in compiled.rules.iter().flat_map(|rules| rules.review_writes()) {
                 print(format!("note: {}", escape(&sentence)));
             }
+            buckets.iter().flat_map(BucketEstimate::sentences).for_each(|sentence| print(escape(&sentence)));
             let verdict = match &compiled.rules {
                 Some(rules) => format!("is valid: {}", count(rules.streams().len(), "stream")),
                 None => format!("is invalid: {}", count(errors, "error")),

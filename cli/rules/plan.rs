@@ -8,6 +8,7 @@ use anyhow::Result;
 use indicatif::HumanCount;
 use sakia::config::{ConfigArgs, read_text};
 use sakia::connect;
+use sakia::deploy::buckets::BucketEstimate;
 use sakia::deploy::survey::{samples, survey, tables};
 use sakia::observe::logging::escape;
 use sakia::uploads::missing_indexes;
@@ -47,6 +48,7 @@ struct Plan {
     scans: BTreeMap<String, u64>,
     documents: u64,
     switch: Switch,
+    buckets: BucketEstimate,
     /// Names in the rules that match no collection, and indexes that write rules lack.
     warnings: Vec<String>,
     /// The warnings about the file, which are printed with their lines.
@@ -88,6 +90,7 @@ impl Args {
             documents: forecast.scans.values().sum(),
             scans: forecast.scans,
             switch: forecast.switch,
+            buckets: BucketEstimate::read(&source, &new, config.limits.buckets).await?,
             warnings: absent.chain(missing_indexes(source.settings(), &new).await).collect(),
             diagnostics: [sakia_rules::compile(&text).warnings, typos].concat(),
             user: self.user.measure(&config, &source, old, &new).await?,
@@ -147,6 +150,7 @@ impl Plan {
             )),
         }
         describe_switch(self.switch).into_iter().for_each(print);
+        self.buckets.sentences().iter().for_each(|sentence| print(escape(sentence)));
         if let Some(version) = self.supersedes {
             print(format!("Deploying would supersede version {version}, which is in progress."));
         }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use sakia_rules::Rules;
+use sakia_rules::{Compiled, Rules};
 use sakia_storage::{Deployment, Storage, Version, View, ViewKey};
 
 /// The rules that clients are served by.
@@ -33,11 +33,34 @@ impl Deployed {
     }
 }
 
-/// Rules are checked before they are stored, so this fails only if a later release stored them.
+/// Gives the plan that the deployment was adopted with. Rules are checked before they are stored, so this fails only if
+/// a later release stored them.
 pub fn compile(deployment: &Deployment) -> Result<Rules, String> {
-    let compiled = sakia_rules::compile_stored(&deployment.rules);
+    let mut compiled = sakia_rules::compile_stored(&deployment.rules);
+    if compiled.rules.as_ref().is_some_and(|rules| lacks_views_of(deployment, rules)) {
+        compiled = sakia_rules::compile_unfollowed(&deployment.rules);
+    }
+    rules_of(deployment, compiled)
+}
+
+/// Gives the plan of earlier releases, in which no row follows its parent.
+pub fn compile_unfollowed(deployment: &Deployment) -> Result<Rules, String> {
+    rules_of(deployment, sakia_rules::compile_unfollowed(&deployment.rules))
+}
+
+fn rules_of(deployment: &Deployment, compiled: Compiled) -> Result<Rules, String> {
     let reason = || compiled.errors.first().map(ToString::to_string).unwrap_or_default();
     compiled.rules.ok_or_else(|| cannot_run(deployment, &reason()))
+}
+
+/// Whether it was adopted with the plan of earlier releases, and this one would have some of its rows follow their parents.
+pub fn has_earlier_plan(deployment: &Deployment) -> bool {
+    sakia_rules::compile_stored(&deployment.rules).rules.is_some_and(|rules| lacks_views_of(deployment, &rules))
+}
+
+fn lacks_views_of(deployment: &Deployment, rules: &Rules) -> bool {
+    let is_bound = |identity| deployment.views.iter().any(|binding| binding.identity == identity);
+    !deployment.views.is_empty() && !rules.views().iter().all(|view| is_bound(view.identity()))
 }
 
 /// The stored view for each view of an adopted deployment's rules, found by its plan's identity.

@@ -1,7 +1,7 @@
 //! From stored deployments to a plan. A requested deployment is adopted first, which gives it its views.
 
 use futures_util::FutureExt;
-use sakia_common::deployed::{bind, compile};
+use sakia_common::deployed::{bind, compile, compile_unfollowed, has_earlier_plan};
 use sakia_rules::EVALUATOR;
 use sakia_storage::{Deployment, DeploymentState, View, ViewState};
 
@@ -26,9 +26,12 @@ pub async fn load_plan(context: &Context, writer: &Writer) -> Result<Plan, Error
         }
 
         let active = newest(DeploymentState::Active);
+        // Such a process could not serve rows that follow their parent.
+        let has_earlier_api = context.inspector.has_earlier_api().await?;
+        let is_outdated = active.is_some_and(has_earlier_plan);
         if let Some(requested) = newest(DeploymentState::Requested) {
             let version = requested.version;
-            match compile(requested) {
+            match if has_earlier_api { compile_unfollowed(requested) } else { compile(requested) } {
                 Ok(rules) => {
                     let old = active.map(compile).transpose().map_err(Error::Rules)?;
                     let placements = plan_deployment(&stored, old.as_ref(), &rules, reuse(requested));
@@ -48,7 +51,16 @@ pub async fn load_plan(context: &Context, writer: &Writer) -> Result<Plan, Error
                 writer.with_lease(|lease| lease.request_recheck().boxed()).await;
                 continue;
             }
-            None => Plan::new(views, Vec::new(), Stage::Active, database),
+            None if is_outdated && !has_earlier_api => {
+                tracing::info!("this release files rows with their parents, so it builds those streams anew");
+                writer.with_lease(|lease| lease.request_recheck().boxed()).await;
+                continue;
+            }
+            None => {
+                let mut plan = Plan::new(views, Vec::new(), Stage::Active, database);
+                plan.awaits_newer_api = is_outdated;
+                plan
+            }
         };
         let used = plan.view_ids();
         if stored.iter().any(|view| view.state != ViewState::Retired && !used.contains(&view.id)) {

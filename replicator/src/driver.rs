@@ -12,15 +12,18 @@ use crate::due::Reread;
 use crate::error::Error;
 use crate::open::Opened;
 use crate::read::{self, BATCH_BYTES, Catalog, Need, Page, Piece, Stamped};
+use crate::recent::Recent;
 use crate::reconcile::{Job, Work};
+use crate::refile::Refile;
 use crate::rows::{self, Evaluated, Input};
-use crate::session::{Effect, Event, Session, Step};
+use crate::session::{Effect, Event, Refiling, Session, Step};
 use crate::writer::Writer;
 
 pub struct Driver<'a> {
     context: &'a Context,
     writer: &'a Writer,
     session: Session,
+    recent: Recent,
     is_over: bool,
 
     // The tasks that bring events.
@@ -63,6 +66,7 @@ impl<'a> Driver<'a> {
             context,
             writer,
             session,
+            recent: Recent::default(),
             is_over: false,
             inbox,
             demand,
@@ -71,6 +75,7 @@ impl<'a> Driver<'a> {
             catalog_hint,
         };
         writer.report(|reporter| reporter.warn(warnings)).await;
+        writer.forget_parents().await;
         driver.handle(Event::Opened).await;
         driver
     }
@@ -90,6 +95,10 @@ impl<'a> Driver<'a> {
         if let Some(owed) = step.take_if(|step| step.is_owed) {
             return self.reread(owed).await;
         }
+        let mut refiling = self.session.next_refiling();
+        if let Some(owed) = refiling.take_if(|refiling| refiling.is_live) {
+            return self.refile(owed).await;
+        }
         if let Some((job, target)) = self.session.start_job() {
             let is_beside_clients = self.session.is_scanning_beside_clients();
             self.pages = (job.work != Work::Sweep)
@@ -104,11 +113,16 @@ impl<'a> Driver<'a> {
             page = next_page(&mut self.pages) => Event::Page(page?),
             Some(job) = async { sweep } => Event::Page(self.read_unseen(job).await),
             Some(step) = async { step } => return self.reread(step).await,
+            Some(refiling) = async { refiling } => return self.refile(refiling).await,
             stamped = self.stamps.next() => Event::WriteCheckpoints(stamped?),
             catalog = self.catalogs.next() => Event::Catalog(catalog?),
             witness = self.witness.next() => Event::Witness(witness?),
             never = self.ticks.next() => match never? {},
-            Ok(()) = self.inbox.changed() => Event::Deployment(self.inbox.borrow().deployment),
+            Ok(()) = self.inbox.changed() => {
+                let inbox = self.inbox.borrow();
+                self.is_over |= self.session.plan().awaits_newer_api && !inbox.has_earlier_api;
+                Event::Deployment(inbox.deployment)
+            }
         };
         self.handle(event).await;
         Ok(())
@@ -118,7 +132,10 @@ impl<'a> Driver<'a> {
         let mut effects = self.tell(event);
         while let Some(effect) = effects.pop_front() {
             match effect {
-                Effect::Apply(apply) => self.writer.apply(*apply).await,
+                Effect::Apply(apply) => {
+                    let applied = self.writer.apply(*apply).await;
+                    effects.extend(self.tell(Event::Applied(applied)));
+                }
                 Effect::Compare { comparison, scanned, after } => {
                     let cost = self.writer.compare(comparison).await;
                     effects.extend(self.tell(Event::Compared { scanned, cost, after }));
@@ -152,7 +169,8 @@ impl<'a> Driver<'a> {
         let mut pieces = Vec::new();
         let mut bytes = 0;
         let mut next = Some(first);
-        while let Some(piece) = next {
+        while let Some(mut piece) = next {
+            self.recent.note(&mut piece);
             bytes += rows::bytes(&piece.evaluated);
             let goes_on = bytes < BATCH_BYTES / 2 && piece.reshapes().is_empty();
             pieces.push(piece);
@@ -177,10 +195,32 @@ impl<'a> Driver<'a> {
         let started = Instant::now();
         let Step { kind, at, now, .. } = step;
         let DueDocuments { documents, next } = self.read_due(step).await;
-        for documents in documents.chunk_by(|a, b| a.key.collection() == b.key.collection()) {
+        self.read_again(&documents, at, now).await?;
+        let documents = documents.iter().map(|document| document.key).collect();
+        self.handle(Event::StepDone { kind, documents, took: started.elapsed(), next }).await;
+        Ok(())
+    }
+
+    async fn refile(&mut self, Refiling { at, now, is_live }: Refiling) -> Result<(), Error> {
+        let plan = self.session.plan().clone();
+        let read = self.writer.read(move |reader| async move { Refile::read(reader, &plan, is_live).await }.boxed());
+        let Refile { documents, decisions, leaving, progress, is_last } = read.await;
+        self.handle(Event::RefileBegun { is_live, is_last, decisions }).await;
+        let documents: Vec<_> = documents.into_iter().map(|(key, id)| DocumentId { key, id }).collect();
+        self.read_again(&documents, at, now).await?;
+        self.handle(Event::RefileDone { leaving, refiled: progress }).await;
+        Ok(())
+    }
+
+    /// Brings the session these documents, which are in key order, as they were at a closed time.
+    async fn read_again(&mut self, documents: &[DocumentId], at: Time, now: Time) -> Result<(), Error> {
+        let known: Vec<Input> = documents.iter().filter_map(|one| self.recent.get(&one.key).cloned()).collect();
+        let unknown: Vec<&DocumentId> = documents.iter().filter(|one| self.recent.get(&one.key).is_none()).collect();
+        self.bring(&known, at, now).await?;
+        for documents in unknown.chunk_by(|a, b| a.key.collection() == b.key.collection()) {
             let target =
                 Arc::new(self.session.collections().target(self.session.plan(), documents[0].key.collection()));
-            let dirty = |one: &DocumentId| Dirty {
+            let dirty = |one: &&DocumentId| Dirty {
                 namespace: target.namespace.clone(),
                 key: one.id.clone().into(),
                 must_exist: true,
@@ -191,17 +231,19 @@ impl<'a> Driver<'a> {
                 let inputs: Vec<Input> = versions
                     .map(|one| Input { target: target.clone(), bson: one.bson, existence: one.existence })
                     .collect();
-                let mut rest = &inputs[..];
-                while !rest.is_empty() {
-                    // By an earlier clock than the step's, the documents would stay due.
-                    let now = self.context.source.rules_time(fetch.as_of()).max(now);
-                    let evaluated = read::evaluate_batch(&mut rest, now, &self.context.metrics)?;
-                    self.handle(Event::Reread { evaluated, as_of: fetch.as_of() }).await;
-                }
+                self.bring(&inputs, fetch.as_of(), now).await?;
             }
         }
-        let documents = documents.iter().map(|document| document.key).collect();
-        self.handle(Event::StepDone { kind, documents, took: started.elapsed(), next }).await;
+        Ok(())
+    }
+
+    async fn bring(&mut self, mut inputs: &[Input], as_of: Time, now: Time) -> Result<(), Error> {
+        // By an earlier clock than the step's, the documents would stay due.
+        let now = self.context.source.rules_time(as_of).max(now);
+        while !inputs.is_empty() {
+            let evaluated = read::evaluate_batch(&mut inputs, now, &self.context.metrics)?;
+            self.handle(Event::Reread { evaluated, as_of }).await;
+        }
         Ok(())
     }
 

@@ -35,7 +35,7 @@ pub enum Reread {
 impl Reread {
     /// Which kind a document is that falls due in this view.
     pub fn when_due_in(view: &PlannedView) -> Self {
-        if view.is_lookup() { Self::Grants } else { Self::Rows }
+        if view.decides_access() { Self::Grants } else { Self::Rows }
     }
 }
 

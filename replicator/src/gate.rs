@@ -12,6 +12,7 @@ use sakia_storage::{Cause, DeploymentStep, DeviceKey, WriteCheckpoint};
 
 use crate::due::{Reread, Schedule};
 use crate::plan::Stage;
+use crate::refile::Marks;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Hold {
@@ -24,6 +25,8 @@ pub enum Hold {
     CatchingUp(Time),
     /// Some documents must be evaluated again, at this closed time.
     Reread(Reread, Time),
+    /// Some documents must follow a change to their parent or their group, at this closed time.
+    Refile(Time),
 }
 
 impl Hold {
@@ -35,6 +38,7 @@ impl Hold {
             Self::CatchingUp(_) => Cause::CatchingUp,
             Self::Reread(Reread::Grants | Reread::Rows, _) => Cause::Due,
             Self::Reread(Reread::Staged, _) => Cause::Switch,
+            Self::Refile(_) => Cause::Moving,
         }
     }
 }
@@ -80,6 +84,10 @@ pub struct Gate {
     real_time: Time,
     waits: Waits,
     schedule: Schedule,
+    /// The views that may have rows in the wrong buckets.
+    pub marks: Marks,
+    /// Whether a step is putting some of those right.
+    pub is_refiling: bool,
     pending: HashMap<DeviceKey, Pending>,
 }
 
@@ -92,6 +100,8 @@ impl Gate {
             real_time: Time(u64::MAX),
             waits,
             schedule,
+            marks: Marks::default(),
+            is_refiling: false,
             pending: HashMap::default(),
         }
     }
@@ -109,9 +119,12 @@ impl Gate {
         if let Some(kind) = self.schedule.owed(self.rules_time(at).seconds().into()) {
             return Err(Hold::Reread(kind, at));
         }
+        if self.marks.live || self.is_refiling {
+            return Err(Hold::Refile(at));
+        }
         let step = match self.stage {
             Stage::Switching(version) => Some(DeploymentStep::Activate(version)),
-            Stage::Building(version) if scans == Scans::None && at >= self.waits.switch_after => {
+            Stage::Building(version) if scans == Scans::None && !self.marks.hidden && at >= self.waits.switch_after => {
                 Some(DeploymentStep::Switch(version))
             }
             Stage::Building(_) | Stage::Active => None,

@@ -1,10 +1,16 @@
 //! The views that the writer keeps up to date: those of the active deployment and of the one being built. No I/O.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use sakia_rules::{View, ViewKind};
 use sakia_source::{Namespace, Pattern};
 use sakia_storage::{Version, ViewId};
+
+/// No query has more tables.
+const LEVELS_MAX: usize = 64;
 
 /// How far the newest rules are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,11 +29,27 @@ pub struct PlannedView {
     pub rules: Arc<View>,
     /// Whether clients read it.
     pub is_live: bool,
+    /// The stored view for each parent of its rules, by identity.
+    pub parents: BTreeMap<[u8; 32], ViewId>,
 }
 
 impl PlannedView {
     pub fn is_lookup(&self) -> bool {
         self.rules.kind() == ViewKind::Lookup
+    }
+
+    /// Whether it decides who gets the rows of other documents.
+    pub fn decides_access(&self) -> bool {
+        self.rules.kind() != ViewKind::Bucket
+    }
+
+    /// Whether a change to one document can leave another in the wrong bucket.
+    pub fn can_be_stale(&self) -> bool {
+        !self.parents.is_empty() || self.rules.limit().is_some()
+    }
+
+    pub fn parent(&self, collection: &sakia_rules::Collection<'_>) -> Option<ViewId> {
+        self.rules.parent(collection).map(|parent| self.parents[&parent.identity()])
     }
 }
 
@@ -53,13 +75,15 @@ pub struct Plan {
     next: Vec<NextView>,
     stage: Stage,
     default_database: String,
+    /// Whether a better plan of the same rules takes over once the API processes of earlier releases are gone.
+    pub awaits_newer_api: bool,
 }
 
 impl Plan {
     /// `views` are those that clients' rows follow now.
     pub fn new(mut views: Vec<PlannedView>, next: Vec<NextView>, stage: Stage, default_database: &str) -> Self {
         views.extend(next.iter().filter(|next| next.origin == Origin::New).map(|next| next.view.clone()));
-        Self { views, next, stage, default_database: default_database.to_owned() }
+        Self { views, next, stage, default_database: default_database.to_owned(), awaits_newer_api: false }
     }
 
     pub fn stage(&self) -> Stage {
@@ -97,6 +121,35 @@ impl Plan {
 
     pub fn is_live(&self, id: ViewId) -> bool {
         self.view(id).is_some_and(|view| view.is_live)
+    }
+
+    /// How many ancestors lie above a view's deepest rows.
+    pub fn depth(&self, id: ViewId) -> usize {
+        self.view(id).map_or(0, |view| view.rules.depth())
+    }
+
+    /// The views whose rows follow a parent view.
+    pub fn followers(&self, parent: ViewId) -> Vec<ViewId> {
+        self.views.iter().filter(|view| view.parents.values().any(|own| *own == parent)).map(|view| view.id).collect()
+    }
+
+    /// A number by which a collection is scanned after its parents, so that each child is read once. Where links form
+    /// a circle, no order can do that.
+    pub fn scan_order(&self) -> impl Fn(&Namespace) -> usize {
+        let views = self.views.iter().chain(self.next.iter().map(|next| &next.view));
+        let links = views.flat_map(|view| view.rules.links()).filter(|(child, parent)| child != parent);
+        let links: BTreeSet<_> = links.collect();
+        let mut levels = BTreeMap::new();
+        for _ in 0..links.len().min(LEVELS_MAX) {
+            for (child, parent) in &links {
+                let below = levels.get(parent).unwrap_or(&0) + 1;
+                levels.entry(*child).and_modify(|level| *level = below.max(*level)).or_insert(below);
+            }
+        }
+        move |namespace| {
+            let own = levels.iter().filter(|(pattern, _)| pattern.matches(&self.describe(namespace)));
+            own.map(|(_, level)| *level).max().unwrap_or(0)
+        }
     }
 
     /// The collections to follow, in a fixed order.
@@ -156,7 +209,8 @@ impl Plan {
         let view = |(id, query): &(i32, &str)| {
             let text = format!("config: {{edition: 3}}\nstreams:\n  only:\n    query: {query}\n");
             let rules = sakia_rules::compile(&text).rules.expect("the query is valid").views()[0].clone();
-            PlannedView { id: ViewId(*id), rules, is_live: active.iter().any(|(active, _)| active == id) }
+            let is_live = active.iter().any(|(active, _)| active == id);
+            PlannedView { id: ViewId(*id), rules, is_live, parents: BTreeMap::new() }
         };
         let next_view = |next: &(i32, &str)| {
             let view = view(next);

@@ -8,6 +8,8 @@
 //! | edited in place | it is matched to the request as a live view is | the rows that differ |
 //! | new | neither holds, or the edits are too large for one switch | all its rows |
 
+use std::collections::HashMap;
+
 use sakia_rules::{EVALUATOR, Rules};
 use sakia_storage::{Binding, Placement, Version, View, ViewState};
 
@@ -45,7 +47,9 @@ pub fn plan_deployment(stored: &[View], active: Option<&Rules>, requested: &Rule
     let mut placed: Vec<(&sakia_rules::View, Option<&View>)> = Vec::new();
     for view in in_precedence(requested) {
         let is_same = |stored: &View| is_filled_by(stored, view);
-        let (live, building) = (find(ViewState::Live, &is_same), find(ViewState::Building, &is_same));
+        let live = find(ViewState::Live, &is_same);
+        // An earlier deployment may have filled it from another stored view of its parent.
+        let building = find(ViewState::Building, &is_same).filter(|_| view.depth() == 0);
         let existing = match reuse {
             Reuse::InPlace => {
                 let edited =
@@ -79,7 +83,10 @@ fn new_name(label: &str) -> String {
 
 /// The views of adopted rules, the winner of a shared row last. `bound` has the stored view for each of them.
 pub fn planned_views(rules: &Rules, bound: &[View]) -> Vec<PlannedView> {
+    let ids: HashMap<_, _> =
+        rules.views().iter().zip(bound).map(|(view, stored)| (view.identity(), stored.id)).collect();
     let planned = |index: usize| PlannedView {
+        parents: rules.views()[index].parents().map(|parent| (parent.identity(), ids[&parent.identity()])).collect(),
         id: bound[index].id,
         rules: rules.views()[index].clone(),
         is_live: bound[index].state == ViewState::Live,

@@ -24,7 +24,7 @@ use std::{
 
 use foldhash::HashSet;
 use sakia_source::{Clock, Passed, Pattern, Time, Witness};
-use sakia_storage::{DeploymentStep, DocumentKey, DueCursor, NewCheckpoint, Version, ViewId};
+use sakia_storage::{DeploymentStep, DocumentKey, DueCursor, NewCheckpoint, Version, ViewId, index::StaleWrites};
 
 use crate::due::Reread;
 use crate::gate::{Gate, Hold, Publish, Scans, Waits};
@@ -33,8 +33,9 @@ use crate::plan::{Plan, Stage};
 use crate::planner::SWITCH_COST_MAX;
 use crate::read::{Catalog, Need, Page, Piece, Stamped, Targets};
 use crate::reconcile::{Collections, History, Job, Scanning, Work};
+use crate::refile::{Decisions, Marks};
 use crate::rows::{self, Evaluated, Target};
-use crate::writer::{Apply, Comparison, Documents, Progress, Scopes};
+use crate::writer::{Applied, Apply, Comparison, Documents, Progress, Scopes};
 
 /// Opening a session forgets the collections that are gone, so one ends after this many have been dropped or renamed.
 const RESHAPES_MAX: usize = 10_000;
@@ -64,6 +65,19 @@ pub enum Event {
         took: Duration,
         next: Option<DueCursor>,
     },
+    /// A [`Refiling`] begins, and its documents come as [`Event::Reread`]. `is_last` is as in its step.
+    RefileBegun {
+        is_live: bool,
+        is_last: bool,
+        decisions: Decisions,
+    },
+    /// It has brought them all, but for those that leave the limit of a view.
+    RefileDone {
+        leaving: Option<(ViewId, Evaluated)>,
+        refiled: StaleWrites,
+    },
+    /// The answer to [`Effect::Apply`].
+    Applied(Applied),
     /// Devices wait for write checkpoints.
     WriteCheckpoints(Stamped),
     Catalog(Catalog),
@@ -108,6 +122,15 @@ pub struct Step {
     pub is_owed: bool,
 }
 
+/// A step that puts stale rows right at a closed time. The stream waits meanwhile.
+pub struct Refiling {
+    pub at: Time,
+    /// The rules' clock at that time.
+    pub now: Time,
+    /// Whether it is for the views that clients read, so that the next checkpoint waits for it.
+    pub is_live: bool,
+}
+
 /// What the source has said while a session was opened.
 pub struct Start {
     pub history: History,
@@ -128,6 +151,8 @@ pub struct Session {
     scanning: Option<Scanning>,
     has_scanned: bool,
     reshapes: usize,
+    /// Those of the refiling that is under way.
+    decisions: Arc<Decisions>,
     /// The stream's last answer, until the writer is told of it.
     unreported: Option<(Time, Duration)>,
     /// Those of the event in hand.
@@ -138,6 +163,7 @@ impl Session {
     pub fn new(plan: Arc<Plan>, collections: Collections, place: Place, start: Start) -> Self {
         let Start { history, waits, listed_at, clock } = start;
         let mut gate = Gate::new(plan.stage(), waits);
+        gate.marks = Marks::possible_in(&plan);
         // The listing is a version too: a view that is filled from it misses a collection that was dropped just before.
         if history == History::NewEpoch || plan.is_switching() || collections.scans(&plan) == Scans::Live {
             gate.note_versions(listed_at);
@@ -155,6 +181,7 @@ impl Session {
             scanning: None,
             has_scanned: false,
             reshapes: 0,
+            decisions: Arc::default(),
             unreported: None,
             effects: Vec::new(),
         }
@@ -169,11 +196,34 @@ impl Session {
             Event::Compared { scanned, cost, after } => self.on_compared(scanned, cost, after),
             Event::Reread { evaluated, as_of } => {
                 self.gate.note_versions(as_of);
-                self.gate.schedule_mut().await_step();
+                if !self.gate.is_refiling {
+                    self.gate.schedule_mut().await_step();
+                }
                 let documents = self.newest_versions(evaluated);
                 self.apply(documents);
             }
             Event::StepDone { kind, documents, took, next } => self.on_step_done(kind, documents, took, next),
+            Event::RefileBegun { is_live, is_last, decisions } => {
+                *(if is_live { &mut self.gate.marks.live } else { &mut self.gate.marks.hidden }) = !is_last;
+                (self.gate.is_refiling, self.decisions) = (true, Arc::new(decisions));
+            }
+            Event::RefileDone { leaving, refiled } => {
+                let documents = leaving.and_then(|(view, leaving)| self.documents(vec![leaving], Some(vec![view])));
+                (self.gate.is_refiling, self.decisions) = (false, Arc::default());
+                self.effects.extend((!refiled.is_empty()).then_some(Effect::Failpoint("refile.step")));
+                self.apply_with(documents, Vec::new(), refiled);
+            }
+            Event::Applied(Applied { marks, withheld }) => {
+                assert!(
+                    withheld.step.is_none(),
+                    "a deployment's step never comes with documents that may hold it back"
+                );
+                self.gate.marks = self.gate.marks.and(marks);
+                withheld
+                    .reached
+                    .into_iter()
+                    .for_each(|(device, number)| self.gate.note_request(device, number, Time::default()));
+            }
             Event::WriteCheckpoints(Stamped { requests, head }) => {
                 requests.into_iter().for_each(|(device, number)| self.gate.note_request(device, number, head));
                 self.apply(None);
@@ -297,7 +347,7 @@ impl Session {
     fn on_step_done(&mut self, kind: Reread, documents: Vec<DocumentKey>, took: Duration, next: Option<DueCursor>) {
         let count = documents.len();
         self.gate.schedule_mut().note_step(kind, count, took, next);
-        self.apply_and_unstage(None, if kind == Reread::Staged { documents } else { Vec::new() });
+        self.apply_with(None, if kind == Reread::Staged { documents } else { Vec::new() }, StaleWrites::default());
         if count > 0 {
             self.effects.extend((kind == Reread::Staged).then_some(Effect::Failpoint("deploy.switching")));
             self.effects.push(Effect::Failpoint("due.step"));
@@ -338,23 +388,28 @@ impl Session {
         let is_hidden = scopes.views.as_ref().is_some_and(|views| !views.iter().any(|view| self.plan.is_live(*view)));
         assert!(verdict.is_err() || is_hidden, "no checkpoint shows part of a batch");
         let meanwhile = self.progress(verdict.map(|_| NewCheckpoint::default()));
-        Some(Documents { plan: self.plan.clone(), evaluated, scopes, meanwhile })
+        Some(Documents { plan: self.plan.clone(), evaluated, scopes, decisions: self.decisions.clone(), meanwhile })
     }
 
     fn apply(&mut self, documents: Option<Documents>) {
-        self.apply_and_unstage(documents, Vec::new());
+        // Only the writer can tell what documents make stale, and a deployment must not go on before that is known.
+        if documents.is_some() && self.verdict().is_ok_and(|publish| publish.step.is_some()) {
+            self.gate.marks = Marks::possible_in(&self.plan);
+        }
+        self.apply_with(documents, Vec::new(), StaleWrites::default());
     }
 
     /// Hands the writer the session's position, with whatever the gate lets through: a checkpoint, write checkpoints
     /// and a deployment's next step.
-    fn apply_and_unstage(&mut self, documents: Option<Documents>, unstaged: Vec<DocumentKey>) {
+    fn apply_with(&mut self, documents: Option<Documents>, unstaged: Vec<DocumentKey>, refiled: StaleWrites) {
         let verdict = self.verdict();
         let step = verdict.ok().and_then(|publish| publish.step);
         let checkpoint = verdict.map(|publish| {
             assert!(publish.at <= self.place.lsn.time(), "a checkpoint is stored with the position that closed it");
             NewCheckpoint { reached: self.gate.take_reached(&publish), step }
         });
-        let apply = Effect::Apply(Box::new(Apply { documents, unstaged, progress: self.progress(checkpoint) }));
+        let apply =
+            Effect::Apply(Box::new(Apply { documents, unstaged, refiled, progress: self.progress(checkpoint) }));
         match step {
             None => self.effects.push(apply),
             Some(DeploymentStep::Switch(_)) => {
@@ -393,6 +448,17 @@ impl Session {
         };
         let (from, documents_max) = self.gate.schedule().next_step(kind);
         Some(Step { kind, at, now: self.gate.rules_time(at), from, documents_max, is_owed })
+    }
+
+    /// The step for stale rows, if any may be left. Those of a deployment wait for the end of its scans.
+    pub fn next_refiling(&self) -> Option<Refiling> {
+        let is_scanned = || self.collections.scans(&self.plan) == Scans::None;
+        let (at, is_live) = match self.verdict() {
+            Err(Hold::Refile(at)) => (at, true),
+            Ok(Publish { at, .. }) if self.gate.marks.hidden && is_scanned() => (at, false),
+            _ => return None,
+        };
+        Some(Refiling { at, now: self.gate.rules_time(at), is_live })
     }
 
     /// Starts the next job, unless one is running or none is left. Pages of an earlier job must no longer be brought.

@@ -8,14 +8,14 @@ use crate::{
     view::View,
 };
 
-/// Identities of two bucket views.
+/// Identities of two views of one kind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Edit {
     pub from: [u8; 32],
     pub to: [u8; 32],
 }
 
-/// A bucket view that only one version of the rules has.
+/// A bucket view or a parent view that only one version of the rules has.
 struct Candidate<'a> {
     rules: &'a Rules,
     view: &'a View,
@@ -33,8 +33,9 @@ struct Likeness {
 }
 
 impl Rules {
-    /// Pairs each new bucket view with at most one view that only `old` uses, and that is matched to the request in
-    /// the same way. Lookups are never paired, as building them anew costs devices nothing.
+    /// Pairs each new view with at most one view that only `old` uses, and that is matched to the request in
+    /// the same way. Lookups are never paired, as building them anew costs devices nothing. A parent view is paired
+    /// with one that hands down the same values, so that only the children of the parents that differ have to move.
     pub fn edits_of(&self, old: &Self) -> Vec<Edit> {
         let dropped = candidates(old, self);
         let mut pairs = Vec::new();
@@ -63,14 +64,14 @@ fn candidates<'a>(rules: &'a Rules, other: &Rules) -> Vec<Candidate<'a>> {
         stream.grants.iter().for_each(|grant| all[grant.view].grants.push((&stream.name, &grant.resolver)));
     }
     let kept: HashSet<_> = other.views().iter().map(|view| view.identity()).collect();
-    all.retain(|Candidate { view, .. }| view.kind() == ViewKind::Bucket && !kept.contains(&view.identity()));
+    all.retain(|Candidate { view, .. }| view.kind() != ViewKind::Lookup && !kept.contains(&view.identity()));
     all
 }
 
 /// `None` if the one is no edit of the other.
 fn likeness(old: &Candidate, new: &Candidate) -> Option<Likeness> {
     let shared_collections = old.view.patterns().iter().filter(|own| new.view.patterns().contains(own)).count();
-    if shared_collections == 0 {
+    if shared_collections == 0 || old.view.kind() != new.view.kind() {
         return None;
     }
     let mut grants = old.grants.iter().flat_map(|before| new.grants.iter().map(move |after| (before, after)));
@@ -81,11 +82,17 @@ fn likeness(old: &Candidate, new: &Candidate) -> Option<Likeness> {
         shared_collections,
     };
     // Equal keys alone are weak evidence: all streams without parameters have them.
-    (likeness.has_same_resolver || (likeness.has_same_stream && likeness.has_same_keys)).then_some(likeness)
+    let has_same_use = likeness.has_same_stream || new.view.kind() == ViewKind::Parent;
+    (likeness.has_same_resolver || (has_same_use && likeness.has_same_keys)).then_some(likeness)
 }
 
 fn share_keys(old: &Query, new: &Query) -> bool {
-    old.pattern == new.pattern && old.branches.iter().any(|old| new.branches.iter().any(|new| old.keys == new.keys))
+    let inherit_alike = match (&old.parent, &new.parent) {
+        (Some(old), Some(new)) => share_keys(&old.queries()[0], &new.queries()[0]),
+        (old, new) => old.is_none() && new.is_none(),
+    };
+    let has_same_keys = old.branches.iter().any(|old| new.branches.iter().any(|new| old.keys == new.keys));
+    old.pattern == new.pattern && has_same_keys && inherit_alike
 }
 
 /// Whether each bucket parameter comes from the same place. The lookups on the way may have been edited too.

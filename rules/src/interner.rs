@@ -53,17 +53,8 @@ impl Interner {
         self.texts.get(number as usize).map(|(text, _)| text.clone())
     }
 
-    /// Splits a JSON array of keys, which are numbers or strings.
     pub fn numbers(&mut self, array: &str) -> Vec<u32> {
-        let items = array.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or_default();
-        let mut is_quoted = false;
-        let mut is_escaped = false;
-        let is_separator = |character| {
-            is_quoted ^= character == '"' && !is_escaped;
-            is_escaped = character == '\\' && !is_escaped;
-            character == ',' && !is_quoted
-        };
-        items.split_terminator(is_separator).map(|item| self.number(item)).collect()
+        split_keys(array).map(|item| self.number(item)).collect()
     }
 
     pub fn array(&self, values: &[u32]) -> String {
@@ -75,4 +66,16 @@ impl Interner {
         }
         array + "]"
     }
+}
+
+/// Splits a JSON array of keys, which are numbers or strings.
+pub(crate) fn split_keys(array: &str) -> impl Iterator<Item = &str> {
+    let items = array.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or_default();
+    let mut is_quoted = false;
+    let mut is_escaped = false;
+    items.split_terminator(move |character| {
+        is_quoted ^= character == '"' && !is_escaped;
+        is_escaped = character == '\\' && !is_escaped;
+        character == ',' && !is_quoted
+    })
 }

@@ -54,11 +54,6 @@ impl Rules {
         resolve(&self.streams, request, limits, lookups)
     }
 
-    /// Sentences about write rules that may be meant, but often are not.
-    pub fn review_writes(&self) -> Vec<String> {
-        self.writes().map(|writes| writes.review(&self.streams, &self.views)).unwrap_or_default()
-    }
-
     /// All the collections that the views read.
     pub fn patterns(&self) -> Vec<CollectionPattern> {
         let patterns: BTreeSet<_> = self.views.iter().flat_map(|view| view.patterns()).collect();

@@ -8,8 +8,10 @@ pub struct SyncStream {
     pub name: String,
     pub is_default: bool,
     pub priority: u8,
-    /// Indexes of all the views that it uses, lookups included, ascending.
+    /// Indexes of all the views that it uses, lookups and parents included, ascending.
     pub views: Vec<usize>,
+    /// A sentence for each link to a parent that its rows do not follow, so that each such parent is a bucket.
+    pub left_links: Vec<String>,
     pub(crate) grants: Vec<Grant>,
     /// Its bucket views as this stream words them, since a shared view keeps the words of its first stream.
     pub(crate) worded: Vec<(usize, Arc<View>)>,

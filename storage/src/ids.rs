@@ -124,7 +124,7 @@ impl LeaseToken {
 macro_rules! key {
     ($(#[$doc:meta])* $name:ident) => {
         $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
         pub struct $name(pub(crate) [u8; 20]);
 
         stored_as!($name, [u8; 20]);
@@ -157,6 +157,11 @@ key! {
 impl ViewKey {
     pub fn new(view: ViewId, parameters: &str) -> Self {
         Self::from_parts(view, &short_hash(parameters))
+    }
+
+    /// For a parent view, and the name of a link in the index.
+    pub fn of_link(view: ViewId, name: &[u8]) -> Self {
+        Self::from_parts(view, &blake3::hash(name).as_bytes()[..16])
     }
 
     pub(crate) fn from_parts(view: ViewId, hash: &[u8]) -> Self {

@@ -35,7 +35,7 @@ pub use inspect::{BucketSize, Inspector, ServerFacts, Sizes, Status};
 pub use lead::{
     Commit, DeploymentStep, DueCursor, DueDocuments, Excerpt, Handover, Inbox, LeadReader, LeadStore, Lease,
     LedgerRead, LedgerWrites, LookupWrites, NewCheckpoint, Placement, Position, Presence, Publication, Retirement,
-    Standby, Term, Unseen, Writes, compact,
+    Standby, Term, Unseen, Writes, compact, index,
 };
 pub use postgres::{ClientIdentity, Hints, Settings, SslMode, UriExtras};
 pub use requests::{Requests, RulesHeartbeat};

@@ -21,6 +21,7 @@ mod ledger;
 mod monitoring;
 mod outage;
 mod read_replica;
+mod relations;
 mod reload;
 mod replaced;
 mod replication;

@@ -211,6 +211,80 @@ async fn the_ledger_moves_into_packs_across_kills_with_no_download() {
     assert_eq!(ops_after(&ann, earlier), ["PUT todos/ann-1", "REMOVE todos/ann-0"]);
 }
 
+const TREE_STREAM: &str = "  comments:
+    auto_subscribe: true
+    query: >-
+      SELECT _id AS id, item FROM comments WHERE item IN
+      (SELECT _id FROM items WHERE list_id IN (SELECT list_id FROM members WHERE user_id = auth.user_id()))
+";
+
+fn comment(n: i32) -> bson::Document {
+    doc! { "_id": format!("comment-{n}"), "item": format!("item-{n}") }
+}
+
+/// Each of its 50 items is a bucket under the plan of earlier releases.
+async fn tree() -> App {
+    let mut app = App::new().await;
+    app.rules = format!("{RULES}{TREE_STREAM}");
+    fill(&app).await;
+    app.insert("comments", (0..49).map(comment)).await;
+    app
+}
+
+/// `buckets` and `ops` are what the client had under the old plan.
+async fn comments_share_a_bucket(app: &App, client: &Client, buckets: usize, ops: usize) {
+    // A process that has stopped counts as running for half a minute.
+    app.execute("UPDATE sakia.serving_processes SET seen_at = seen_at - interval '1 minute'").await;
+    let latest = || client.checkpoints().last().map(|latest| latest.bucket_names().len());
+    app.until("the comments share a bucket", async || latest() == Some(buckets - 49)).await;
+    app.mirrored(client, "comments", doc! {}).await;
+    assert!(client.checkpoints().iter().all(|checkpoint| checkpoint.count("comments") >= 49));
+    assert!(ops_after(client, ops).iter().all(|op| op.starts_with("PUT comments/")), "only they are downloaded");
+}
+
+#[tokio::test]
+async fn stored_rules_serve_their_old_plan_until_children_follow_their_parent() {
+    for commit in [FIRST, SECOND] {
+        let app = tree().await;
+        app.start_as("unified", release(commit)).await;
+        let ann = app.client("ann");
+        let buckets = ann.caught_up().await.bucket_names().len();
+        app.stop().await;
+
+        let ops = ann.op_count();
+        app.insert("comments", [comment(49)]).await;
+        app.crash_at("deploy.before_switch", async {}).await;
+        app.start_as("api", Launch::default()).await;
+        assert_eq!(app.client("ann").synced().await.bucket_names().len(), buckets, "{commit}");
+        app.start_another("sync").await;
+        comments_share_a_bucket(&app, &ann, buckets, ops).await;
+    }
+}
+
+#[tokio::test]
+async fn children_follow_their_parent_only_once_the_old_api_processes_are_gone() {
+    let app = tree().await;
+    let old_leader = app.start_as("sync", release(SECOND)).await;
+    let old_api = app.start_as("api", release(SECOND)).await;
+    let mut ann = client_of(&app, &old_api);
+    let buckets = ann.caught_up().await.bucket_names().len();
+    app.until("it has a record", async || app.number("SELECT count(*) FROM sakia.serving_processes").await > 0).await;
+    old_leader.stop().await;
+
+    let ops = ann.op_count();
+    let new_leader = app.start_as("sync", Launch::default()).await;
+    app.until_logged(&new_leader, "the sync rules are built").await;
+    app.insert("comments", [comment(49)]).await;
+    let checkpoint = ann.caught_up().await;
+    assert_eq!((checkpoint.count("comments"), checkpoint.bucket_names().len()), (50, buckets));
+
+    ann.disconnect().await;
+    ann.url = app.start_another("api").await.url.clone();
+    ann.connect();
+    old_api.stop().await;
+    comments_share_a_bucket(&app, &ann, buckets, ops).await;
+}
+
 /// Writes to every kind of stream, and waits until each client has that and a write checkpoint.
 async fn keeps_syncing(app: &App, clients: &[&Client], title: &str) {
     app.set("todos", doc! { "_id": "ann-1" }, doc! { "title": title }).await;

@@ -2,8 +2,9 @@
 
 use std::{collections::HashMap, sync::Arc, time::Instant};
 
+use bytes::Bytes;
 use sakia_source::{Changes, Error, Feed, Namespace, Passed, Reshape, Source, Time};
-use sakia_storage::CollectionId;
+use sakia_storage::{CollectionId, DocumentKey};
 
 use crate::metrics::Metrics;
 use crate::plan::Plan;
@@ -15,6 +16,8 @@ pub const BATCH_BYTES: usize = 12 << 20;
 /// Evaluated changes.
 pub struct Piece {
     pub evaluated: Vec<Evaluated>,
+    /// The versions of those documents that a limit ranks.
+    pub ranked: Vec<(DocumentKey, Input)>,
     /// No version is later than this.
     pub as_of: Time,
     /// Collections that are seen for the first time.
@@ -87,16 +90,25 @@ pub fn follow(source: Source, mut changes: Feed<Changes>, mut targets: Targets, 
             let mut rest = &inputs[..];
             loop {
                 let real_time = source.real_time();
+                let inputs = rest;
                 let evaluated = evaluate_batch(&mut rest, as_of.min(real_time), &metrics)?;
+                let ranked = ranked(&evaluated, inputs);
                 let appeared = std::mem::take(&mut targets.appeared);
                 let passed = passed.take_if(|_| rest.is_empty());
-                outlet.send(Piece { evaluated, as_of, appeared, passed, read_at, real_time }).await;
+                outlet.send(Piece { evaluated, ranked, as_of, appeared, passed, read_at, real_time }).await;
                 if rest.is_empty() {
                     break;
                 }
             }
         }
     })
+}
+
+/// Copies, since a version shares the memory of its whole reply.
+fn ranked(evaluated: &[Evaluated], inputs: &[Input]) -> Vec<(DocumentKey, Input)> {
+    let versions = rows::documents(evaluated).zip(inputs).filter(|(_, input)| input.target.has_limit);
+    let copy = |input: &Input| Input { bson: Bytes::copy_from_slice(&input.bson), ..input.clone() };
+    versions.map(|(document, input)| (*document.key(), copy(input))).collect()
 }
 
 /// Takes one commit's worth from the front.

@@ -157,7 +157,10 @@ impl Collections {
     }
 
     pub fn next_job(&self, plan: &Plan) -> Option<Job> {
-        let collection = self.first_busy(plan)?;
+        let (first, order) = (self.first_busy(plan)?, plan.scan_order());
+        let busy = self.busy.iter().map(|id| &self.all[id]);
+        let as_urgent = busy.filter(|one| holds_checkpoints(plan, one) == holds_checkpoints(plan, first));
+        let collection = as_urgent.min_by_key(|one| order(&record::namespace(plan, one)))?;
         let job = |work, views, after: &[u8]| Job {
             collection: collection.id,
             work,

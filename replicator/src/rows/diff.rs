@@ -5,7 +5,7 @@ use sakia_storage::{
     segment::{Action, Op, RowId, RowKey},
 };
 
-use super::evaluate::{Document, FiledRow};
+use super::{evaluate::Document, filed::FiledRow};
 use crate::plan::Plan;
 
 /// Which of a document's ledger rows a batch speaks for.
@@ -95,8 +95,10 @@ impl<'a> Diff<'a> {
             let view = rows[0].row.key.view();
             self.record(document, view, rows, stored(view), scope);
         }
-        let only_noted = document.notes().iter().map(|note| note.view).filter(|view| stored(*view).is_none());
-        for view in ledger.clone().map(|row| row.view).chain(only_noted) {
+        let is_noted = |view: &ViewId| document.notes().iter().any(|note| note.view == *view);
+        let only_placed = document.placed.iter().map(|placed| placed.view).filter(|view| !is_noted(view));
+        let unstored = document.notes().iter().map(|note| note.view).chain(only_placed);
+        for view in ledger.clone().map(|row| row.view).chain(unstored.filter(|view| stored(*view).is_none())) {
             if new.iter().all(|new| new.row.key.view() != view) {
                 self.record(document, view, &[], stored(view), scope);
             }
@@ -118,7 +120,11 @@ impl<'a> Diff<'a> {
         };
         let ops =
             self.old.iter().filter(|old| !old.is_kept).count() + self.new.iter().filter(|new| new.needs_put).count();
-        if ops > 0 || document.is_changed_by_edit() || views.iter().any(has_other_problem) {
+        let mut is_moved = document.placed.iter().any(|placed| placed.has_edited_ancestor);
+        for view in views {
+            is_moved |= stored(*view).map_or(Ok(&[][..]), LedgerRow::index_entries)? != document.index_entries(*view);
+        }
+        if ops > 0 || is_moved || document.is_changed_by_edit() || views.iter().any(has_other_problem) {
             self.outcome.writes.staged.push(DocumentId { key: *document.key(), id: document.id().to_vec() });
             self.outcome.switch_cost += document.switch_cost(ops);
             return Ok(());
@@ -221,15 +227,19 @@ impl<'a> Diff<'a> {
         stored: Option<&LedgerRow>,
         scope: Scope<'_>,
     ) {
-        self.entries.clear();
-        for NewRow { row, op, .. } in rows {
+        let entries = rows.iter().map(|NewRow { row, op, .. }| {
             let op = op.expect("every row has a PUT by now");
             LedgerEntry { key: row.key, table: row.table, id: RowId::Text(row.id), hash: row.digest, op }
-                .write(&mut self.entries, document.key());
-        }
+        });
+        LedgerRow::write_entries(&mut self.entries, document.key(), document.index_entries(view), entries);
         let note = document.notes().iter().find(|note| note.view == view);
-        let problem = note.and_then(|note| note.problem.as_deref());
-        let due = note.and_then(|note| note.due).map(|second| Due { second, id: document.id().to_vec() });
+        let (problem, due) = match stored.filter(|_| document.is_unread()) {
+            Some(stored) => (stored.problem.as_deref(), stored.due.clone()),
+            None => (
+                note.and_then(|note| note.problem.as_deref()),
+                note.and_then(|note| note.due).map(|second| Due { second, id: document.id().to_vec() }),
+            ),
+        };
         if let Some(problem) = problem.filter(|_| stored.is_none_or(|stored| stored.problem.is_none())) {
             self.outcome.problem_count += 1;
             self.outcome.first_problem =

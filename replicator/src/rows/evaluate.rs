@@ -4,11 +4,16 @@ use std::{ops::Range, sync::Arc};
 
 use bytes::Bytes;
 use rayon::prelude::*;
-use sakia_rules::Output;
+use sakia_rules::{Output, ViewKind};
 use sakia_source::{Error, Existence, Id, Time};
-use sakia_storage::{DocumentKey, Problem, ViewId, ViewKey};
+use sakia_storage::{DocumentKey, Problem, ViewId, ViewKey, index::Indexed};
 
-use super::{compute::compute, target::Target};
+use super::{
+    compute::compute,
+    draft::{Draft, Drafts, Relation},
+    filed::{FiledRow, Placed, RowSpans, append, keep_last_of_each},
+    target::Target,
+};
 use crate::plan::PlannedView;
 
 /// One core's share at a time. It bounds the rows in memory when many views multiply each document.
@@ -16,6 +21,7 @@ const SLICE_BYTES: usize = 256 << 10;
 /// What a row or a document costs in memory beside its text.
 const OVERHEAD_BYTES: usize = 128;
 
+#[derive(Clone)]
 pub struct Input {
     pub target: Arc<Target>,
     /// The document, or only its `_id` if it no longer exists.
@@ -28,14 +34,16 @@ pub struct Input {
 pub struct Evaluated {
     documents: Vec<Record>,
     rows: Vec<RowSpans>,
+    drafts: Drafts,
     text: Vec<u8>,
     /// About what it will take to store.
     bytes: usize,
 }
 
-struct Record {
+pub(super) struct Record {
     key: DocumentKey,
     rows: Range<usize>,
+    drafts: Range<usize>,
     extras: Option<Box<Extras>>,
 }
 
@@ -47,6 +55,7 @@ struct Extras {
     notes: Vec<Note>,
     is_compared: bool,
     is_changed_by_edit: bool,
+    is_unread: bool,
     bson_bytes: usize,
 }
 
@@ -59,31 +68,13 @@ pub struct Note {
     pub due: Option<i64>,
 }
 
-#[derive(Clone)]
-struct RowSpans {
-    key: ViewKey,
-    table: Range<usize>,
-    id: Range<usize>,
-    data: Range<usize>,
-    digest: u64,
-}
-
-/// One row for one bucket. For a lookup, the table is empty and the id is the value.
-#[derive(Clone, Copy)]
-pub struct FiledRow<'a> {
-    pub key: ViewKey,
-    pub table: &'a [u8],
-    pub id: &'a [u8],
-    pub data: &'a [u8],
-    /// Of the data, whatever the order of its columns.
-    pub digest: u64,
-}
-
 /// One evaluated document.
 #[derive(Clone, Copy)]
 pub struct Document<'a> {
-    all: &'a Evaluated,
-    record: &'a Record,
+    pub(super) all: &'a Evaluated,
+    pub(super) record: &'a Record,
+    /// What has become of its drafts. Only a document that has been placed can be diffed.
+    pub(super) placed: &'a [Placed<'a>],
 }
 
 impl<'a> Document<'a> {
@@ -93,20 +84,44 @@ impl<'a> Document<'a> {
 
     /// In the order of the views, and at most one for each (bucket, table, id).
     pub fn rows(self) -> impl Iterator<Item = FiledRow<'a>> {
-        self.all.rows[self.record.rows.clone()].iter().map(|row| self.all.resolve(row))
+        debug_assert_eq!(self.placed.len(), self.record.drafts.len(), "its drafts have been placed");
+        let finished = &self.all.rows[self.record.rows.clone()];
+        let resolve = move |row: &RowSpans| row.resolve(&self.all.text);
+        let mut done = 0;
+        let up_to_last_placed = self.placed.iter().flat_map(move |placed| {
+            let before = &finished[std::mem::replace(&mut done, placed.at)..placed.at];
+            before.iter().map(resolve).chain(placed.rows.iter().copied())
+        });
+        up_to_last_placed.chain(finished[self.placed.last().map_or(0, |last| last.at)..].iter().map(resolve))
+    }
+
+    /// In the order of the views.
+    pub fn drafts(self) -> impl Iterator<Item = Draft<'a>> {
+        let long_id = if self.key().id().is_none() { self.id() } else { &[] };
+        self.record.drafts.clone().map(move |number| self.all.drafts.get(number, &self.all.text, long_id))
+    }
+
+    /// Its entries in the index for one view, as the ledger lists them.
+    pub fn index_entries(self, view: ViewId) -> &'a [u8] {
+        self.placed.iter().find(|placed| placed.view == view).map_or(&[], |placed| &placed.index_entries)
     }
 
     pub fn notes(self) -> &'a [Note] {
         self.record.extras.as_ref().map_or(&[], |extras| &extras.notes)
     }
 
-    /// Empty unless it has notes or is compared with the next rules.
+    /// Empty unless it has notes, is compared with the next rules, or has drafts and a long `_id`.
     pub fn id(self) -> &'a [u8] {
         self.record.extras.as_ref().map_or(&[], |extras| &extras.id)
     }
 
     pub fn is_compared(self) -> bool {
         self.record.extras.as_ref().is_some_and(|extras| extras.is_compared)
+    }
+
+    /// Whether only its rank is known, so that what the ledger has noted of it still holds.
+    pub fn is_unread(self) -> bool {
+        self.record.extras.as_ref().is_some_and(|extras| extras.is_unread)
     }
 
     /// Whether the next rules give it other rows.
@@ -122,7 +137,7 @@ impl<'a> Document<'a> {
 }
 
 pub fn documents(evaluated: &[Evaluated]) -> impl DoubleEndedIterator<Item = Document<'_>> {
-    evaluated.iter().flat_map(|all| all.documents.iter().map(move |record| Document { all, record }))
+    evaluated.iter().flat_map(|all| all.documents.iter().map(move |record| Document { all, record, placed: &[] }))
 }
 
 /// Drops the documents that are not wanted. It asks from the last to the first.
@@ -138,12 +153,12 @@ pub fn bytes(evaluated: &[Evaluated]) -> usize {
     evaluated.iter().map(|one| one.bytes).sum()
 }
 
-/// Whether nineteen rows in twenty have a bucket, or a lookup's key, to themselves.
+/// Whether nineteen rows in twenty have a bucket, or a lookup's key, to themselves. Drafts are there to share one.
 pub fn are_scattered(evaluated: &[Evaluated]) -> bool {
     let count: usize = evaluated.iter().map(|one| one.rows.len()).sum();
     let mut keys = foldhash::HashSet::default();
     let mut repeats = evaluated.iter().flat_map(|one| &one.rows).filter(|row| !keys.insert(row.key));
-    repeats.nth(count / 20).is_none()
+    evaluated.iter().all(|one| one.drafts.count() == 0) && repeats.nth(count / 20).is_none()
 }
 
 /// Takes inputs from the front, a slice for each core, and evaluates them with `now` as the rules' clock.
@@ -168,9 +183,18 @@ impl Evaluated {
     /// Documents that no longer exist.
     pub fn absent(keys: Vec<DocumentKey>) -> Self {
         Self {
-            documents: keys.into_iter().map(|key| Record { key, rows: 0..0, extras: None }).collect(),
+            documents: keys.into_iter().map(|key| Record { key, rows: 0..0, drafts: 0..0, extras: None }).collect(),
             ..Self::default()
         }
+    }
+
+    /// Adds a document that leaves a view's limit, from its entry in the index. It has no rows there, and so need not
+    /// be read.
+    pub fn add_leaving(&mut self, view: ViewId, key: DocumentKey, entry: &Indexed) {
+        let first = self.drafts.count();
+        self.drafts.add_bare_rank(&mut self.text, view, entry.name());
+        let extras = Extras { id: entry.value.clone(), is_unread: true, ..Extras::default() };
+        self.documents.push(Record { key, rows: 0..0, drafts: first..first + 1, extras: Some(Box::new(extras)) });
     }
 
     pub fn of(inputs: &[Input], now: Time) -> Result<Self, Error> {
@@ -179,7 +203,7 @@ impl Evaluated {
             rows: Vec::with_capacity(inputs.len()),
             // JSON is longer than BSON, and growing would copy it all.
             text: Vec::with_capacity(inputs.iter().map(|input| input.bson.len()).sum::<usize>() * 3 / 2),
-            bytes: 0,
+            ..Self::default()
         };
         let mut output = Output::default();
         let mut key = Vec::new();
@@ -187,38 +211,51 @@ impl Evaluated {
             let id = Id::of(&input.bson)?;
             key.clear();
             id.write_key(&mut key);
-            let start = all.rows.len();
+            let key = DocumentKey::new(input.target.collection, &key);
+            let (first_row, first_draft) = (all.rows.len(), all.drafts.count());
             let extras = match input.existence {
-                Existence::Present => all.add_document(input, id, now, &mut output),
+                Existence::Present => all.add_document(input, id, &key, now, &mut output),
                 Existence::Absent => None,
                 Existence::Duplicated => Some(Box::new(duplicated(&input.target, id))),
             };
-            let key = DocumentKey::new(input.target.collection, &key);
-            all.documents.push(Record { key, rows: start..all.rows.len(), extras });
+            let (rows, drafts) = (first_row..all.rows.len(), first_draft..all.drafts.count());
+            all.documents.push(Record { key, rows, drafts, extras });
             all.bytes += OVERHEAD_BYTES;
         }
         Ok(all)
     }
 
-    fn add_document(&mut self, input: &Input, id: Id<'_>, now: Time, output: &mut Output) -> Option<Box<Extras>> {
+    fn add_document(
+        &mut self,
+        input: &Input,
+        id: Id<'_>,
+        key: &DocumentKey,
+        now: Time,
+        output: &mut Output,
+    ) -> Option<Box<Extras>> {
+        let (first_row, first_draft) = (self.rows.len(), self.drafts.count());
         let target = &input.target;
         let collection = target.describe();
         let document = sakia_rules::Document::new(&input.bson, now.seconds().into());
         let mut extras = Extras { is_compared: target.is_compared, bson_bytes: input.bson.len(), ..Extras::default() };
+        let evaluate = |view: &PlannedView, output: &mut Output| Relation {
+            rank: view.rules.evaluate(&collection, &document, output),
+            parent: view.parent(&collection).filter(|_| output.rows().len() > 0),
+            link: view.rules.link_to(&collection, &document),
+        };
         let evaluate_edit = |edit: &PlannedView| {
             let mut edited = Output::default();
-            edit.rules.evaluate(&collection, &document, &mut edited);
-            edited
+            (evaluate(edit, &mut edited), edited)
         };
         for view in &target.views {
             output.clear();
-            view.rules.evaluate(&collection, &document, output);
-            self.add_rows(view, output);
+            let relation = evaluate(view, output);
+            self.add_rows(view, output, &relation, first_row);
             let problem = output.problems().first().map(|reason| problem(&collection, id, view, reason));
             let mut due = output.next_change();
             if let Some(edit) = target.edits.iter().find(|edit| edit.id == view.id) {
-                let edited = evaluate_edit(edit);
-                extras.is_changed_by_edit |= !is_same(output, &edited);
+                let (edited_relation, edited) = evaluate_edit(edit);
+                extras.is_changed_by_edit |= !is_same(output, &edited) || relation != edited_relation;
                 // Being due too early does no harm, so the earlier second serves both rules and spares the switch.
                 due = due.into_iter().chain(edited.next_change()).min();
             }
@@ -228,10 +265,11 @@ impl Evaluated {
             }
         }
         for added in target.edits.iter().filter(|edit| target.views.iter().all(|view| view.id != edit.id)) {
-            let edited = evaluate_edit(added);
+            let (_, edited) = evaluate_edit(added);
             extras.is_changed_by_edit |= !is_same(&Output::default(), &edited) || edited.next_change().is_some();
         }
-        if extras.notes.is_empty() && !extras.is_compared {
+        let is_indexed_by_hash = self.drafts.count() > first_draft && key.id().is_none();
+        if extras.notes.is_empty() && !extras.is_compared && !is_indexed_by_hash {
             return None;
         }
         extras.id = id.wrapped("_id").into_bytes();
@@ -239,7 +277,13 @@ impl Evaluated {
         Some(Box::new(extras))
     }
 
-    fn add_rows(&mut self, view: &PlannedView, output: &Output) {
+    /// The document's rows start at `first_row`.
+    fn add_rows(&mut self, view: &PlannedView, output: &Output, relation: &Relation, first_row: usize) {
+        // Nothing can name this parent.
+        if view.rules.kind() == ViewKind::Parent && relation.link.is_none() {
+            return;
+        }
+        let is_draft = *relation != Relation::default();
         let start = self.rows.len();
         let mut previous: Option<(&str, Range<usize>)> = None;
         for row in output.rows() {
@@ -254,39 +298,27 @@ impl Evaluated {
             let table = self.add_text(row.table);
             self.bytes += data.len() + id.len() + OVERHEAD_BYTES;
             self.rows.push(RowSpans {
-                key: ViewKey::new(view.id, row.parameters),
+                // A draft's bucket is not known yet.
+                key: if is_draft { ViewKey::default() } else { ViewKey::new(view.id, row.parameters) },
                 table,
                 id,
                 data,
                 digest: row.digest,
             });
         }
-        if self.rows.len() > start + 1 {
-            self.keep_last_of_each(start);
+        if is_draft {
+            let rows = output.rows().map(|row| row.parameters).zip(self.rows.drain(start..)).collect();
+            self.drafts.add(&mut self.text, view.id, relation, start - first_row, rows);
+            self.bytes += OVERHEAD_BYTES;
+        } else if self.rows.len() > start + 1 {
+            let mut rows = self.rows.split_off(start);
+            keep_last_of_each(&mut rows, |row| row.resolve(&self.text));
+            self.rows.append(&mut rows);
         }
     }
 
     fn add_text(&mut self, text: &str) -> Range<usize> {
-        self.text.extend_from_slice(text.as_bytes());
-        self.text.len() - text.len()..self.text.len()
-    }
-
-    fn resolve(&self, row: &RowSpans) -> FiledRow<'_> {
-        let text = |range: &Range<usize>| &self.text[range.clone()];
-        FiledRow { key: row.key, table: text(&row.table), id: text(&row.id), data: text(&row.data), digest: row.digest }
-    }
-
-    /// A device keeps one entry for each (bucket, table, id) of a document.
-    fn keep_last_of_each(&mut self, start: usize) {
-        let mut rows = self.rows.split_off(start);
-        let mut seen = foldhash::HashSet::default();
-        rows.reverse();
-        rows.retain(|row| {
-            let FiledRow { key, table, id, .. } = self.resolve(row);
-            seen.insert((key, table, id))
-        });
-        drop(seen);
-        self.rows.extend(rows.into_iter().rev());
+        append(&mut self.text, |all| all.extend_from_slice(text.as_bytes()))
     }
 }
 

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use sakia_storage::{DocumentId, DocumentKey, LedgerRow, OpId, ViewId, segment::Action};
+use sakia_storage::{DocumentId, DocumentKey, LedgerRow, OpId, ViewId, ViewKey, segment::Action};
 
 use super::diff::{Diff, Outcome, Scope};
 use super::evaluate::Document;
+use super::filed::Placed;
+use super::place::{Surroundings, place};
 use crate::plan::Plan;
 
 #[derive(Clone, Default)]
@@ -28,7 +30,8 @@ impl MemoryLedger {
     pub fn diff(&mut self, plan: &Plan, document: Document<'_>, scope: Scope<'_>) -> Vec<MemoryOp> {
         let rows = self.rows.get(document.key()).cloned().unwrap_or_default();
         let mut diff = Diff::new(plan, self.last_op, 1);
-        diff.add(document, &rows, scope).expect(SOUND);
+        let placed = place_alone(document);
+        diff.add(Document { placed: &placed, ..document }, &rows, scope).expect(SOUND);
         self.store(diff.finish())
     }
 
@@ -36,7 +39,8 @@ impl MemoryLedger {
     pub fn compare(&mut self, plan: &Plan, document: Document<'_>, scope: Scope<'_>) -> u64 {
         let rows = self.rows.get(document.key()).cloned().unwrap_or_default();
         let mut diff = Diff::new(plan, self.last_op, 1);
-        diff.compare(document, &rows, scope).expect(SOUND);
+        let placed = place_alone(document);
+        diff.compare(Document { placed: &placed, ..document }, &rows, scope).expect(SOUND);
         let outcome = diff.finish();
         let cost = outcome.switch_cost;
         self.store(outcome);
@@ -57,4 +61,10 @@ impl MemoryLedger {
         });
         ops.collect()
     }
+}
+
+/// A sample lacks a document's parents and the rest of its group. So this takes it that they let it in.
+fn place_alone(document: Document<'_>) -> Vec<Placed<'_>> {
+    let around = || Surroundings { old: &[], is_shown: true, run: 0, parents: |_: &ViewKey| Some("[]") };
+    document.drafts().map(|draft| place(0, draft, around())).collect()
 }

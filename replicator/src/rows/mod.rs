@@ -2,12 +2,18 @@
 
 mod compute;
 mod diff;
+mod draft;
 mod evaluate;
+mod filed;
 mod memory_ledger;
+mod place;
 mod target;
 
 pub use compute::{HEAVY_OPS, compute};
 pub use diff::{BucketOp, Diff, Scope};
+pub use draft::Draft;
 pub use evaluate::{Document, Evaluated, Input, are_scattered, bytes, documents, next_round, retain};
+pub use filed::Placed;
 pub use memory_ledger::{MemoryLedger, MemoryOp};
+pub use place::{Surroundings, is_shown, place, with_placed};
 pub use target::Target;

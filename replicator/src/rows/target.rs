@@ -13,6 +13,8 @@ pub struct Target {
     pub namespace: Arc<Namespace>,
     pub is_default_database: bool,
     pub views: Vec<PlannedView>,
+    /// Whether a limit ranks its documents.
+    pub has_limit: bool,
     /// Whether the next rules may change its rows, so that its documents may have to be staged.
     pub is_compared: bool,
     /// The next rules of the views that are being edited, including those that do not read the collection yet.
@@ -23,10 +25,12 @@ impl Target {
     /// With every view that reads the collection.
     pub fn new(plan: &Plan, collection: CollectionId, namespace: Namespace) -> Self {
         let edits = plan.next_readers(&namespace).filter(|next| next.origin == Origin::Edited);
+        let views = plan.readers(&namespace);
         Self {
             collection,
             is_default_database: plan.describe(&namespace).is_default_database,
-            views: plan.readers(&namespace),
+            has_limit: views.iter().any(|view| view.rules.limit().is_some()),
+            views,
             is_compared: plan.needs_comparison(&namespace),
             edits: edits.map(|next| next.view.clone()).collect(),
             namespace: Arc::new(namespace),

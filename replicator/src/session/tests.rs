@@ -267,6 +267,7 @@ impl World {
             is_head: true,
         });
         let piece = Piece {
+            ranked: Vec::new(),
             evaluated: evaluated.collect(),
             as_of: time,
             appeared: Vec::new(),
@@ -351,8 +352,8 @@ impl World {
         }
     }
 
-    fn apply(&mut self, Apply { documents, unstaged, progress }: Apply) {
-        if let Some(Documents { plan, evaluated, scopes, meanwhile }) = documents {
+    fn apply(&mut self, Apply { documents, unstaged, progress, .. }: Apply) {
+        if let Some(Documents { plan, evaluated, scopes, meanwhile, .. }) = documents {
             for (document, index) in rows::documents(&evaluated).zip(0..) {
                 // Any document could end a part of the batch.
                 if index == 1 {

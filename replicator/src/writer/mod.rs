@@ -18,13 +18,15 @@
 
 mod batch;
 mod heads;
+mod parents;
 mod pipeline;
+mod placer;
 mod repeat;
 mod request;
 mod stored_rows;
 mod task;
 
-pub use request::{Apply, Comparison, Documents, Progress, Scopes};
+pub use request::{Applied, Apply, Comparison, Documents, Progress, Scopes};
 #[cfg(test)]
 pub use stored_rows::StoredRows;
 pub use task::Writer;

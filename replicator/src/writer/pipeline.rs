@@ -6,8 +6,8 @@ use std::{
 };
 
 use sakia_storage::{
-    BucketKey, Collection, Commit, DocumentKey, Error, Excerpt, Handover, LeadReader, LeadStore, Lease, LedgerWrites,
-    NewCheckpoint, OpId, Position, ViewId, Writes,
+    BucketKey, Cause, Collection, Commit, DocumentKey, Error, Excerpt, Handover, LeadReader, LeadStore, Lease,
+    LedgerWrites, NewCheckpoint, OpId, Position, ViewId, Writes,
     compact::Rewrite,
     segment::{Decoded, Segment},
 };
@@ -16,15 +16,18 @@ use tokio::task::JoinHandle;
 use super::{
     batch::{Batch, Part},
     heads::{self, Heads},
+    parents::Parents,
+    placer::Placer,
     repeat::{self, Put, Rival},
-    request::{Apply, Comparison, Documents, Progress, Scopes},
+    request::{Applied, Apply, Comparison, Documents, Progress, Scopes},
     stored_rows::StoredRows,
 };
 use crate::faults::Faults;
 use crate::metrics::Metrics;
 use crate::plan::Plan;
+use crate::refile::{Decisions, Marks};
 use crate::reporter::Reporter;
-use crate::rows::{self, BucketOp, Diff, Document, compute};
+use crate::rows::{self, BucketOp, Diff, Document, compute, with_placed};
 
 /// The position and the report are saved at least this often.
 const SAVE_PERIOD: Duration = Duration::from_secs(2);
@@ -48,6 +51,7 @@ pub struct Pipeline {
     last_op: OpId,
     stored_rows: StoredRows,
     heads: Heads,
+    parents: Parents,
     reporter: Reporter,
     metrics: Arc<Metrics>,
     faults: Faults,
@@ -66,6 +70,7 @@ impl Pipeline {
             last_op: handover.last_op,
             stored_rows: if handover.is_published { StoredRows::Published } else { StoredRows::Torn },
             heads: Heads::default(),
+            parents: Parents::default(),
             reporter: Reporter::new(handover.report, handover.report_age, now),
             metrics,
             faults,
@@ -103,21 +108,36 @@ impl Pipeline {
         Ok(&mut self.reader)
     }
 
-    pub async fn apply(&mut self, Apply { documents, unstaged, mut progress }: Apply) -> Result<(), Error> {
+    pub async fn apply(
+        &mut self,
+        Apply { documents, unstaged, refiled, mut progress }: Apply,
+    ) -> Result<Applied, Error> {
         let mut writes = Writes::default();
+        let mut applied = Applied::default();
         // The documents are dropped before the wait for the commit in flight, during which the next ones are read.
-        if let Some(Documents { plan, evaluated, scopes, mut meanwhile }) = documents {
+        if let Some(Documents { plan, evaluated, scopes, decisions, mut meanwhile }) = documents {
             let mut batch = Batch::new(rows::documents(&evaluated).collect());
-            writes = self.diff(&plan, &mut batch, &scopes).await?;
-            while !batch.is_empty() {
+            loop {
+                writes = self.diff(&plan, &mut batch, &scopes, &decisions).await?;
+                applied.marks = applied.marks.and(Marks::of_prefixes(&plan, &writes.stale.marked)?);
+                if batch.is_empty() {
+                    break;
+                }
                 let collections = std::mem::take(&mut meanwhile.collections);
                 self.advance(Progress { collections, ..meanwhile.clone() }, writes).await?;
-                writes = self.diff(&plan, &mut batch, &scopes).await?;
             }
             meanwhile.collections.retain(|older| progress.collections.iter().all(|newer| newer.id != older.id));
             progress.collections.append(&mut meanwhile.collections);
         }
-        self.advance(progress, Writes { unstaged, ..writes }).await
+        if !refiled.is_empty() {
+            assert!(writes.stale.is_empty(), "the documents that come with a step's progress make nothing stale");
+            writes.stale = refiled;
+        }
+        if applied.marks.live && progress.checkpoint.is_ok() {
+            applied.withheld = std::mem::replace(&mut progress.checkpoint, Err(Cause::Moving)).unwrap_or_default();
+        }
+        self.advance(progress, Writes { unstaged, ..writes }).await?;
+        Ok(applied)
     }
 
     pub async fn save(&mut self) -> Result<(), Error> {
@@ -216,14 +236,23 @@ impl Pipeline {
     }
 
     /// Turns the batch's next part into writes. The documents are distinct.
-    async fn diff(&mut self, plan: &Plan, batch: &mut Batch<Document<'_>>, scopes: &Scopes) -> Result<Writes, Error> {
+    async fn diff(
+        &mut self,
+        plan: &Plan,
+        batch: &mut Batch<Document<'_>>,
+        scopes: &Scopes,
+        decisions: &Decisions,
+    ) -> Result<Writes, Error> {
         let started = Instant::now();
         let (documents, ledger) = self.next_part(batch, |document| *document.key()).await?;
+        let mut placer = self.placer(plan, Some(decisions));
+        let placed = placer.place(&documents, &ledger, scopes.views.as_deref()).await?;
+        let (index, stale) = placer.finish();
         let mut diff = Diff::new(plan, self.last_op, documents.len());
         compute(documents.len(), || {
-            documents.iter().try_for_each(|document| {
+            with_placed(&documents, &placed).try_for_each(|document| {
                 let rows = ledger.rows_of(document.key());
-                diff.add(*document, rows, scopes.of(document.key().collection()))
+                diff.add(document, rows, scopes.of(document.key().collection()))
             })
         })?;
         let outcome = diff.finish();
@@ -241,7 +270,16 @@ impl Pipeline {
         self.last_op = outcome.last_op;
         self.reporter.note_documents(documents.len());
         self.metrics.diff_seconds.observe(started.elapsed().as_secs_f64());
-        Ok(Writes { segments, ledger: written, ..outcome.writes })
+        Ok(Writes { segments, ledger: written, index, stale, ..outcome.writes })
+    }
+
+    fn placer<'a>(&'a mut self, plan: &'a Plan, decisions: Option<&'a Decisions>) -> Placer<'a> {
+        let index = self.reader.index(self.in_flight.as_ref().map(|one| &one.commit.writes.index));
+        Placer::new(plan, index, &mut self.parents, decisions)
+    }
+
+    pub fn forget_parents(&mut self) {
+        self.parents = Parents::default();
     }
 
     /// Returns what the documents that it stages will cost the switch.
@@ -250,10 +288,11 @@ impl Pipeline {
         let mut cost = 0;
         while !batch.is_empty() {
             let (documents, ledger) = self.next_part(&mut batch, |document| *document.key()).await?;
+            let placed = self.placer(&plan, None).place(&documents, &ledger, scopes.views.as_deref()).await?;
             let mut diff = Diff::new(&plan, self.last_op, 0);
             compute(documents.len(), || {
-                documents.iter().try_for_each(|document| {
-                    diff.compare(*document, ledger.rows_of(document.key()), scopes.of(document.key().collection()))
+                with_placed(&documents, &placed).try_for_each(|document| {
+                    diff.compare(document, ledger.rows_of(document.key()), scopes.of(document.key().collection()))
                 })
             })?;
             let outcome = diff.finish();

@@ -71,10 +71,11 @@ pub fn renumber<'a>(
     let mut changed = Vec::new();
     for row in ledger.rows() {
         let mut entries = Vec::new();
-        for entry in row.entries()? {
+        let renumbered = row.entries()?.into_iter().map(|entry| {
             let op = puts.binary_search_by_key(&entry.op, |put| put.op.id).map_or(entry.op, new_id);
-            LedgerEntry { op, ..entry }.write(&mut entries, &row.document);
-        }
+            LedgerEntry { op, ..entry }
+        });
+        LedgerRow::write_entries(&mut entries, &row.document, row.index_entries()?, renumbered);
         if entries != row.entries {
             changed.push(LedgerRow { entries, ..row.clone() });
         }

@@ -4,9 +4,12 @@ use std::{sync::Arc, time::Duration};
 
 use foldhash::HashMap;
 use sakia_source::Time;
-use sakia_storage::{Cause, Collection, CollectionId, DocumentKey, Generation, NewCheckpoint, Position, ViewId};
+use sakia_storage::{
+    Cause, Collection, CollectionId, DocumentKey, Generation, NewCheckpoint, Position, ViewId, index::StaleWrites,
+};
 
 use crate::plan::Plan;
+use crate::refile::{Decisions, Marks};
 use crate::rows::{Evaluated, Scope};
 
 /// Documents, and where the session stands once they are stored. Both are committed together.
@@ -14,7 +17,18 @@ pub struct Apply {
     pub documents: Option<Documents>,
     /// Documents that no longer wait for the switch to new rules.
     pub unstaged: Vec<DocumentKey>,
+    /// How far a step has come with the stale parts of the index.
+    pub refiled: StaleWrites,
     pub progress: Progress,
+}
+
+/// What only the writer can tell.
+#[derive(Default)]
+pub struct Applied {
+    /// The views in which the documents have left others in the wrong buckets.
+    pub marks: Marks,
+    /// The checkpoint that it has held back for that reason.
+    pub withheld: NewCheckpoint,
 }
 
 /// Distinct documents to diff against the ledger.
@@ -22,6 +36,7 @@ pub struct Documents {
     pub plan: Arc<Plan>,
     pub evaluated: Vec<Evaluated>,
     pub scopes: Scopes,
+    pub decisions: Arc<Decisions>,
     /// Documents with very many rows take several commits. All but the last are stored with this progress.
     pub meanwhile: Progress,
 }

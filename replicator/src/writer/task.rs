@@ -11,7 +11,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     pipeline::Pipeline,
-    request::{Apply, Comparison},
+    request::{Applied, Apply, Comparison},
 };
 use crate::faults::Faults;
 use crate::metrics::Metrics;
@@ -62,7 +62,7 @@ impl Writer {
     }
 
     /// Returns once the commit has started.
-    pub async fn apply(&self, apply: Apply) {
+    pub async fn apply(&self, apply: Apply) -> Applied {
         self.ask(|pipeline| pipeline.apply(apply).boxed()).await
     }
 
@@ -105,6 +105,15 @@ impl Writer {
     /// The position, once every earlier request is stored.
     pub async fn stored_position(&self) -> Position {
         self.ask(|pipeline| pipeline.stored_position().boxed()).await
+    }
+
+    /// Frees what it remembers of parents. Most of that served the scans of an earlier plan.
+    pub async fn forget_parents(&self) {
+        self.ask(|pipeline| {
+            pipeline.forget_parents();
+            async { Ok(()) }.boxed()
+        })
+        .await
     }
 
     /// Changes what the next commit reports to operators.

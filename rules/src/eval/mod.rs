@@ -4,9 +4,12 @@ mod columns;
 mod compare;
 mod context;
 mod output;
+mod rank;
 mod side;
 mod watch;
 mod window;
 
 pub(crate) use context::{Context, RequestValues, WORK_MAX, too_much_work};
 pub use output::{Output, OutputRow};
+pub use rank::Rank;
+pub(crate) use rank::rank;

@@ -103,6 +103,12 @@ impl Output {
         self.next_change = self.next_change.into_iter().chain(context.next_turn()).min();
     }
 
+    /// Takes back the rows from `first` on.
+    pub(crate) fn withhold(&mut self, first: usize, fault: Fault) {
+        self.rows.truncate(first);
+        self.report(fault);
+    }
+
     pub(crate) fn add_branch<'a>(&mut self, context: &mut Context<'a>, query: &'a Query, branch: &'a Branch) {
         self.add_query(context, query, std::slice::from_ref(branch), &mut Yielded::default());
     }

@@ -3,7 +3,7 @@
 
 use super::{
     expr::{Condition, Expr, Form, Origin, Part},
-    query::{Branch, Query, Star, ViewKind, Yields},
+    query::{Branch, Limit, Query, Star, ViewKind, Yields},
 };
 use crate::value::{Elements, Format, Value};
 
@@ -18,6 +18,9 @@ pub(crate) fn identity(kind: ViewKind, format: Format, queries: &[Query]) -> [u8
     encoder.number(ENCODING);
     encoder.flags(&[kind == ViewKind::Lookup, format.iso_dates, format.whole_seconds, format.json_booleans]);
     encoder.list(queries, Encoder::query);
+    if kind == ViewKind::Parent {
+        encoder.bytes("parent");
+    }
     blake3::hash(&encoder.0).into()
 }
 
@@ -58,8 +61,15 @@ impl Encoder {
         self.list(conditions, |encoder, condition| encoder.expr(&condition.expr))
     }
 
-    fn query(&mut self, Query { pattern, yields, branches }: &Query) -> &mut Self {
+    fn query(&mut self, Query { pattern, yields, branches, parent, limit }: &Query) -> &mut Self {
         self.optional(pattern.database.as_deref()).bytes(&pattern.name).flags(&[pattern.is_prefix]);
+        if let Some(parent) = parent {
+            self.bytes("follows").bytes(parent.identity);
+        }
+        if let Some(Limit { count, order, group }) = limit {
+            self.bytes("limit").number(*count).conditions(group);
+            self.list(order, |encoder, (value, descends)| encoder.expr(&value.expr).flags(&[*descends]));
+        }
         if let Yields::Rows(projection) = yields
             && !projection.except.is_empty()
         {

@@ -15,8 +15,8 @@ pub(crate) use expr::{Condition, Expr, Form, Guard, Guarded, Operand, Origin, Pa
 pub(crate) use guard::{path_of, paths_in};
 pub(crate) use identity::identity;
 pub(crate) use mention::Mention;
-pub use query::ViewKind;
-pub(crate) use query::{Branch, Column, Loop, Projection, Query, Star, Yields};
+pub(crate) use query::{Branch, Column, Limit, Loop, Projection, Query, Star, Yields};
+pub use query::{View, ViewKind};
 pub(crate) use resolver::{Grant, Input, Resolver, Step};
 pub(crate) use trust::reads_token;
 

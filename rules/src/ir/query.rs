@@ -1,15 +1,23 @@
 //! The part of a query that one document answers.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use super::expr::{Condition, Guard};
-use crate::{collection::CollectionPattern, diagnostic::Span, value::Elements};
+use crate::{
+    collection::CollectionPattern,
+    diagnostic::Span,
+    value::{Elements, Format},
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ViewKind {
     Bucket,
     Lookup,
+    /// The parameters that each document hands down to the rows that name it.
+    Parent,
 }
 
 #[derive(Clone, PartialEq)]
@@ -33,6 +41,28 @@ pub(crate) struct Query {
     pub pattern: CollectionPattern,
     pub yields: Yields,
     pub branches: Vec<Branch>,
+    /// If there is one, the last key of each branch is the link to it.
+    pub parent: Option<Arc<View>>,
+    pub limit: Option<Limit>,
+}
+
+/// One stored result of the rules. Its methods are in `view.rs`.
+pub struct View {
+    pub(crate) kind: ViewKind,
+    pub(crate) label: String,
+    pub(crate) identity: [u8; 32],
+    pub(crate) patterns: Vec<CollectionPattern>,
+    pub(crate) format: Format,
+    pub(crate) queries: Vec<Query>,
+}
+
+/// Keeps the first `count` documents of each group.
+#[derive(Clone)]
+pub(crate) struct Limit {
+    pub count: usize,
+    /// Each with whether it descends.
+    pub order: Vec<(Condition, bool)>,
+    pub group: Vec<Condition>,
 }
 
 #[derive(Clone)]
@@ -102,6 +132,14 @@ impl Projection {
 }
 
 impl Query {
+    pub fn new(pattern: CollectionPattern, yields: Yields, branches: Vec<Branch>) -> Self {
+        Self { pattern, yields, branches, parent: None, limit: None }
+    }
+
+    pub fn has_same_parent(&self, other: &Self) -> bool {
+        self.parent.as_ref().map(|parent| parent.identity) == other.parent.as_ref().map(|parent| parent.identity)
+    }
+
     pub fn projection(&self) -> Option<&Projection> {
         if let Yields::Rows(projection) = &self.yields { Some(projection) } else { None }
     }

@@ -6,7 +6,7 @@ use super::{
     formula::{Atom, Formula},
     planner::{Owner, Planner, QueryState, Reads, Role},
     scope::column_name,
-    split::Slots,
+    split::{Slots, Split},
     streams::sort_queries,
 };
 use crate::{
@@ -61,6 +61,7 @@ impl Planner<'_> {
     ) {
         self.query = QueryState::new(Role::Parameters);
         let Some(select) = &sql.select else { return };
+        self.refuse_limit(sql, select);
         let mut parts = Vec::new();
         let mut own = Names::new();
         let mut priority = None;
@@ -107,7 +108,8 @@ impl Planner<'_> {
             self.error(sql, Note::new(&select.span, "all parameter queries must give the same column names"));
         }
         for atoms in self.branches(sql, &select.span, parts) {
-            let (bucket, mut resolver) = self.split(&definition.name, &atoms, Owner::Bucket, Slots::default());
+            let Split { branch: bucket, mut resolver, .. } =
+                self.split(&definition.name, &atoms, Owner::Bucket, Slots::default());
             let mut named: Vec<_> = bucket.keys.iter().map(parameter_name).zip(resolver.parameters).collect();
             named.sort_unstable();
             resolver.parameters = named.into_iter().map(|(_, variable)| variable).collect();
@@ -119,6 +121,7 @@ impl Planner<'_> {
     fn data_query(&mut self, sql: &Sql, names: Option<&Names>) -> Option<Query> {
         self.query = QueryState::new(Role::Data);
         let select = sql.select.as_ref()?;
+        self.refuse_limit(sql, select);
         let mut parts = Vec::new();
         let scope = self.open(sql, select, None, &mut parts);
         let (root, projection, _) = self.projection(&scope, select)?;
@@ -126,7 +129,7 @@ impl Planner<'_> {
         let names = names?;
         let branches =
             branches.iter().map(|atoms| self.data_branch(sql, select, atoms, names)).collect::<Option<_>>()?;
-        Some(Query { pattern: self.query.tables[root].pattern.clone(), yields: Yields::Rows(projection), branches })
+        Some(Query::new(self.query.tables[root].pattern.clone(), Yields::Rows(projection), branches))
     }
 
     fn data_branch(&mut self, sql: &Sql, select: &Select, atoms: &[Rc<Atom>], names: &Names) -> Option<Branch> {

@@ -30,6 +30,14 @@ pub(super) enum Role {
     Parameters,
 }
 
+/// When the link from a row to its parent is resolved.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Joins {
+    WhenWritten,
+    /// As earlier releases did, so that each parent is a bucket.
+    WhenRequested,
+}
+
 /// Whose values an expression reads.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Owner {
@@ -55,6 +63,13 @@ impl Reads {
     }
 }
 
+/// One side of a match.
+pub(super) struct Term {
+    pub owner: Owner,
+    pub value: Condition,
+    pub class: usize,
+}
+
 pub(super) struct Table {
     pub pattern: CollectionPattern,
     pub alias: Option<String>,
@@ -77,6 +92,7 @@ pub(super) enum ClockUse {
 
 pub(super) struct Planner<'a> {
     pub config: Config,
+    pub joins: Joins,
     pub report: &'a mut Report,
     pub views: Vec<Arc<View>>,
     view_indexes: HashMap<[u8; 32], usize>,
@@ -129,9 +145,10 @@ impl QueryState {
 }
 
 impl<'a> Planner<'a> {
-    pub fn new(config: Config, ctes: &'a [Cte], report: &'a mut Report) -> Self {
+    pub fn new(config: Config, joins: Joins, ctes: &'a [Cte], report: &'a mut Report) -> Self {
         Self {
             config,
+            joins,
             report,
             views: Vec::new(),
             view_indexes: HashMap::new(),

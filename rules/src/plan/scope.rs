@@ -224,6 +224,7 @@ impl Planner<'_> {
 
     pub fn subquery(&mut self, sql: &Sql, select: &Select, outer: Option<&Scope>, parts: &mut Vec<Formula>) -> Columns {
         let columns = self.nested(SUBQUERY_DEPTH, sql, &select.span, |planner| {
+            planner.refuse_limit(sql, select);
             let scope = planner.open(sql, select, outer, parts);
             let named = |column: &Column| match column {
                 Column::Value { node, alias } => Some(planner.named_column(&scope, node, alias.as_ref())),

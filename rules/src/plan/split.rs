@@ -2,24 +2,27 @@
 //!
 //! Values that must match, directly or through others, form a *class*, which becomes one variable of the resolver.
 //! The request binds variables first. Each other table is then looked up by its values that are bound, and gives
-//! those that are not. What the root needs of them names its bucket.
+//! those that are not. What the root needs of them names its bucket, along with what the parents that it follows need.
 
-use std::rc::Rc;
+use std::{rc::Rc, sync::Arc};
 
 use super::{
     formula::Atom,
-    planner::{Owner, Planner, Reads},
+    parents::Chain,
+    planner::{Joins, Owner, Planner, Reads, Term},
 };
 use crate::{
     ir::{Branch, Condition, Expr, Input, Loop, Query, Resolver, Step, ViewKind, Yields},
     view::View,
 };
 
-/// One side of a match.
-struct Term {
-    owner: Owner,
-    value: Condition,
-    class: usize,
+pub(super) struct Split {
+    /// Its keys go with the resolver's `parameters`, but for the link, in whose place the parent's do.
+    pub branch: Branch,
+    pub parent: Option<Arc<View>>,
+    pub resolver: Resolver,
+    /// Why links are not followed.
+    pub left_links: Vec<String>,
 }
 
 /// Renumbers tables and loops, so that a plan does not depend on what else the query holds.
@@ -71,14 +74,19 @@ impl Variables {
 }
 
 impl Planner<'_> {
-    /// The root's `keys` go with the resolver's `parameters`. `slots` holds the loops that the root's columns read.
-    pub fn split(&mut self, label: &str, atoms: &[Rc<Atom>], root: Owner, mut slots: Slots) -> (Branch, Resolver) {
+    /// `slots` holds the loops that the root's columns read.
+    pub fn split(&mut self, label: &str, atoms: &[Rc<Atom>], root: Owner, slots: Slots) -> Split {
         let terms = self.terms(atoms);
+        let chain = match root {
+            Owner::Table(table) if self.joins == Joins::WhenWritten => self.chain(atoms, &terms, table),
+            _ => Chain::default(),
+        };
         let mut variables = Variables::default();
         let mut steps = Vec::new();
         self.request_steps(atoms, &terms, root, &mut variables, &mut steps);
 
         let mut tables = by_distance(atoms, &terms, root);
+        tables.retain(|table| !chain.has_parent(*table));
         while !tables.is_empty() {
             // A table with no bound value is read whole, so it waits as long as it can.
             let is_keyed = |table: &usize| owned_by(&terms, Owner::Table(*table)).any(|term| variables.is_bound(term));
@@ -90,16 +98,35 @@ impl Planner<'_> {
                 sorted(owned_by(&terms, owner), &mut slots).into_iter().partition(|(_, term)| variables.is_bound(term));
             branch.keys = values(&keys);
             let pattern = self.query.tables[table].pattern.clone();
-            let query = Query { pattern, yields: Yields::Results(values(&results)), branches: vec![branch] };
+            let query = Query::new(pattern, Yields::Results(values(&results)), vec![branch]);
             let view = self.add_view(&View::new(ViewKind::Lookup, label, self.config.format, vec![query]));
             let input = Input::Lookup { view, keys: variables.of(&keys) };
             steps.push(Step { input, binds: variables.of(&results), forgets: Vec::new() });
         }
 
-        let mut branch = self.side(atoms, root, root, &mut slots);
-        let keys = sorted(owned_by(&terms, root), &mut slots);
-        branch.keys = values(&keys);
-        let parameters = variables.of(&keys);
+        // The root comes first, and each parent after its child.
+        let mut parameters = Vec::new();
+        let mut side_at = |level: usize, owner: Owner, mut slots: Slots| {
+            let mut branch = self.side(atoms, owner, root, &mut slots);
+            let own = terms.iter().enumerate().filter(|(place, term)| term.owner == owner && !chain.has_term(*place));
+            let keys = sorted(own.map(|(_, term)| term), &mut slots);
+            parameters.extend(variables.of(&keys));
+            branch.keys = values(&keys);
+            branch.keys.extend(chain.links.get(level).map(|link| slots.renumber(&terms[link.value].value)));
+            branch
+        };
+        let branch = side_at(0, root, slots);
+        let above = chain.links.iter().zip(1..);
+        let above: Vec<_> = above.map(|(link, at)| side_at(at, Owner::Table(link.parent), Slots::default())).collect();
+        let mut parent = None;
+        for (link, branch) in chain.links.iter().zip(above).rev() {
+            let pattern = self.query.tables[link.parent].pattern.clone();
+            let query = Query { parent, ..Query::new(pattern, Yields::Results(Vec::new()), vec![branch]) };
+            let view = View::new(ViewKind::Parent, label, self.config.format, vec![query]);
+            self.add_view(&view);
+            parent = Some(view);
+        }
+
         let mut needed = parameters.clone();
         for Step { input, binds, forgets } in steps.iter_mut().rev() {
             let keys = if let Input::Lookup { keys, .. } = input { &keys[..] } else { &[] };
@@ -110,7 +137,8 @@ impl Planner<'_> {
                 }
             }
         }
-        (branch, Resolver { steps, variables: variables.0.len(), parameters })
+        let resolver = Resolver { steps, variables: variables.0.len(), parameters };
+        Split { branch, parent, resolver, left_links: chain.left }
     }
 
     fn terms(&self, atoms: &[Rc<Atom>]) -> Vec<Term> {

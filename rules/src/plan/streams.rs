@@ -2,12 +2,14 @@
 //!
 //! A client gets a bucket whole, so two branches share a view only if their resolvers are the same: then whoever is
 //! granted one is granted the other. Two views are one only if they hold the same rows.
-
-use std::mem;
+//!
+//! Rows that follow a parent stay apart from those that do not, so that the others' views are what they were before
+//! links were followed. A view follows one parent for each collection, and a query with a limit has views of its own.
 
 use super::{
     formula::Atom,
-    planner::{Owner, Planner, QueryState, Role},
+    planner::{Joins, Owner, Planner, QueryState, Role},
+    split::Split,
 };
 use crate::{
     diagnostic::Note,
@@ -22,8 +24,8 @@ use crate::{
 
 const STREAM_VIEWS_MAX: usize = 1000;
 
-pub(crate) fn rules(text: &str, file: &File, report: &mut Report) -> Rules {
-    let mut planner = Planner::new(file.config, &file.ctes, report);
+pub(crate) fn rules(text: &str, file: &File, joins: Joins, report: &mut Report) -> Rules {
+    let mut planner = Planner::new(file.config, joins, &file.ctes, report);
     let mut streams = Vec::new();
     for definition in &file.definitions {
         let mut stream = SyncStream {
@@ -33,6 +35,7 @@ pub(crate) fn rules(text: &str, file: &File, report: &mut Report) -> Rules {
             views: Vec::new(),
             grants: Vec::new(),
             worded: Vec::new(),
+            left_links: Vec::new(),
         };
         planner.ctes.extend(definition.ctes.iter().map(|cte| (cte, false)));
         match definition.is_stream {
@@ -43,7 +46,8 @@ pub(crate) fn rules(text: &str, file: &File, report: &mut Report) -> Rules {
         let steps = stream.grants.iter().flat_map(|grant| &grant.resolver.steps);
         let lookups =
             steps.filter_map(|step| if let Input::Lookup { view, .. } = step.input { Some(view) } else { None });
-        stream.views = stream.worded.iter().map(|(view, _)| *view).chain(lookups).collect();
+        let parents = stream.worded.iter().flat_map(|(_, view)| view.ancestors()).map(|view| planner.add_view(view));
+        stream.views = stream.worded.iter().map(|(view, _)| *view).chain(lookups).chain(parents).collect();
         stream.views.sort_unstable();
         stream.views.dedup();
         streams.push(stream);
@@ -75,9 +79,18 @@ impl Planner<'_> {
             definition.queries.iter().filter_map(|sql| self.stream_query(definition, sql)).collect();
         sort_queries(&mut planned, |(query, _)| query);
         let mut groups: Vec<Group> = Vec::new();
-        for (number, (mut query, resolvers)) in planned.into_iter().enumerate() {
-            for (mut branch, resolver) in mem::take(&mut query.branches).into_iter().zip(resolvers) {
-                let place = groups.iter().position(|(known, _)| align(&mut branch, &resolver, known));
+        for (number, (mut query, splits)) in planned.into_iter().enumerate() {
+            for Split { mut branch, parent, resolver, left_links } in splits {
+                stream.left_links.extend(left_links);
+                query.parent = parent;
+                let place = groups.iter().position(|(known, queries)| {
+                    queries.iter().all(|(other_number, other)| can_share(&query, other, number == *other_number))
+                        && if query.parent.is_some() {
+                            (&resolver.steps, &resolver.parameters) == (&known.steps, &known.parameters)
+                        } else {
+                            align(&mut branch, &resolver, known)
+                        }
+                });
                 let place = place.unwrap_or_else(|| {
                     groups.push((resolver, Vec::new()));
                     groups.len() - 1
@@ -92,35 +105,40 @@ impl Planner<'_> {
                 }
             }
         }
+        stream.left_links.sort_unstable();
+        stream.left_links.dedup();
         for (resolver, queries) in groups {
             let view = self.add_bucket_view(stream, queries.into_iter().map(|(_, query)| query).collect());
             stream.grants.push(Grant { view, priority: stream.priority, is_fatal: false, resolver });
         }
     }
 
-    /// The query, and a resolver for each of its branches.
-    fn stream_query(&mut self, definition: &Definition, sql: &Sql) -> Option<(Query, Vec<Resolver>)> {
+    /// The query without branches, and each of those by itself.
+    fn stream_query(&mut self, definition: &Definition, sql: &Sql) -> Option<(Query, Vec<Split>)> {
         self.query = QueryState::new(Role::Stream);
         let select = sql.select.as_ref()?;
         let mut parts = Vec::new();
         let scope = self.open(sql, select, None, &mut parts);
         let (root, projection, slots) = self.projection(&scope, select)?;
-        let mut branches = Vec::new();
-        let mut resolvers = Vec::new();
+        let limit = self.limit(&scope, select, root);
+        let mut splits = Vec::new();
         let weight = projection.columns.iter().map(|column| column.value.expr.weight() + column.name.len() / 64).sum();
         for atoms in self.branches(sql, &select.span, parts) {
             if !atoms.iter().any(|atom| matches!(**atom, Atom::Table(table) if table == root)) {
                 self.error(sql, Note::new(&select.span, "the query reads no collection in its own `FROM`"));
                 return None;
             }
-            let (branch, resolver) = self.split(&definition.name, &atoms, Owner::Table(root), slots.clone());
-            self.check_trust(definition, sql, &resolver);
+            let split = self.split(&definition.name, &atoms, Owner::Table(root), slots.clone());
+            self.check_trust(definition, sql, &split.resolver);
             self.spend(weight, sql, &select.span).then_some(())?;
-            branches.push(branch);
-            resolvers.push(resolver);
+            splits.push(split);
+        }
+        if let Some((syntax, limit)) = select.limit.as_ref().zip(limit.as_ref()) {
+            let branches: Vec<_> = splits.iter().map(|split| &split.branch).collect();
+            self.check_limit(sql, syntax, limit, &projection, &branches);
         }
         let pattern = self.query.tables[root].pattern.clone();
-        Some((Query { pattern, yields: Yields::Rows(projection), branches }, resolvers))
+        Some((Query { limit, ..Query::new(pattern, Yields::Rows(projection), Vec::new()) }, splits))
     }
 
     pub fn add_bucket_view(&mut self, stream: &mut SyncStream, queries: Vec<Query>) -> usize {
@@ -138,6 +156,13 @@ pub(super) fn sort_queries<T>(items: &mut [T], query: impl Fn(&T) -> &Query) {
     if items.iter().all(|item| !query(item).pattern.is_prefix) {
         items.sort_by(|a, b| query(a).pattern.name.cmp(&query(b).pattern.name));
     }
+}
+
+/// Whether one view can hold both, if their resolvers allow it.
+fn can_share(own: &Query, other: &Query, is_same_query: bool) -> bool {
+    (is_same_query || own.limit.is_none() && other.limit.is_none())
+        && own.parent.is_some() == other.parent.is_some()
+        && (own.has_same_parent(other) || !own.pattern.overlaps(&other.pattern))
 }
 
 /// If the branch's resolver names the same buckets as `known`, puts its keys in the order of that one.

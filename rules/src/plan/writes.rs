@@ -109,7 +109,7 @@ impl Planner<'_> {
         }
         let mut grants = Vec::new();
         for atoms in self.branches(sql, &node.span, vec![formula]) {
-            let (_, mut resolver) = self.split(&pattern.name, &atoms, Owner::Bucket, Slots::default());
+            let mut resolver = self.split(&pattern.name, &atoms, Owner::Bucket, Slots::default()).resolver;
             self.check_steps(sql, node, &resolver);
             for step in &mut resolver.steps {
                 if let Input::Request(branch) = &mut step.input {

@@ -3,14 +3,15 @@
 mod expression;
 pub(crate) mod habits;
 mod lexer;
+mod limit;
 mod parser;
 mod select;
 mod syntax;
 mod text;
 
-pub(crate) use parser::WINDOW_FORM;
 pub use parser::quote;
+pub(crate) use parser::{LIMIT_FORM, MISPLACED_LIMIT, WINDOW_FORM};
 pub(crate) use syntax::{
-    Column, DEPTH_MAX, Kind, Name, Node, Operator, SUBQUERY_DEPTH, Select, Source, Table, too_deep,
+    Column, DEPTH_MAX, Kind, Limit, Name, Node, Operator, SUBQUERY_DEPTH, Select, Source, Table, too_deep,
 };
 pub(crate) use text::{Grammar, Sql, parse};

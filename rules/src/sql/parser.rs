@@ -19,13 +19,14 @@ const NO_OUTER_JOINS: &str =
     "all columns come from one collection, so use `JOIN … ON`, or sync both and join on the device";
 pub(crate) const WINDOW_FORM: &str = "compare a field with the time in `WHERE`, as in \
     `due > datetime('now', '-30 days')` or `unixepoch(until) > unixepoch('now')`";
-pub(super) const NO_SUMMARIES: &str = "each document is synced by itself; sort, limit and sum up on the device";
-const UNSUPPORTED: [(&str, &str, &str); 15] = [
+pub(crate) const LIMIT_FORM: &str =
+    "to keep the latest rows of each room, end a stream's query with `ORDER BY sent DESC LIMIT 50 BY room`";
+pub(crate) const MISPLACED_LIMIT: &str = "`ORDER BY` and `LIMIT` can only end the whole query of a stream";
+pub(super) const NO_SUMMARIES: &str = "each document is synced by itself; group and sum up on the device";
+const UNSUPPORTED: [(&str, &str, &str); 13] = [
     ("group", "GROUP BY", NO_SUMMARIES),
     ("having", "HAVING", NO_SUMMARIES),
-    ("order", "ORDER BY", NO_SUMMARIES),
-    ("limit", "LIMIT", NO_SUMMARIES),
-    ("offset", "OFFSET", NO_SUMMARIES),
+    ("offset", "OFFSET", LIMIT_FORM),
     ("window", "WINDOW", NO_SUMMARIES),
     ("union", "UNION", "list each query under `queries`, or join conditions with `OR`"),
     ("intersect", "INTERSECT", "join conditions with `AND`"),
@@ -97,6 +98,9 @@ impl<'a> Parser<'a> {
         }
         if let Some((_, clause, hint)) = UNSUPPORTED.iter().find(|(keyword, ..)| *keyword == word && !wants_name) {
             return Note::new(self.span(), format!("`{clause}` is not supported in sync rules")).hint(*hint).into();
+        }
+        if matches!(word, "order" | "limit") && !wants_name {
+            return Note::new(self.span(), MISPLACED_LIMIT).hint(LIMIT_FORM).into();
         }
         let found = match self.token() {
             Token::End => "the end of the query".to_owned(),

@@ -13,7 +13,8 @@ const CONNECTIVES: &str = "between cross escape full glob ilike inner is isnull 
 
 pub(super) fn statement(text: &str, tokens: &[(Token, Span)]) -> Parsed<Select> {
     let mut parser = Parser { text, tokens, at: 0, depth: 0 };
-    let select = parser.select()?;
+    let mut select = parser.select()?;
+    select.limit = parser.limit()?.map(Box::new);
     let is_ended = parser.eat(";");
     while parser.eat(";") {}
     match parser.token() {
@@ -29,7 +30,7 @@ pub(super) fn lone_expression(text: &str, tokens: &[(Token, Span)]) -> Parsed<Se
     if *parser.token() != Token::End {
         return Err(parser.unexpected("the end of the expression"));
     }
-    Ok(Select { span: node.span.clone(), columns: Vec::new(), from: Vec::new(), conditions: vec![node] })
+    Ok(Select { span: node.span.clone(), conditions: vec![node], ..Select::default() })
 }
 
 impl Parser<'_> {
@@ -39,7 +40,7 @@ impl Parser<'_> {
         self.expect("select")?;
         // Rows and subquery results are sets anyway.
         _ = self.eat("distinct") || self.eat("all");
-        let mut select = Select { span: 0..0, columns: Vec::new(), from: Vec::new(), conditions: Vec::new() };
+        let mut select = Select::default();
         if !matches!(self.peek(0), "from" | "where" | ";") && *self.token() != Token::End {
             select.columns = self.separated(Self::column)?;
         }

@@ -14,12 +14,23 @@ pub(crate) fn too_deep(span: &Span) -> Note {
     Note::new(span, format!("the query nests deeper than the limit of {DEPTH_MAX} levels"))
 }
 
+#[derive(Default)]
 pub(crate) struct Select {
     pub span: Span,
     pub columns: Vec<Column>,
     pub from: Vec<Table>,
     /// Those of `ON`, then that of `WHERE`.
     pub conditions: Vec<Node>,
+    pub limit: Option<Box<Limit>>,
+}
+
+/// `ORDER BY order LIMIT count BY group`.
+pub(crate) struct Limit {
+    pub span: Span,
+    /// Each with whether it descends.
+    pub order: Vec<(Node, bool)>,
+    pub count: usize,
+    pub group: Vec<Node>,
 }
 
 pub(crate) enum Column {

@@ -121,6 +121,10 @@ impl<'a> Raw<'a> {
         self.bytes.len() == 21 && self.bytes[4] == 4
     }
 
+    pub fn is_object_id(self) -> bool {
+        self.kind == OBJECT_ID
+    }
+
     pub fn is_null(self) -> bool {
         matches!(self.kind, UNDEFINED | NULL | MIN_KEY | MAX_KEY)
     }

@@ -15,6 +15,7 @@ mod messages;
 mod naive;
 mod recorded;
 mod refusals;
+mod relations;
 mod requests;
 mod rows;
 mod self_grants;

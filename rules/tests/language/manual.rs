@@ -4,7 +4,8 @@ use sakia_rules::compile;
 
 #[test]
 fn every_example_compiles_cleanly() {
-    let manual = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/rules.md")).unwrap();
+    let read = |page| std::fs::read_to_string(format!("{}/../docs/{page}.md", env!("CARGO_MANIFEST_DIR"))).unwrap();
+    let manual = ["rules", "relations"].map(read).concat();
     let examples: Vec<_> = manual.split("```yaml\n").skip(1).map(|rest| rest.split_once("```").unwrap().0).collect();
     assert!(examples.len() > 5);
     for example in examples {

@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 use crate::support::{config, try_rows};
 
 pub const COLLECTIONS: [&str; 3] = ["t", "u", "v"];
-const FIELDS: [&str; 2] = ["a", "b"];
+/// The last makes a link to a parent.
+const FIELDS: [&str; 3] = ["a", "b", "_id"];
 
 /// Where a value comes from: a table in scope, counted outwards and wrapping around, or else the claims.
 type Place = Option<usize>;
@@ -46,7 +47,7 @@ fn selects(condition: impl Strategy<Value = Condition>) -> impl Strategy<Value =
 
 fn conditions() -> impl Strategy<Value = Condition> {
     let place = || prop_oneof![3 => Just(Some(0)), 2 => (1..4usize).prop_map(Some), 3 => Just(None)];
-    let scalar = move || prop_oneof![1 => (0..3i64).prop_map(Scalar::Literal), 6 => (place(), 0..2usize).prop_map(|(at, field)| Scalar::Field(at, field))];
+    let scalar = move || prop_oneof![1 => (0..3i64).prop_map(Scalar::Literal), 6 => (place(), 0..2usize).prop_map(|(at, field)| Scalar::Field(at, field)), 1 => place().prop_map(|at| Scalar::Field(at, 2))];
     let leaf = prop_oneof![
         5 => (scalar(), scalar()).prop_map(|(left, right)| Condition::Equal(left, right)),
         1 => (place(), 0..2usize, 0..3i64).prop_map(|(at, field, literal)| Condition::Differs(at, field, literal)),
@@ -55,7 +56,8 @@ fn conditions() -> impl Strategy<Value = Condition> {
     ];
     leaf.prop_recursive(4, 12, 2, move |inner| {
         prop_oneof![
-            3 => (scalar(), selects(inner.clone()), 0..2usize).prop_map(|(value, select, field)| Condition::In(value, select.into(), field)),
+            2 => (scalar(), selects(inner.clone()), 0..2usize).prop_map(|(value, select, field)| Condition::In(value, select.into(), field)),
+            3 => (0..2usize, selects(inner.clone())).prop_map(|(link, select)| Condition::In(Scalar::Field(Some(0), link), select.into(), 2)),
             1 => selects(inner.clone()).prop_map(|select| Condition::Exists(select.into())),
             3 => prop::collection::vec(inner.clone(), 2..4).prop_map(Condition::And),
             2 => prop::collection::vec(inner, 2..3).prop_map(Condition::Or),

@@ -43,7 +43,7 @@ pub fn tables<'a>(views: impl IntoIterator<Item = &'a View>, default_database: &
             let table = tables.entry(pattern).or_insert(new);
             match view.kind() {
                 ViewKind::Bucket => table.feeds_buckets = true,
-                ViewKind::Lookup => table.feeds_lookups = true,
+                ViewKind::Lookup | ViewKind::Parent => table.feeds_lookups = true,
             }
         }
     }

@@ -73,6 +73,7 @@ fn describe(cause: Cause) -> &'static str {
         Cause::Transaction => "a transaction is only partly committed or stored",
         Cause::CatchingUp => "the change stream is catching up with documents that were read ahead of it",
         Cause::Due => "rows are entering or leaving a time window",
+        Cause::Moving => "rows are moving with their parent, or into or out of a limit",
         Cause::Switch => "rows are being switched to new rules",
         Cause::Source => "MongoDB's change stream does not move",
         Cause::Storage => "commits to Postgres are slow or fail",

@@ -8,6 +8,7 @@
 //! For example, two shards hold a to-do with the same `_id`. The rules would make a row of either, but the replicator
 //! has stored a problem and no row. The trace says that no device gets the document, and gives that problem.
 
+mod ancestors;
 mod clashes;
 mod device;
 mod document;

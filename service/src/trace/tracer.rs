@@ -4,12 +4,13 @@ use std::ops::ControlFlow;
 
 use jiff::Timestamp;
 use sakia_common::deployed::Deployed;
-use sakia_rules::{Collection, Document, Limits};
+use sakia_rules::{Ancestry, Collection, Document, Limits};
 use sakia_source::{Id, Namespace, Source};
 use sakia_storage::{BucketKey, Checkpoint, DocumentKey, Storage};
 use sakia_sync::refusal::{Kind, Refusal};
 use serde::{Deserialize, Serialize};
 
+use super::ancestors;
 use super::clashes::Clashes;
 use super::device::DeviceForm;
 use super::document::{self, DocumentName, Found, unavailable};
@@ -115,7 +116,14 @@ impl<'a> Tracer<'a> {
             }
         };
         let document = present.as_ref().ok().map(|bytes| Document::new(bytes, now.as_second()));
-        let case = Case::new(&deployed, collection, document, &ledger, audience)?;
+        let mut ancestry = Ancestry::new(&source.settings().database, now.as_second());
+        let failure = match &document {
+            Some(document) => {
+                ancestors::read(source, &deployed.rules, (&collection, document), &mut ancestry).await.err()
+            }
+            None => None,
+        };
+        let case = Case::new(&deployed, collection, document, ancestry, &ledger, audience)?;
         let key = ledger.first().map(|row| row.document);
         let clashes = match (key, case.received()) {
             (Some(key), (entries, buckets)) if !entries.is_empty() => {
@@ -128,6 +136,7 @@ impl<'a> Tracer<'a> {
         let shown = present.as_ref().map_or_else(String::clone, |bytes| document::readable(bytes));
         let mut trace = case.judge(key, &clashes, checkpoint.op, shown);
         trace.notes.extend(present.as_ref().err().cloned());
+        trace.notes.extend(failure.map(|error| format!("Its ancestors cannot be read from MongoDB: {error}")));
         trace.notes.extend(delay_note(health));
         Ok(trace)
     }
@@ -195,8 +204,12 @@ async fn owner_of(
     let namespace = Namespace { database: database.clone(), name: stored.name.clone() };
     let Some(bytes) = source.document(&namespace, Id::of(id.as_bytes())?).await? else { return Ok(None) };
     let collection = Collection { database, name: &stored.name, is_default_database: stored.database.is_none() };
-    let document = Document::new(&bytes, Timestamp::now().as_second());
-    Ok(deployed.rules.views()[view].explain(view, &collection, &document).into_iter().find_map(|branch| {
+    let now = Timestamp::now().as_second();
+    let (document, mut ancestry) = (Document::new(&bytes, now), Ancestry::new(&source.settings().database, now));
+    ancestors::read(source, &deployed.rules, (&collection, &document), &mut ancestry).await?;
+    let rules = &deployed.rules.views()[view];
+    Ok(rules.explain(view, &collection, &document).into_iter().find_map(|mut branch| {
+        ancestry.complete(rules, &collection, &mut branch);
         let parameters = branch.buckets.into_iter().find(|each| deployed.key(view, each).as_bucket() == bucket)?;
         Some(BucketOwner { example: None, parameters: Some(parameters), conditions: branch.matches })
     }))

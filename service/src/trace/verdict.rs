@@ -4,7 +4,10 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use jiff::Timestamp;
 use sakia_common::deployed::Deployed;
-use sakia_rules::{Change, Collection, Document, Output, ResolveError, SyncStream, Verdict, View, ViewKind, Wanted};
+use sakia_rules::{
+    Ancestry, Change, Collection, Document, Output, ResolveError, SyncStream, Verdict, View, ViewKind, Wanted,
+};
+use sakia_storage::index::{IndexEntry, Zone};
 use sakia_storage::{BucketKey, DocumentKey, Error, LedgerEntry, LedgerRow, OpId, Problem, ViewKey};
 use sakia_sync::refusal::excerpt;
 use serde::Serialize;
@@ -76,6 +79,8 @@ struct InView<'a> {
     entries: Vec<LedgerEntry<'a>>,
     /// Why the replicator has withheld rows.
     problem: Option<String>,
+    /// Whether a limit leaves it out.
+    is_waiting: bool,
     evaluated: Output,
     /// The parameters of the keys that evaluation gives. The ledger has only their hashes.
     parameters: HashMap<ViewKey, String>,
@@ -95,7 +100,7 @@ impl InView<'_> {
         contents.dedup_by_key(|entry| entry.hash);
         let differs =
             keys != self.parameters.keys().collect() || contents.iter().any(|entry| self.data(entry).is_none());
-        differs && self.problem.is_none()
+        differs && self.problem.is_none() && !self.is_waiting && self.view.kind() != ViewKind::Parent
     }
 }
 
@@ -105,6 +110,7 @@ pub struct Case<'a> {
     collection: Collection<'a>,
     /// It is `None` if MongoDB does not give it.
     document: Option<Document<'a>>,
+    ancestry: Ancestry,
     audience: Audience<'a>,
     /// The views that read the collection.
     views: Vec<InView<'a>>,
@@ -115,6 +121,7 @@ impl<'a> Case<'a> {
         deployed: &'a Deployed,
         collection: Collection<'a>,
         document: Option<Document<'a>>,
+        ancestry: Ancestry,
         ledger: &'a [LedgerRow],
         audience: Audience<'a>,
     ) -> Result<Self, Error> {
@@ -123,18 +130,22 @@ impl<'a> Case<'a> {
             let stored = ledger.iter().find(|row| row.view == deployed.views[index].id);
             let problem = stored.and_then(|row| serde_json::from_slice::<Problem>(row.problem.as_ref()?).ok());
             let mut evaluated = Output::default();
-            document.iter().for_each(|document| view.evaluate(&collection, document, &mut evaluated));
-            let parameters = evaluated.rows().map(|row| (deployed.key(index, row.parameters), row.parameters.into()));
+            document.iter().for_each(|document| _ = view.evaluate(&collection, document, &mut evaluated));
+            let inherited = evaluated.rows().flat_map(|row| ancestry.inherit(view, &collection, row.parameters));
+            let parameters = inherited.map(|parameters| (deployed.key(index, &parameters), parameters));
+            let listed = stored.map(|row| IndexEntry::read_all(row.view, row.index_entries()?)).transpose()?;
+            let is_waiting = listed.iter().flatten().any(|entry| entry.section.zone == Zone::Waiting);
             views.push(InView {
                 index,
                 view,
                 entries: stored.map(LedgerRow::entries).transpose()?.unwrap_or_default(),
                 problem: problem.map(|problem| problem.reason),
                 parameters: parameters.collect(),
+                is_waiting,
                 evaluated,
             });
         }
-        Ok(Self { deployed, collection, document, audience, views })
+        Ok(Self { deployed, collection, document, ancestry, audience, views })
     }
 
     /// The stored rows that reach the audience, and the buckets in which it could meet other rows with their ids.
@@ -163,12 +174,13 @@ impl<'a> Case<'a> {
         notes.extend(clashes.caveat());
         if self.is_outdated() {
             notes.push(
-                "The document has changed since it was last replicated. The answer is about what is stored.".into(),
+                "The document or an ancestor has changed since it was last replicated. The answer is about what is stored.".into(),
             );
         }
         if received.iter().any(|entry| entry.op > published) {
             notes.push("Its latest change is stored, and reaches devices with the next checkpoint.".into());
         }
+        notes.extend(self.ancestor_notes());
         notes.extend(self.grants().map_or_else(Vec::new, Grants::warnings));
         notes.extend(streams.iter().filter_map(window_note));
         let is_sent = (!matches!(self.audience, Audience::Anyone)).then_some(!rows.is_empty() && !is_hidden);
@@ -191,8 +203,11 @@ impl<'a> Case<'a> {
     }
 
     fn stream(&self, stream: &SyncStream) -> StreamTrace {
-        let branches =
+        let mut branches =
             self.document.as_ref().map_or_else(Vec::new, |document| stream.explain(&self.collection, document));
+        for branch in &mut branches {
+            self.ancestry.complete(&self.deployed.rules.views()[branch.view], &self.collection, branch);
+        }
         let of_kind = |kind| self.views_of(stream).filter(move |each| each.view.kind() == kind);
         let mut placements: Vec<_> =
             of_kind(ViewKind::Bucket).flat_map(|each| self.placements(stream, each, &branches)).collect();
@@ -205,6 +220,10 @@ impl<'a> Case<'a> {
             obstacles.retain(|obstacle| !problem.ends_with(obstacle));
             obstacles.insert(problem.clone());
         }
+        for limit in self.views_of(stream).filter(|each| each.is_waiting).filter_map(|each| each.view.limit()) {
+            obstacles.insert(format!("`LIMIT {limit}` leaves it out, since that many of its group come before it"));
+        }
+        let lookups = of_kind(ViewKind::Lookup).flat_map(|each| self.lookups(each));
         let forecast = |each: &InView| each.view.forecast(&self.collection, self.document.as_ref()?);
         StreamTrace {
             name: stream.name.clone(),
@@ -212,7 +231,7 @@ impl<'a> Case<'a> {
             placements,
             placement_count: of_kind(ViewKind::Bucket).map(|each| each.entries.len()).sum(),
             obstacles: obstacles.into_iter().collect(),
-            lookups: of_kind(ViewKind::Lookup).flat_map(|each| self.lookups(each)).collect(),
+            lookups: lookups.chain(of_kind(ViewKind::Parent).flat_map(|each| self.handed_down(each))).collect(),
             next_change: self.views_of(stream).filter_map(forecast).min_by_key(|change| change.at),
         }
     }
@@ -272,6 +291,29 @@ impl<'a> Case<'a> {
                 .extend(obstacles.filter_map(|branch| Some(format!("The document is left out: {}", branch.obstacle?))));
         }
         lines
+    }
+
+    /// What the document gives the rows that name it as their parent.
+    fn handed_down(&self, stored: &InView) -> Vec<String> {
+        let verdicts =
+            self.document.iter().flat_map(|document| stored.view.explain(stored.index, &self.collection, document));
+        let describe = |mut verdict: Verdict| {
+            self.ancestry.complete(stored.view, &self.collection, &mut verdict);
+            match verdict.obstacle {
+                Some(obstacle) => format!("The document is left out, and its children with it: {obstacle}"),
+                None => format!("Its children are filed under `{}`", excerpt(&verdict.buckets.join("`, `"))),
+            }
+        };
+        verdicts.map(describe).collect()
+    }
+
+    /// Names the ancestors from which the stored rows have their buckets.
+    fn ancestor_notes(&self) -> BTreeSet<String> {
+        let lines = self.views.iter().filter(|each| !each.entries.is_empty()).filter_map(|each| {
+            let line = self.ancestry.line(each.view, &self.collection, self.document.as_ref()?);
+            line.iter().map(ToString::to_string).reduce(|child, parent| format!("{child}, which follows {parent}"))
+        });
+        lines.map(|line| format!("The document follows {line}.")).collect()
     }
 
     fn summary(&self, streams: &[StreamTrace], is_hidden: bool) -> String {

@@ -17,6 +17,14 @@ const DEVICES_MAX: i64 = 250_000;
 /// This bound keeps one statement short.
 const DELETIONS_MAX: i64 = 10_000;
 
+/// An SQL expression: whether an API process of an earlier release may still be running. One beats every two seconds.
+macro_rules! has_earlier_api {
+    () => {
+        "EXISTS (SELECT FROM sakia.serving_processes WHERE NOT knows_parents AND seen_at > now() - interval '30 s')"
+    };
+}
+pub(crate) use has_earlier_api;
+
 /// A process that serves clients.
 pub struct ServingProcess {
     pub id: i64,
@@ -54,7 +62,7 @@ impl DeviceStore {
 
     /// Says that the process lives, and so do the streams that it has recorded as open.
     pub async fn beat(&self, process: &ServingProcess) -> Result<(), Error> {
-        let sql = "INSERT INTO sakia.serving_processes (id, name, seen_at) VALUES ($1, $2, now())
+        let sql = "INSERT INTO sakia.serving_processes (id, name, seen_at, knows_parents) VALUES ($1, $2, now(), true)
             ON CONFLICT (id) DO UPDATE SET seen_at = now()";
         self.pool.fetch(|| sqlx::query(sql).bind(process.id).bind(&process.name)).await.map(drop)
     }

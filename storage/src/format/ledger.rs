@@ -11,6 +11,10 @@ use crate::{
     ids::{DocumentKey, Generation, OpId, ViewId, ViewKey},
 };
 
+/// Ends the bytes of a row that starts with entries of the index. An entry of the ledger ends with UTF-8 or a small
+/// number, and so never with this.
+const INDEXED: u8 = 0xFF;
+
 /// One row in one bucket, or one value under one lookup key.
 #[derive(Clone, Copy, Debug)]
 pub struct LedgerEntry<'a> {
@@ -77,8 +81,38 @@ impl LedgerRow {
         self.entries.is_empty() && self.problem.is_none() && self.due.is_none()
     }
 
+    pub fn has_index_entries(&self) -> bool {
+        self.entries.last() == Some(&INDEXED)
+    }
+
+    /// The document's entries in the index, in the form in which they were given to [`Self::write_entries`].
+    pub fn index_entries(&self) -> Result<&[u8], Error> {
+        Ok(self.parts()?.0)
+    }
+
+    /// Gives `out` the bytes of a row's `entries`.
+    pub fn write_entries<'a>(
+        out: &mut Vec<u8>,
+        document: &DocumentKey,
+        index_entries: &[u8],
+        entries: impl Iterator<Item = LedgerEntry<'a>>,
+    ) {
+        out.clear();
+        if !index_entries.is_empty() {
+            write_bytes(out, index_entries);
+        }
+        entries.for_each(|entry| entry.write(out, document));
+        out.extend((!index_entries.is_empty()).then_some(INDEXED));
+    }
+
+    fn parts(&self) -> Result<(&[u8], Input<'_>), Error> {
+        let Some(both) = self.entries.strip_suffix(&[INDEXED]) else { return Ok((&[], Input(&self.entries))) };
+        let mut input = Input(both);
+        Ok((input.bytes().ok_or(Error::Damaged("ledger data"))?, input))
+    }
+
     pub fn entries(&self) -> Result<Vec<LedgerEntry<'_>>, Error> {
-        let mut input = Input(&self.entries);
+        let (_, mut input) = self.parts()?;
         let mut entries = Vec::with_capacity(1);
         while !input.0.is_empty() {
             entries.push(self.entry(&mut input).ok_or(Error::Damaged("ledger data"))?);

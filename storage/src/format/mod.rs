@@ -3,6 +3,7 @@
 mod codec;
 pub mod collection;
 pub mod deployment;
+pub mod index;
 pub mod ledger;
 pub mod pack;
 pub mod report;

@@ -41,6 +41,7 @@ pub enum Cause {
     Transaction,
     CatchingUp,
     Due,
+    Moving,
     Switch,
     Source,
     Storage,
@@ -48,11 +49,12 @@ pub enum Cause {
 }
 
 impl Cause {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::Snapshot,
         Self::Transaction,
         Self::CatchingUp,
         Self::Due,
+        Self::Moving,
         Self::Switch,
         Self::Source,
         Self::Storage,

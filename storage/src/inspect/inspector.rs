@@ -4,6 +4,7 @@ use sqlx::{Row, postgres::PgRow, types::Json};
 
 use super::status::{BucketSize, ServerFacts, Sizes, Status};
 use crate::{
+    devices::has_earlier_api,
     error::Error,
     format::{
         collection::Collection,
@@ -91,6 +92,12 @@ impl Inspector {
         Ok((active, unfinished.pop()))
     }
 
+    /// Whether an API process of an earlier release may still be running.
+    pub async fn has_earlier_api(&self) -> Result<bool, Error> {
+        let rows = self.pool.fetch(|| sqlx::query(concat!("SELECT WHERE ", has_earlier_api!()))).await?;
+        Ok(!rows.is_empty())
+    }
+
     /// Retired views are listed until all their data is deleted.
     pub async fn views(&self) -> Result<Vec<View>, Error> {
         let sql = "SELECT id, identity, evaluator, name, to_jsonb(state) AS state FROM sakia.views ORDER BY id";
@@ -151,7 +158,8 @@ impl Inspector {
     pub async fn sizes(&self) -> Result<Sizes, Error> {
         let sql = "SELECT pg_total_relation_size('sakia.segments') AS segments,
             pg_total_relation_size('sakia.lookups') AS lookups,
-            pg_total_relation_size('sakia.ledger') + pg_total_relation_size('sakia.packs') AS ledger";
+            pg_total_relation_size('sakia.ledger') + pg_total_relation_size('sakia.packs')
+                + pg_total_relation_size('sakia.index_packs') AS ledger";
         let row = self.pool.fetch_one(|| sqlx::query(sql)).await?;
         Ok(Sizes {
             segments: row.try_get("segments")?,

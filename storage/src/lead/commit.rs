@@ -1,6 +1,11 @@
 //! A batch's effects, with the position that they lead to. They are stored together or not at all.
 
-use super::{ledger::LedgerWrites, lookups::LookupWrites, position::Position};
+use super::{
+    index::{IndexWrites, StaleWrites},
+    ledger::LedgerWrites,
+    lookups::LookupWrites,
+    position::Position,
+};
 use crate::{
     format::{collection::Collection, ledger::DocumentId, report::Report, segment::Segment},
     ids::{DeviceKey, DocumentKey, OpId, Version, WriteCheckpoint},
@@ -49,6 +54,8 @@ pub struct Writes {
     pub segments: Vec<Segment>,
     pub ledger: LedgerWrites,
     pub lookups: LookupWrites,
+    pub index: IndexWrites,
+    pub stale: StaleWrites,
     /// Documents that the next rules change, and those that no longer wait for that.
     pub staged: Vec<DocumentId>,
     pub unstaged: Vec<DocumentKey>,
@@ -60,6 +67,11 @@ impl Writes {
     }
 
     pub fn is_empty(&self) -> bool {
-        !self.has_ops() && self.ledger.is_empty() && self.staged.is_empty() && self.unstaged.is_empty()
+        !self.has_ops()
+            && self.ledger.is_empty()
+            && self.index.is_empty()
+            && self.stale.is_empty()
+            && self.staged.is_empty()
+            && self.unstaged.is_empty()
     }
 }

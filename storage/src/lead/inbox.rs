@@ -3,6 +3,7 @@
 use sqlx::{PgConnection, Row};
 
 use crate::{
+    devices::has_earlier_api,
     error::Error,
     ids::{CompactionRequest, DeviceKey, Version, WriteCheckpoint},
 };
@@ -15,14 +16,21 @@ pub struct Inbox {
     pub compaction: Option<CompactionRequest>,
     /// Pending write checkpoints, with their numbers.
     pub write_checkpoints: Vec<(DeviceKey, WriteCheckpoint)>,
+    /// Whether an API process of an earlier release may still be running.
+    pub has_earlier_api: bool,
 }
 
 impl Inbox {
     pub(super) async fn read(connection: &mut PgConnection) -> Result<Self, Error> {
-        let sql = "SELECT (SELECT max(version) FROM sakia.deployments WHERE state IN ('requested', 'building')) AS deployment,
+        let sql = concat!(
+            "SELECT ",
+            has_earlier_api!(),
+            " AS has_earlier_api,
+                (SELECT max(version) FROM sakia.deployments WHERE state IN ('requested', 'building')) AS deployment,
                 (SELECT max(id) FROM sakia.compactions) AS compaction,
                 coalesce(array_agg(key), '{}') AS devices, coalesce(array_agg(number), '{}') AS numbers
-            FROM (SELECT key, number FROM sakia.write_checkpoints WHERE number > reached LIMIT 50000) pending";
+            FROM (SELECT key, number FROM sakia.write_checkpoints WHERE number > reached LIMIT 50000) pending"
+        );
         let row = sqlx::query(sql).fetch_one(connection).await?;
         let devices: Vec<DeviceKey> = row.try_get("devices")?;
         let numbers: Vec<WriteCheckpoint> = row.try_get("numbers")?;
@@ -30,6 +38,7 @@ impl Inbox {
             deployment: row.try_get("deployment")?,
             compaction: row.try_get("compaction")?,
             write_checkpoints: devices.into_iter().zip(numbers).collect(),
+            has_earlier_api: row.try_get("has_earlier_api")?,
         })
     }
 }

@@ -3,6 +3,7 @@
 mod commit;
 pub mod compact;
 mod inbox;
+pub mod index;
 mod lease;
 mod ledger;
 mod lookups;

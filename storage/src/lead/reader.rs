@@ -2,7 +2,10 @@
 
 use sqlx::{Row, postgres::PgRow};
 
-use super::ledger::{self, LedgerRead, LedgerWrites, Unseen};
+use super::{
+    index::{self, Index, IndexWrites, Stale},
+    ledger::{self, LedgerRead, LedgerWrites, Unseen},
+};
 use crate::{
     error::Error,
     format::{ledger::DocumentId, segment::BucketState},
@@ -56,6 +59,16 @@ impl LeadReader {
         in_flight: &LedgerWrites,
     ) -> Result<LedgerRead, Error> {
         ledger::read(&mut self.0, documents, row_bytes_max, in_flight).await
+    }
+
+    /// The index, as the commit in flight leaves it.
+    pub fn index<'a>(&'a mut self, in_flight: Option<&'a IndexWrites>) -> Index<'a> {
+        Index::new(&mut self.0, in_flight)
+    }
+
+    /// The first stale parts of the index in these views, in the order of the views.
+    pub async fn stale(&mut self, views: &[ViewId], limit: usize) -> Result<Vec<Stale>, Error> {
+        index::stale(&mut self.0, views, limit).await
     }
 
     /// One step of a sweep: the documents that `generation` has not seen.

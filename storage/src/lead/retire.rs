@@ -10,10 +10,12 @@ use crate::{
 };
 
 /// Each deletes some rows whose key lies between two. Chores go first, so that compaction leaves the view alone.
-const DELETES: [&str; 3] = [
+const DELETES: [&str; 5] = [
     "DELETE FROM sakia.chores WHERE ctid = ANY(ARRAY(SELECT ctid FROM sakia.chores WHERE bucket > $1 AND bucket < $2 LIMIT 5000))",
     "DELETE FROM sakia.segments WHERE ctid = ANY(ARRAY(SELECT ctid FROM sakia.segments WHERE bucket > $1 AND bucket < $2 LIMIT 250))",
     "DELETE FROM sakia.lookups WHERE ctid = ANY(ARRAY(SELECT ctid FROM sakia.lookups WHERE key > $1 AND key < $2 LIMIT 5000))",
+    "DELETE FROM sakia.stale WHERE ctid = ANY(ARRAY(SELECT ctid FROM sakia.stale WHERE prefix > $1 AND prefix < $2 LIMIT 5000))",
+    "DELETE FROM sakia.index_packs WHERE ctid = ANY(ARRAY(SELECT ctid FROM sakia.index_packs WHERE bound > $1 AND bound < $2 LIMIT 2000))",
 ];
 
 /// How far the deletion has come. It need not be stored: starting over only passes what is already gone.

@@ -38,6 +38,7 @@ pub(super) async fn store(connection: &mut PgConnection, commit: &Commit, swap: 
     }
     statement.change_ledger(ledger);
     statement.change_lookups(lookups);
+    statement.change_index(&commit.writes);
     statement.change_staged(&commit.writes);
     statement.save_collections(commit);
     if let Some(checkpoint) = checkpoint {
@@ -162,6 +163,29 @@ impl Statement {
             .column("added_op", |removed| removed.added_op)
             .column("op", |removed| removed.op)
             .apply("UPDATE sakia.lookups l SET removed_op = r.op FROM removed r WHERE l.key = r.key AND l.added_op = r.added_op");
+    }
+
+    fn change_index(&mut self, Writes { index, stale, .. }: &Writes) {
+        self.rows("new_index", index.kept())
+            .column("bound", |(bound, _)| bound)
+            .column("body", |(_, body)| body)
+            .insert("sakia.index_packs", "ON CONFLICT (bound) DO UPDATE SET body = excluded.body");
+        self.rows("emptied_index", index.deleted())
+            .column("bound", |bound| bound)
+            .apply("DELETE FROM sakia.index_packs p USING emptied_index e WHERE p.bound = e.bound");
+        self.rows("marked", stale.marked.iter()).column("prefix", |prefix| &prefix[..]).apply(
+            "INSERT INTO sakia.stale (prefix, commit) SELECT prefix, (TABLE swap) FROM marked
+             ON CONFLICT (prefix) DO UPDATE SET after = '', commit = excluded.commit",
+        );
+        self.rows("advanced", stale.advanced.iter())
+            .column("prefix", |stale| &stale.prefix[..])
+            .column("commit", |stale| stale.commit)
+            .column("after", |stale| &stale.after[..])
+            .apply("UPDATE sakia.stale s SET after = a.after FROM advanced a WHERE s.prefix = a.prefix AND s.commit = a.commit");
+        self.rows("finished", stale.finished.iter())
+            .column("prefix", |stale| &stale.prefix[..])
+            .column("commit", |stale| stale.commit)
+            .apply("DELETE FROM sakia.stale s USING finished f WHERE s.prefix = f.prefix AND s.commit = f.commit");
     }
 
     fn change_staged(&mut self, writes: &Writes) {

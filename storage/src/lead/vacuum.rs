@@ -39,10 +39,11 @@ macro_rules! table {
     };
 }
 
-const TABLES: [Table; 4] = [
+const TABLES: [Table; 5] = [
     table!("segments", "pg_column_size(body) + 160"),
     table!("ledger", "pg_column_size(entries) + 100"),
     table!("packs", "pg_column_size(body) + 200"),
+    table!("index_packs", "pg_column_size(body) + 200"),
     table!("lookups", "pg_column_size(value) + 120"),
 ];
 
@@ -50,9 +51,9 @@ pub(super) async fn vacuum(pool: &Pool, shrink: bool) -> Result<(), Error> {
     let mut connection = pool.dedicated().await?;
     within(Duration::from_secs(3600), async {
         connection.execute("SET statement_timeout = 0").await?;
-        connection
-            .execute("VACUUM (SKIP_LOCKED) sakia.segments, sakia.ledger, sakia.packs, sakia.lookups, sakia.chores")
-            .await?;
+        let vacuum = "VACUUM (SKIP_LOCKED)
+            sakia.segments, sakia.ledger, sakia.packs, sakia.index_packs, sakia.stale, sakia.lookups, sakia.chores";
+        connection.execute(vacuum).await?;
         if shrink {
             rewrite_mostly_empty(&mut connection).await?;
         }

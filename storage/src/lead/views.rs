@@ -2,6 +2,7 @@
 
 use sqlx::{Executor, PgConnection};
 
+use super::index;
 use crate::{
     error::Error,
     format::deployment::Binding,
@@ -74,6 +75,7 @@ pub(super) async fn request_recheck(connection: &mut PgConnection) -> Result<(),
 
 /// From here the deployment cannot be cancelled. Does nothing if it already is.
 pub(super) async fn switch(connection: &mut PgConnection, version: Version) -> Result<(), Error> {
+    index::mark_groups(connection, version).await?;
     let sql = "
         WITH next AS (UPDATE sakia.deployments SET state = 'switching' WHERE version = $1 AND state = 'building'
             RETURNING views, identities, evaluator

@@ -27,6 +27,7 @@ const MIGRATIONS: &[(&str, &str, &str)] = &[
     files!("0006_due"),
     files!("0007_downloads"),
     files!("0008_old_releases"),
+    files!("0009_index"),
 ];
 
 fn migrator() -> Migrator {

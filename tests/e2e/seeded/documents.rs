@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-pub const COLLECTIONS: [&str; 5] = ["notices", "todos", "items", "members", "lists"];
+pub const COLLECTIONS: [&str; 7] = ["notices", "todos", "items", "members", "lists", "notes", "posts"];
 
 /// Whole seconds of MongoDB's cluster time.
 pub type Second = i64;
@@ -20,6 +20,7 @@ pub struct Fields {
     /// Unique to the write, so that a row tells which one it came from.
     pub n: i32,
     pub person: i32,
+    /// The `_id` of its parent: for a note that of an item, and else that of a list.
     pub list: i32,
     pub is_open: bool,
     /// Few documents have one, so that adding its column changes few rows.

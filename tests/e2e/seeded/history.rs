@@ -1,7 +1,7 @@
 //! All that the test has done to the source and the rules.
 
-use super::documents::{Documents, Second, Span, wall_clock};
-use super::rules::{Rows, Rules};
+use super::documents::{Documents, Key, Second, Span, wall_clock};
+use super::rules::{Lineage, Rows, Rules};
 
 /// A state that the source has been in.
 struct Point {
@@ -84,6 +84,10 @@ impl History {
 
     pub fn select(&self, moment: Moment, person: i32) -> Rows {
         self.deployments[moment.deployment].select(&self.points[moment.point].documents, moment.second, person)
+    }
+
+    pub fn lineage(&self, moment: Moment, key: Key) -> Lineage {
+        self.deployments[moment.deployment].lineage(&self.points[moment.point].documents, moment.second, key)
     }
 
     /// Whether a deployment after `moment` may have given the table's stream new buckets.

@@ -95,9 +95,13 @@ impl Oracle {
         Ok(())
     }
 
-    /// Whether the client holds the row, and no write, edit of the rules or passing of time has touched it since.
+    /// Whether the client holds the row, and no write, edit of the rules or passing of time has touched it or moved one
+    /// of its ancestors since.
     fn is_needless(&self, history: &History, key: Key, row: Row) -> bool {
-        let is_same = |moment| history.select(moment, self.person).get(&key) == Some(&row);
+        let is_same = |moment| {
+            history.select(moment, self.person).get(&key) == Some(&row)
+                && history.lineage(moment, key) == history.lineage(self.reached, key)
+        };
         self.compaction == Compaction::Off
             && self.held.get(&key) == Some(&row)
             && !history.has_rebuilt(self.reached, key.0)

@@ -5,7 +5,7 @@ use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use sakia_testkit::Topology;
 
-use super::documents::{COLLECTIONS, Fields, Write};
+use super::documents::{COLLECTIONS, Fields, Key, Write};
 use super::oracle::Compaction;
 use super::rules::{Columns, Rules, WINDOW_SECONDS};
 use super::step::{Edit, Obstacle, Outage, Step};
@@ -54,7 +54,7 @@ impl Plan {
     pub fn of(seed: u64, topology: Topology) -> Self {
         let settings = Settings::of(seed, topology);
         let mut dice = Dice { random: StdRng::seed_from_u64(seed), compaction: settings.compaction, writes: 0 };
-        let documents = dice.writes(50);
+        let documents = dice.writes(80);
         let rules = dice.rules();
         let mut steps = vec![];
         while steps.len() < STEPS {
@@ -78,7 +78,8 @@ impl Dice {
         let client = self.random.random_range(0..CLIENTS);
         let api = self.random.random_range(0..APIS);
         let step = match self.random.random_range(0..1000) {
-            0..200 => Step::Write(self.write()),
+            0..160 => Step::Write(self.write()),
+            160..200 => return self.tree(client),
             200..400 => Step::Transaction(self.writes(8)),
             400..430 => return self.burst(),
             430..445 => self.replace(),
@@ -125,6 +126,40 @@ impl Dice {
         (0..5).map(|_| Step::Transaction(self.writes(8))).collect()
     }
 
+    /// Gives the client a list with an item and a note, and then does to them what is hard to follow.
+    fn tree(&mut self, client: usize) -> Vec<Step> {
+        let [site, other_site, list, other_list, item] = [(); 5].map(|()| self.random.random_range(0..LISTS));
+        let person = client as i32 % PEOPLE;
+        let mut under = |key: Key, parent: i32| {
+            self.writes += 1;
+            let fields = Fields { n: self.writes, person, list: parent, is_open: true, tag: None, due: 600 };
+            Write { key, fields: Some(fields) }
+        };
+        let (list_key, item_key) = (("lists", list), ("items", item));
+        let gone = |key| Write { key, fields: None };
+        let family =
+            vec![under(("notes", 0), item), under(item_key, list), under(list_key, site), under(("members", 0), site)];
+        let cases = [
+            // A value comes and goes within one batch, and so does a parent.
+            vec![under(list_key, other_site), gone(item_key), under(list_key, site), under(item_key, list)],
+            // A child changes its parent while both parents move.
+            vec![under(item_key, other_list), under(list_key, other_site), under(("lists", other_list), site)],
+            // A link changes in the middle of the chain, beside a new child.
+            vec![under(("notes", 1), item), under(item_key, other_list)],
+            // The subtree is orphaned.
+            vec![gone(list_key), under(("posts", 0), list)],
+        ];
+        let back = Step::Write(under(list_key, site));
+        let case = Step::Transaction(cases.choose(&mut self.random).unwrap().clone());
+        let mut steps = vec![Step::Transaction(family), Step::Settle { client }];
+        // The service restarts while the subtree is on its way.
+        if self.random.random_bool(0.3) {
+            steps.push(Step::CrashAt(format!("refile.step:{}", self.random.random_range(1..=2))));
+        }
+        steps.extend([case, Step::WriteCheckpoint { client }, back, Step::Settle { client }]);
+        steps
+    }
+
     /// Arms a crash point, and follows it with the work that leads there.
     fn crash(&mut self, client: usize) -> Vec<Step> {
         let (point, passes, work) = match self.random.random_range(0..12) {
@@ -135,7 +170,7 @@ impl Dice {
             4 => ("sweep.step", 1, self.replace()),
             5 => ("deploy.adopted", 1, Step::Deploy(self.edit())),
             6 => ("deploy.before_switch", 1, Step::Deploy(self.edit())),
-            7 => ("deploy.switching", 1, Step::Deploy(self.pick(&[Edit::Column, Edit::TodoFilter, Edit::SeatFilter]))),
+            7 => ("deploy.switching", 1, Step::Deploy(self.pick(&[Edit::Column, Edit::TodoFilter, Edit::ListFilter]))),
             8 => ("deploy.after_switch", 1, Step::Deploy(self.edit())),
             9 => ("retire.step", 1, Step::Deploy(Edit::Nesting)),
             10 => ("due.step", 1, Step::Wait { milliseconds: 1100 }),
@@ -179,6 +214,10 @@ impl Dice {
             seats_expire: self.random.random(),
             is_nested: self.random.random(),
             notices_first: self.random.random(),
+            only_open_lists: self.random.random(),
+            lists_expire: self.random.random_bool(0.3),
+            has_closed_lists: self.random.random(),
+            posts_kept: self.random.random_range(1..=3),
         }
     }
 
@@ -196,11 +235,17 @@ impl Dice {
         // Gone, about to leave the window, well inside it, or about to enter.
         let edge = self.pick(&[-10, 0, 0, 600, 600, WINDOW_SECONDS]);
         let random = &mut self.random;
-        let id = random.random_range(0..if collection == "lists" { LISTS } else { 8 });
+        // Posts crowd into two lists, so that their groups pass the limit.
+        let (ids, parents) = match collection {
+            "lists" => (LISTS, LISTS),
+            "posts" => (12, 2),
+            _ => (8, LISTS),
+        };
+        let id = random.random_range(0..ids);
         let fields = Fields {
             n: self.writes,
             person: random.random_range(0..PEOPLE),
-            list: random.random_range(0..LISTS),
+            list: random.random_range(0..parents),
             is_open: random.random_bool(0.6),
             tag: random.random_bool(0.3).then_some(-self.writes),
             due: edge + random.random_range(0..3),

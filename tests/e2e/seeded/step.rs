@@ -106,10 +106,14 @@ pub enum Edit {
     SeatExpiry,
     Nesting,
     Priority,
+    ListFilter,
+    ListExpiry,
+    ClosedLists,
+    Limit,
 }
 
 impl Edit {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 12] = [
         Self::Column,
         Self::ColumnOrder,
         Self::TodoFilter,
@@ -118,6 +122,10 @@ impl Edit {
         Self::SeatExpiry,
         Self::Nesting,
         Self::Priority,
+        Self::ListFilter,
+        Self::ListExpiry,
+        Self::ClosedLists,
+        Self::Limit,
     ];
 
     pub fn of(self, mut rules: Rules) -> Rules {
@@ -131,6 +139,11 @@ impl Edit {
             Self::SeatExpiry => rules.seats_expire ^= true,
             Self::Nesting => rules.is_nested ^= true,
             Self::Priority => rules.notices_first ^= true,
+            // With closed lists the filter is in the text either way.
+            Self::ListFilter if !rules.has_closed_lists => rules.only_open_lists ^= true,
+            Self::ListFilter | Self::ClosedLists => rules.has_closed_lists ^= true,
+            Self::ListExpiry => rules.lists_expire ^= true,
+            Self::Limit => rules.posts_kept = rules.posts_kept % 3 + 1,
         }
         rules
     }

@@ -4,6 +4,7 @@ mod bystanders;
 mod contention;
 mod devices;
 mod editing;
+mod relations;
 mod replicating;
 mod serving;
 mod upkeep;
@@ -64,6 +65,12 @@ pub enum Case {
     AddedCollection,
     /// An edit of a stream that removes half of 300,000 rows
     HalfEdit,
+    /// The official Node SDK's first sync of 50,000 rows, in a tree of three levels
+    SdkTree,
+    /// A parent of 100,000 descendants moves to another bucket
+    Subtree,
+    /// A backlog of 50,000 rows into groups of 100,000 under a limit, beside groups of 100
+    Limit,
     /// Storage and downloads after 50 rewrites of 4,000 rows, with no command run
     Rewrites,
     /// The processor time of a server with 100 clients and no writes
@@ -105,6 +112,9 @@ impl Case {
             Self::Leaving => bystanders::leaving(rig, size).await,
             Self::AddedCollection => bystanders::added_collection(rig, size).await,
             Self::HalfEdit => bystanders::half_edit(rig, size).await,
+            Self::SdkTree => relations::sdk_tree(rig, size).await,
+            Self::Subtree => relations::subtree(rig, size).await,
+            Self::Limit => relations::limit(rig, size).await,
             Self::Rewrites => upkeep::rewrites(rig, size).await,
             Self::Uploads => uploads::uploads(rig, size).await,
             Self::HotCounter => contention::hot_counter(rig, size).await,

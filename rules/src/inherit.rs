@@ -1,0 +1,46 @@
+//! The parameters of a row that follows its parent.
+//!
+//! A document alone gives its own values and, last, its link. The link then gives way to the parameters of the parent,
+//! which may have inherited some in turn. So `["open","task7"]` under a task with `["north"]` is `["open","north"]`.
+
+use crate::interner::split_keys;
+
+/// A row's parameters, before it has met its parent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Linked<'a> {
+    /// The array, up to the comma before the link.
+    own: &'a str,
+    /// The parent's `_id`, as JSON.
+    pub link: &'a str,
+}
+
+impl<'a> Linked<'a> {
+    pub fn new(parameters: &'a str) -> Self {
+        let link = split_keys(parameters).last().unwrap_or_default();
+        let own = &parameters[..parameters.len().saturating_sub(link.len() + 1)];
+        Self { own: own.strip_suffix(',').unwrap_or(own), link }
+    }
+
+    pub fn inherit(self, from_parent: &str) -> String {
+        let inherited = from_parent.strip_prefix('[').unwrap_or(from_parent);
+        [self.own, if self.own == "[" || inherited == "]" { "" } else { "," }, inherited].concat()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_link_gives_way_to_the_parameters_of_the_parent() {
+        for (own, link, from_parent, expected) in [
+            ("[7]", "7", "[]", "[]"),
+            ("[7]", "7", "[1,2]", "[1,2]"),
+            (r#"["a,","b\",c"]"#, r#""b\",c""#, "[]", r#"["a,"]"#),
+            (r#"[1,2,""]"#, r#""""#, r#"["x"]"#, r#"[1,2,"x"]"#),
+        ] {
+            let linked = Linked::new(own);
+            assert_eq!((linked.link, &*linked.inherit(from_parent)), (link, expected));
+        }
+    }
+}
