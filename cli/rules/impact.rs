@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use indicatif::HumanCount;
 use sakia::config::Config;
 use sakia::observe::logging::escape;
+use sakia::preview::{Previewed, from_source};
 use sakia_rules::{Limits, Preview, Request, Rules};
 use sakia_source::Source;
 use sakia_sync::refusal::excerpt;
@@ -13,7 +14,6 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use super::request::{parse_object, subscription};
-use super::rows::{Previewed, from_source};
 use crate::output::print;
 
 /// Each row's data by table and id. Several buckets can give a row different data.

@@ -11,7 +11,6 @@ mod plan;
 mod preview;
 mod report;
 mod request;
-mod rows;
 mod schema;
 mod steps;
 mod table;

@@ -8,13 +8,13 @@ use anyhow::{Context, Result};
 use jiff::{Timestamp, civil::DateTime, tz::Offset};
 use sakia::config::ConfigArgs;
 use sakia::observe::logging::escape;
+use sakia::preview::{from_file, from_source};
 use sakia_rules::{Limits, Preview, Request};
 use sakia_source::Source;
 use serde_json::json;
 
 use super::report::{count, load};
 use super::request::{Object, parse_object, subscription};
-use super::rows::{from_file, from_source};
 use super::table::table;
 use crate::output::{note, print, print_json};
 

@@ -11,6 +11,7 @@ pub mod deploy;
 pub mod devices;
 mod http;
 pub mod observe;
+pub mod preview;
 pub mod propose;
 mod start;
 pub mod status;

@@ -5,13 +5,12 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use bson::{Bson, RawDocumentBuf};
-use sakia::config::read_text;
-use sakia::deploy::survey::{in_rules, matching};
 use sakia_rules::{Collection, Document, Preview, PreviewRow};
 use sakia_source::Source;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
-use super::request::Object;
+use crate::config::read_text;
+use crate::deploy::survey::{in_rules, matching};
 
 const PROBLEMS_MAX: usize = 100;
 
@@ -75,7 +74,7 @@ pub fn from_file(path: &Path, default_database: &str, mut preview: Preview, now:
 
 fn parse_documents(text: &str) -> Result<Vec<(String, Vec<RawDocumentBuf>)>> {
     const SHAPE: &str = r#"expected JSON such as {"cards": [{"_id": "c1"}]}"#;
-    let collections: Object = serde_json::from_str(text).context(SHAPE)?;
+    let collections: Map<String, Value> = serde_json::from_str(text).context(SHAPE)?;
     let document = |value: Value| match Bson::try_from(value)? {
         Bson::Document(document) => Ok(RawDocumentBuf::try_from(&document)?),
         _ => bail!("it is not an object"),
