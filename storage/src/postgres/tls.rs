@@ -6,6 +6,10 @@
 //! - sqlx's rustls refuses all three, and trusts every public authority beside `cacert`.
 //! - sqlx's native-tls trusts the system's authorities beside `cacert`, reads only the first certificate of a bundle
 //!   such as that of RDS, and on macOS is not OpenSSL.
+//! - The system's OpenSSL needs its headers and `pkg-config`, which a C compiler does not bring along.
+//!
+//! So OpenSSL is built from source. That takes 2.5 processor-minutes, and the `make` and `perl` that come with the
+//! compiler's usual packages. `OPENSSL_NO_VENDOR=1` links the system's instead.
 
 use std::{io, net::IpAddr, pin::Pin};
 
