@@ -11,7 +11,7 @@
 //! So OpenSSL is built from source. That takes 2.5 processor-minutes, and the `make` and `perl` that come with the
 //! compiler's usual packages. `OPENSSL_NO_VENDOR=1` links the system's instead.
 
-use std::{io, net::IpAddr, pin::Pin};
+use std::{io, pin::Pin};
 
 use openssl::{
     error::ErrorStack,
@@ -84,9 +84,10 @@ impl Tls {
         let mut session = self.connector.configure()?.verify_hostname(mode == SslMode::VerifyFull).into_ssl(name)?;
         if mode == SslMode::NoVerify {
             session.set_verify(SslVerifyMode::NONE);
-        } else if let Ok(address) = name.parse() {
+        } else if self.settings.ca_certificate.is_some() {
+            let name = name.to_owned();
             session.set_verify_callback(SslVerifyMode::PEER, move |is_valid, check| {
-                is_valid || excuse_address_as_common_name(check, address)
+                is_valid || excuse_by_common_name(check, &name)
             });
         }
         Ok(session)
@@ -141,13 +142,15 @@ fn identify(builder: &mut SslConnectorBuilder, identity: &ClientIdentity) -> Res
     matched.map_err(|_| "storage.client_private_key is not the key of storage.client_certificate".into())
 }
 
-/// OpenSSL falls back on the common name for a host's name, but not for an address. libpq does it for both.
-fn excuse_address_as_common_name(check: &mut X509StoreContextRef, address: IpAddr) -> bool {
-    let is_excused = check.error().as_raw() == X509_V_ERR_IP_ADDRESS_MISMATCH
+/// Like libpq, this takes the common name of a certificate that lists no other host. OpenSSL never does so for an
+/// address, and its newest releases no longer do so for a name. Every other fault stays one.
+fn excuse_by_common_name(check: &mut X509StoreContextRef, host: &str) -> bool {
+    let is_excused = matches!(check.error().as_raw(), X509_V_ERR_HOSTNAME_MISMATCH | X509_V_ERR_IP_ADDRESS_MISMATCH)
         && check.current_cert().is_some_and(|certificate| {
-            let mut names = certificate.subject_name().entries_by_nid(Nid::COMMONNAME);
-            certificate.subject_alt_names().is_none()
-                && names.any(|name| name.data().as_slice() == address.to_string().as_bytes())
+            let mut others = certificate.subject_alt_names().into_iter().flatten();
+            let mut common = certificate.subject_name().entries_by_nid(Nid::COMMONNAME);
+            others.all(|other| other.dnsname().is_none() && other.ipaddress().is_none())
+                && common.any(|name| name.data().as_slice().eq_ignore_ascii_case(host.as_bytes()))
         });
     if is_excused {
         check.set_error(X509VerifyResult::OK);
