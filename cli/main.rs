@@ -10,6 +10,7 @@ mod key;
 #[cfg(test)]
 mod manual;
 mod output;
+mod progress;
 mod rules;
 mod signals;
 mod start;
@@ -18,6 +19,7 @@ mod storage;
 mod test_connection;
 mod token;
 mod trace;
+mod verify;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -61,6 +63,8 @@ enum Command {
     Devices(devices::Args),
     /// Say whether a user's device gets a document, and what keeps it away
     Trace(trace::Args),
+    /// Compare MongoDB with what devices would download, and repair what differs
+    Verify(verify::Args),
     /// Check both databases, and say how to mend what is wrong
     TestConnection(test_connection::Args),
     /// Ask a probe of a running process; exit with 0 if it passes
@@ -92,6 +96,7 @@ impl Command {
             Self::Status(args) => args.run(config).await,
             Self::Devices(args) => args.run(config).await,
             Self::Trace(args) => args.run(config).await,
+            Self::Verify(args) => args.run(config).await,
             Self::TestConnection(args) => args.run(config).await,
             Self::Health(args) => args.run(config).await,
             Self::Token(args) => args.run(config),

@@ -46,7 +46,7 @@ impl Args {
 }
 
 fn to_json(report: &StatusReport) -> serde_json::Value {
-    let StatusReport { status, health, skipped, clashes, rule_errors, replica, refusals } = report;
+    let StatusReport { status, health, skipped, clashes, rule_errors, replica, refusals, verification } = report;
     let (scanned, estimated) = status.progress();
     let snapshot = json!({ "collections": scanning(status), "scanned": scanned, "estimated": estimated });
     let checkpoint = |at_ms| json!({ "op_id": status.checkpoint_op.to_string(), "lsn": status.checkpoint_lsn, "at": iso_time(at_ms) });
@@ -67,10 +67,13 @@ fn to_json(report: &StatusReport) -> serde_json::Value {
         "rule_errors": rule_errors,
         "upload_refusals": refusals,
         "read_replica": replica,
+        "verification": verification,
     })
 }
 
-fn print_text(StatusReport { status, health, skipped, clashes, rule_errors, replica, refusals }: &StatusReport) {
+fn print_text(
+    StatusReport { status, health, skipped, clashes, rule_errors, replica, refusals, verification }: &StatusReport,
+) {
     fn row(name: &str, value: impl Display) {
         print(format!("{name:<12} {}", escape(&value.to_string())));
     }
@@ -95,6 +98,9 @@ fn print_text(StatusReport { status, health, skipped, clashes, rule_errors, repl
     }
     let last_error = status.last_failure();
     row("Last error", or_none(last_error.map(|(message, at_ms)| format!("{message} ({})", ago(status.now_ms, at_ms)))));
+    let verified =
+        verification.as_ref().map(|last| format!("{} ({})", last.verdict, ago(status.now_ms, last.finished_at_ms)));
+    row("Verified", verified.unwrap_or_else(|| "never".into()));
     status.report.warnings.iter().for_each(|warning| row("Warning", warning));
     describe_errors(rule_errors).iter().for_each(|line| row("Unsafe rules", line));
     row("Skipped", or_none((status.problems > 0).then(|| HumanCount(status.problems as u64).to_string())));

@@ -1,22 +1,18 @@
-//! Following a deployment until it settles, with a progress bar on a terminal and plain lines elsewhere.
+//! Following a deployment until it settles.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use indicatif::{HumanCount, HumanDuration, ProgressBar, ProgressStyle};
-use sakia::observe::health::Health;
+use indicatif::{HumanCount, HumanDuration};
+use sakia::observe::health::{FIRST_LEADER_WAIT, Health, OUTAGE_WAIT};
 use sakia::observe::logging::escape;
 use sakia_storage::{CollectionId, Deployment, DeploymentState, Status, Storage, Version};
 
 use super::history::find;
-use crate::output::{note, share};
+use crate::output::share;
+use crate::progress::Progress;
 
 const POLL: Duration = Duration::from_millis(100);
-const LINE_INTERVAL: Duration = Duration::from_secs(2);
-/// For a replicator that is just starting.
-const FIRST_LEADER_WAIT: Duration = Duration::from_secs(3);
-/// For a standby to take over, or either side of Postgres to restart.
-const OUTAGE_WAIT: Duration = Duration::from_secs(30);
 
 pub enum Ending {
     Settled(Deployment),
@@ -58,19 +54,16 @@ pub async fn watch(storage: &Storage, version: Version, timeout: Option<Duration
 }
 
 struct Display {
-    bar: ProgressBar,
+    progress: Progress,
     /// The size of each collection that has been seen in a scan, since storage forgets those that are done.
     sizes: HashMap<CollectionId, u64>,
     /// When the scan was first seen, and how far it had come.
     origin: Option<(Instant, u64)>,
-    last_line: Option<(Instant, String)>,
 }
 
 impl Display {
     fn new() -> Self {
-        let style = ProgressStyle::with_template("{bar:24} {wide_msg}").expect("the template is well formed");
-        let bar = ProgressBar::new(1).with_style(style).with_finish(indicatif::ProgressFinish::AndClear);
-        Self { bar, sizes: HashMap::new(), origin: None, last_line: None }
+        Self { progress: Progress::new(), sizes: HashMap::new(), origin: None }
     }
 
     fn show(&mut self, status: &Status, state: DeploymentState) {
@@ -90,20 +83,7 @@ impl Display {
             None if !status.reconciling.is_empty() || self.sizes.is_empty() => ("Building", String::new()),
             None => ("Catching up", String::new()),
         };
-        if !self.bar.is_hidden() {
-            self.bar.set_length(total.max(1));
-            self.bar.set_position(done);
-            self.bar.set_message(format!("{stage}{detail}"));
-            return;
-        }
-        let line = format!("{stage}{detail}");
-        let is_due = |(at, last): &(Instant, String)| {
-            !last.starts_with(stage) || (at.elapsed() > LINE_INTERVAL && *last != line)
-        };
-        if self.last_line.as_ref().is_none_or(is_due) {
-            note(&line);
-            self.last_line = Some((Instant::now(), line));
-        }
+        self.progress.show(stage, &detail, done, total);
     }
 
     fn pace(&mut self, done: u64, left: u64) -> String {

@@ -94,3 +94,19 @@ tests:
             exp_annotations:
               summary: 'The read replica is bypassed, with the cause behind'
               description: Devices are served from the primary, which bears that load. `sakia status` has the cure.
+
+  - name: A verification finds differences, and a later one repairs them
+    interval: 1m
+    input_series:
+      - { series: 'sakia_storage_up{instance="sync"}', values: 1+0x10 }
+      - { series: 'sakia_verification_differences{instance="sync"}', values: 0 0 0 4 4 4 0 0 0 }
+    alert_rule_test:
+      - { alertname: SakiaVerificationDiffers, eval_time: 2m }
+      - alertname: SakiaVerificationDiffers
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: { severity: critical }
+            exp_annotations:
+              summary: 'Differences that the last verification has left: 4'
+              description: Devices have wrong rows. `sakia status --json` lists them, and `sakia verify --repair` mends them.
+      - { alertname: SakiaVerificationDiffers, eval_time: 7m }

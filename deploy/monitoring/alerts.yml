@@ -59,3 +59,10 @@ groups:
         annotations:
           summary: 'Documents that cannot be synced: {{ $value }}'
           description: Devices do not have them. `sakia status` lists each with its problem.
+
+      - alert: SakiaVerificationDiffers
+        expr: max(sakia_verification_differences and sakia_storage_up == 1) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: 'Differences that the last verification has left: {{ $value }}'
+          description: Devices have wrong rows. `sakia status --json` lists them, and `sakia verify --repair` mends them.

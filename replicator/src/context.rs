@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use sakia_source::Source;
-use sakia_storage::Inspector;
+use sakia_storage::{Inspector, LeadStore, verify::Verifications};
 
 use super::faults::Faults;
 use crate::metrics::Metrics;
@@ -11,6 +11,8 @@ use crate::metrics::Metrics;
 pub struct Context {
     pub source: Source,
     pub inspector: Inspector,
+    pub lead: LeadStore,
+    pub verifications: Verifications,
     pub metrics: Arc<Metrics>,
     pub faults: Faults,
 }

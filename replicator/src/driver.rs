@@ -17,6 +17,7 @@ use crate::reconcile::{Job, Work};
 use crate::refile::Refile;
 use crate::rows::{self, Evaluated, Input};
 use crate::session::{Effect, Event, Refiling, Session, Step};
+use crate::verify::Verifier;
 use crate::writer::Writer;
 
 pub struct Driver<'a> {
@@ -35,6 +36,7 @@ pub struct Driver<'a> {
     witness: Feed<Option<Witness>>,
     ticks: Feed<Infallible>,
     inbox: watch::Receiver<Inbox>,
+    verifier: Verifier,
 
     // What those tasks are told.
     demand: Demand,
@@ -63,6 +65,7 @@ impl<'a> Driver<'a> {
             catalogs: read::watch_catalog(source.clone(), filter.clone(), catalog_hint.clone()),
             witness: read::search_witness(source.clone(), filter, witness_need.subscribe(), session.position()),
             ticks: read::tick(source.clone(), due.subscribe(), demand.clone()),
+            verifier: Verifier::spawn(context, writer, session.plan(), inbox.clone(), demand.clone()),
             context,
             writer,
             session,
@@ -91,6 +94,10 @@ impl<'a> Driver<'a> {
 
     /// Waits for the next thing to do, and does it.
     pub async fn turn(&mut self) -> Result<(), Error> {
+        if let Some(event) = self.verifier.requests.serve(&self.session).await {
+            self.handle(event).await;
+            return Ok(());
+        }
         let mut step = self.session.next_step();
         if let Some(owed) = step.take_if(|step| step.is_owed) {
             return self.reread(owed).await;
@@ -117,6 +124,7 @@ impl<'a> Driver<'a> {
             stamped = self.stamps.next() => Event::WriteCheckpoints(stamped?),
             catalog = self.catalogs.next() => Event::Catalog(catalog?),
             witness = self.witness.next() => Event::Witness(witness?),
+            () = self.verifier.requests.arrive() => return Ok(()),
             never = self.ticks.next() => match never? {},
             Ok(()) = self.inbox.changed() => {
                 let inbox = self.inbox.borrow();
@@ -133,6 +141,7 @@ impl<'a> Driver<'a> {
         while let Some(effect) = effects.pop_front() {
             match effect {
                 Effect::Apply(apply) => {
+                    self.verifier.requests.note(&apply);
                     let applied = self.writer.apply(*apply).await;
                     effects.extend(self.tell(Event::Applied(applied)));
                 }

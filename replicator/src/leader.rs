@@ -46,7 +46,14 @@ pub async fn run(
     metrics: Arc<Metrics>,
     shutdown: CancellationToken,
 ) {
-    let context = Context { source, inspector: storage.inspect().clone(), metrics, faults: Faults::from_environment() };
+    let context = Context {
+        source,
+        inspector: storage.inspect().clone(),
+        lead: storage.lead().clone(),
+        verifications: storage.verifications(),
+        metrics,
+        faults: Faults::from_environment(),
+    };
     let policy = Policy::new(compaction);
     let mut trouble = Trouble::new("replication");
     let forever = async {

@@ -9,7 +9,7 @@
 //!
 //! `read` brings documents, and `rows` evaluates them. The `session` decides what is stored with which position, and
 //! asks its `gate` whether that is a checkpoint. The `driver` does its I/O. The `writer` diffs rows against the ledger,
-//! and commits the ops. Start with `session.rs`.
+//! and commits the ops. `verify` checks the result when an operator asks. Start with `session.rs`.
 
 mod adopt;
 mod context;
@@ -33,6 +33,7 @@ mod reporter;
 mod rows;
 mod session;
 mod upkeep;
+mod verify;
 mod writer;
 
 pub use leader::{compact_now, run};

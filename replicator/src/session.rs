@@ -78,6 +78,10 @@ pub enum Event {
     },
     /// The answer to [`Effect::Apply`].
     Applied(Applied),
+    /// A verification has found that these versions, of the time at which the gate stands open, are not stored.
+    Repaired(Vec<Evaluated>),
+    /// It has found a collection that has no record.
+    Unlisted,
     /// Devices wait for write checkpoints.
     WriteCheckpoints(Stamped),
     Catalog(Catalog),
@@ -224,6 +228,15 @@ impl Session {
                     .into_iter()
                     .for_each(|(device, number)| self.gate.note_request(device, number, Time::default()));
             }
+            Event::Repaired(evaluated) => {
+                // They are published together, as a transaction of that time would be.
+                let at = self.checkpoint_time();
+                self.gate.note_stream(None);
+                let documents = self.newest_versions(evaluated);
+                self.gate.note_stream(at);
+                self.apply(documents);
+            }
+            Event::Unlisted => self.effects.push(Effect::Reopen),
             Event::WriteCheckpoints(Stamped { requests, head }) => {
                 requests.into_iter().for_each(|(device, number)| self.gate.note_request(device, number, head));
                 self.apply(None);
@@ -487,6 +500,16 @@ impl Session {
     /// The time whose closing would let something go on.
     pub fn wanted_time(&self) -> Time {
         self.gate.wanted(self.collections.scans(&self.plan))
+    }
+
+    /// The closed time, if the stored rows are the source at that time.
+    pub fn checkpoint_time(&self) -> Option<Time> {
+        self.verdict().ok().map(|publish| publish.at)
+    }
+
+    /// The second from which due rows are yet to be evaluated again, if any are.
+    pub fn rows_trailing_from(&self) -> Option<i64> {
+        self.gate.are_rows_due().then(|| self.gate.schedule().next_step(Reread::Rows).0.second)
     }
 
     /// The first second at which a document has to be evaluated again.

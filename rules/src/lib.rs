@@ -52,7 +52,7 @@ pub use convert::{Converted, convert};
 pub use denial::Wanted;
 pub use diagnostic::Diagnostic;
 pub use edit::Edit;
-pub use eval::{Output, OutputRow, Rank};
+pub use eval::{Output, OutputRow, Rank, digest_of};
 pub use explain::{Change, Verdict};
 pub use fix::{Fixed, fix};
 pub use inherit::Linked;

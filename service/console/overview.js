@@ -42,7 +42,7 @@ function replicaFacts(/** @type {api.Health} */ { read_replica, replica_bypass: 
 }
 
 function facts(/** @type {api.Health} */ health) {
-  const { now_ms, lsn, lag_seconds, checkpoint_at_ms, deployment, next_deployment } = health;
+  const { now_ms, lsn, lag_seconds, checkpoint_at_ms, deployment, next_deployment, verification } = health;
   return h(
     'dl',
     'card facts',
@@ -68,6 +68,11 @@ function facts(/** @type {api.Health} */ health) {
       'Checkpoint',
       code(checkpoint_at_ms ? health.checkpoint : 'none'),
       checkpoint_at_ms ? `published ${ago(checkpoint_at_ms, now_ms)}` : ''
+    ),
+    fact(
+      'Verified',
+      verification ? ago(verification.at_ms, now_ms) : 'never',
+      verification?.verdict ?? 'sakia verify compares MongoDB with the buckets'
     )
   );
 }

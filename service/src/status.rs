@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use crate::config::Config;
 use crate::observe::health::Health;
+use crate::observe::verify::Summary;
 use crate::trace::Clashes;
 use crate::uploads::Refusals;
 
@@ -23,6 +24,8 @@ pub struct StatusReport {
     pub replica: Option<ReplicaStatus>,
     /// It is present if the active rules take uploads.
     pub refusals: Option<Refusals>,
+    /// The last one that finished.
+    pub verification: Option<Summary>,
 }
 
 #[derive(Serialize)]
@@ -40,7 +43,8 @@ impl StatusReport {
         let skipped = storage.inspect().problems(limit).await?;
         let replica = OptionFuture::from(config.read_replica.as_ref().map(|replica| examine(storage, replica))).await;
         let rule_errors = errors_in(storage.inspect().current_deployments().await?.0.as_ref());
-        Ok(Self { health: Health::of(&status), status, skipped, clashes, rule_errors, replica, refusals })
+        let verification = Summary::last(storage).await?;
+        Ok(Self { health: Health::of(&status), status, skipped, clashes, rule_errors, replica, refusals, verification })
     }
 }
 

@@ -175,6 +175,10 @@ impl ViewKey {
         ViewId(i32::from_be_bytes([self.0[0], self.0[1], self.0[2], self.0[3]]))
     }
 
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+
     pub(crate) fn hash(&self) -> &[u8] {
         &self.0[4..]
     }
@@ -196,7 +200,11 @@ impl BucketKey {
     }
 
     pub fn view(&self) -> ViewId {
-        ViewKey(self.0).view()
+        self.as_view_key().view()
+    }
+
+    pub fn as_view_key(&self) -> ViewKey {
+        ViewKey(self.0)
     }
 }
 

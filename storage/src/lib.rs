@@ -13,6 +13,7 @@ mod postgres;
 mod requests;
 mod serve;
 mod storage;
+pub mod verify;
 
 pub use devices::{
     DEVICE_RETENTION, DeviceError, DeviceInfo, DeviceList, DeviceRecord, DeviceStore, ExactRequest, ListedDevice,

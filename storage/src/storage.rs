@@ -8,6 +8,7 @@ use crate::{
     postgres::{Pool, Settings, schema},
     requests::Requests,
     serve::{Examiner, Fault, Replica, ReplicaSettings, ServeStore},
+    verify::Verifications,
 };
 
 #[derive(Clone)]
@@ -69,6 +70,10 @@ impl Storage {
 
     pub fn revocations(&self) -> &RevocationStore {
         &self.revocations
+    }
+
+    pub fn verifications(&self) -> Verifications {
+        Verifications::new(self.pool.clone())
     }
 
     /// Safe to run from several processes at once.

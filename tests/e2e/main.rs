@@ -45,5 +45,6 @@ mod tokens;
 mod trace;
 mod transport;
 mod uploads;
+mod verify;
 mod websocket;
 mod write_checkpoints;

@@ -48,6 +48,11 @@ impl Collections {
         self.all.last_key_value().map_or(CollectionId(1), |(last, _)| last.next())
     }
 
+    /// The first collection from this id on.
+    pub fn first_from(&self, id: CollectionId) -> Option<CollectionId> {
+        self.all.range(id..).next().map(|(id, _)| *id)
+    }
+
     pub fn target(&self, plan: &Plan, id: CollectionId) -> Target {
         record::target(plan, &self.all[&id])
     }

@@ -18,6 +18,7 @@
 
 mod batch;
 mod heads;
+mod mend;
 mod parents;
 mod pipeline;
 mod placer;
@@ -25,8 +26,10 @@ mod repeat;
 mod request;
 mod stored_rows;
 mod task;
+mod verify;
 
-pub use request::{Applied, Apply, Comparison, Documents, Progress, Scopes};
+pub use mend::Flaw;
+pub use request::{Applied, Apply, Comparison, Documents, Progress, Rehearsed, Scopes};
 #[cfg(test)]
 pub use stored_rows::StoredRows;
 pub use task::Writer;

@@ -1,5 +1,7 @@
 //! What the writer remembers, and how it serves each request.
 
+mod verify;
+
 use std::{
     sync::Arc,
     time::{Duration, Instant},

@@ -70,15 +70,11 @@ pub fn renumber<'a>(
 
     let mut changed = Vec::new();
     for row in ledger.rows() {
-        let mut entries = Vec::new();
         let renumbered = row.entries()?.into_iter().map(|entry| {
             let op = puts.binary_search_by_key(&entry.op, |put| put.op.id).map_or(entry.op, new_id);
             LedgerEntry { op, ..entry }
         });
-        LedgerRow::write_entries(&mut entries, &row.document, row.index_entries()?, renumbered);
-        if entries != row.entries {
-            changed.push(LedgerRow { entries, ..row.clone() });
-        }
+        changed.extend(Some(row.with_entries(renumbered)?).filter(|changed| changed != row));
     }
     Ok((puts.iter().enumerate().map(repeat).collect(), ledger.write(changed)?))
 }

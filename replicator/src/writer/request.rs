@@ -5,7 +5,8 @@ use std::{sync::Arc, time::Duration};
 use foldhash::HashMap;
 use sakia_source::Time;
 use sakia_storage::{
-    Cause, Collection, CollectionId, DocumentKey, Generation, NewCheckpoint, Position, ViewId, index::StaleWrites,
+    Cause, Collection, CollectionId, DocumentKey, Generation, LedgerRow, NewCheckpoint, Position, ViewId,
+    index::StaleWrites,
 };
 
 use crate::plan::Plan;
@@ -46,6 +47,15 @@ pub struct Comparison {
     pub plan: Arc<Plan>,
     pub evaluated: Vec<Evaluated>,
     pub scopes: Scopes,
+}
+
+/// A document whose diff would change the ledger.
+pub struct Rehearsed {
+    pub document: DocumentKey,
+    /// All its rows.
+    pub stored: Vec<LedgerRow>,
+    /// Those that the diff would write.
+    pub changed: Vec<LedgerRow>,
 }
 
 /// Which ledger rows some documents speak for.

@@ -17,7 +17,7 @@ use crate::faults::Faults;
 use crate::metrics::Metrics;
 use crate::reporter::Reporter;
 
-type Work<'a, T> = BoxFuture<'a, Result<T, Error>>;
+pub(super) type Work<'a, T> = BoxFuture<'a, Result<T, Error>>;
 type Request = Box<dyn FnOnce(&mut Pipeline) -> Work<'_, ()> + Send>;
 
 /// No method returns the writer's own error. If the writer fails, they wait for ever, and whoever holds the
@@ -133,7 +133,10 @@ impl Writer {
         }
     }
 
-    async fn ask<T: Send + 'static>(&self, work: impl FnOnce(&mut Pipeline) -> Work<'_, T> + Send + 'static) -> T {
+    pub(super) async fn ask<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Pipeline) -> Work<'_, T> + Send + 'static,
+    ) -> T {
         let (reply, answer) = oneshot::channel();
         let request: Request =
             Box::new(|pipeline| work(pipeline).map(|outcome| outcome.map(|value| drop(reply.send(value)))).boxed());

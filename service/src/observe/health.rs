@@ -1,5 +1,7 @@
 //! One verdict on replication, for probes, metrics, diagnostics, commands and the console alike. No I/O.
 
+use std::time::Duration;
+
 use sakia_storage::{Cause, Held, Status};
 use serde::Serialize;
 
@@ -9,6 +11,10 @@ const REPORT_AGE_MS_MAX: u64 = 5000;
 const HELD_MS_MAX: u64 = 30_000;
 const READ_ONLY: &str = "Postgres is read-only, so no replicator can write: point storage.uri at the primary, or turn \
     default_transaction_read_only off. Some hosts turn it on when the disk is full";
+/// How long a command waits for a replicator that is just starting.
+pub const FIRST_LEADER_WAIT: Duration = Duration::from_secs(3);
+/// How long it waits for a standby to take over, or for a database to restart.
+pub const OUTAGE_WAIT: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Health {

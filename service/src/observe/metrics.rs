@@ -20,6 +20,7 @@ use sakia_storage::{Cause, Storage};
 use crate::observe::health::Health;
 use crate::observe::replica::ReplicaMetrics;
 use crate::observe::upload_metrics::UploadMetrics;
+use crate::observe::verify::Summary;
 
 /// A scrape must be answered most of all when a database is not.
 const REFRESH_DEADLINE: Duration = Duration::from_secs(2);
@@ -42,6 +43,8 @@ pub struct Metrics {
     snapshot_documents_scanned: Gauge,
     snapshot_documents_estimated: Gauge,
     skipped_documents: Gauge,
+    verification_differences: Gauge,
+    verification_age_seconds: Gauge,
     oplog_window_seconds: Gauge,
 
     registry: Registry,
@@ -97,6 +100,16 @@ impl Metrics {
             snapshot_documents_scanned: add(all, "sakia_snapshot_documents_scanned", "Documents read by running scans"),
             snapshot_documents_estimated: add(all, "sakia_snapshot_documents_estimated", "Documents that they expect"),
             skipped_documents: add(all, "sakia_skipped_documents", "Documents that cannot be synced"),
+            verification_differences: add(
+                all,
+                "sakia_verification_differences",
+                "Differences that the last verification has left, and one more if damage ended it early",
+            ),
+            verification_age_seconds: add(
+                all,
+                "sakia_verification_age_seconds",
+                "Time since the last verification finished, or -1 if none has",
+            ),
             oplog_window_seconds: add(
                 all,
                 "sakia_oplog_window_seconds",
@@ -107,7 +120,8 @@ impl Metrics {
     }
 
     async fn refresh(&self, storage: &Storage, source: &Source) -> anyhow::Result<()> {
-        let (status, sizes) = tokio::try_join!(storage.inspect().status(), storage.inspect().sizes())?;
+        let (status, sizes, verified) =
+            tokio::try_join!(storage.inspect().status(), storage.inspect().sizes(), Summary::last(storage))?;
         let (scanned, estimated) = status.progress();
         self.storage_up.set(1);
         let health = Health::of(&status);
@@ -123,6 +137,10 @@ impl Metrics {
         self.snapshot_documents_scanned.set(scanned as i64);
         self.snapshot_documents_estimated.set(estimated as i64);
         self.skipped_documents.set(status.problems);
+        let left = |last: &Summary| last.unrepaired as i64 + i64::from(last.error.is_some());
+        self.verification_differences.set(verified.as_ref().map_or(0, left));
+        self.verification_age_seconds
+            .set(verified.map_or(-1, |last| (status.now_ms - last.finished_at_ms).max(0) / 1000));
         if let Some(lsn) = status.lsn {
             let (position, start) = (lsn.parse::<Lsn>()?.time(), source.oplog().await?.start);
             self.oplog_window_seconds.set(position.seconds().saturating_sub(start.seconds()).into());

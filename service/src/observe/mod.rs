@@ -5,3 +5,4 @@ pub mod logging;
 pub mod metrics;
 pub mod replica;
 pub mod upload_metrics;
+pub mod verify;

@@ -34,6 +34,11 @@ impl LedgerEntry<'_> {
         self.hash == digest || self.hash == xxh3_64(data)
     }
 
+    /// Tells it from the other entries of its document: its key, its table and its id.
+    pub fn row(&self) -> (ViewKey, &[u8], &[u8]) {
+        (self.key, self.table, self.id.as_bytes())
+    }
+
     pub fn write(&self, out: &mut Vec<u8>, document: &DocumentKey) {
         out.extend_from_slice(self.key.hash());
         out.extend_from_slice(&self.hash.to_le_bytes());
@@ -103,6 +108,13 @@ impl LedgerRow {
         }
         entries.for_each(|entry| entry.write(out, document));
         out.extend((!index_entries.is_empty()).then_some(INDEXED));
+    }
+
+    /// The same row with other entries.
+    pub fn with_entries<'a>(&self, entries: impl IntoIterator<Item = LedgerEntry<'a>>) -> Result<Self, Error> {
+        let mut changed = self.clone();
+        Self::write_entries(&mut changed.entries, &self.document, self.index_entries()?, entries.into_iter());
+        Ok(changed)
     }
 
     fn parts(&self) -> Result<(&[u8], Input<'_>), Error> {

@@ -1,6 +1,6 @@
 //! Every stored byte and JSON value. No I/O.
 
-mod codec;
+pub(crate) mod codec;
 pub mod collection;
 pub mod deployment;
 pub mod index;

@@ -8,7 +8,10 @@ use super::{
 };
 use crate::{
     error::Error,
-    format::{ledger::DocumentId, segment::BucketState},
+    format::{
+        ledger::{DocumentId, LedgerRow},
+        segment::BucketState,
+    },
     ids::{BucketKey, CollectionId, DocumentKey, Generation, ViewId},
     postgres::{LONG, Line, Pool, rows},
 };
@@ -69,6 +72,11 @@ impl LeadReader {
     /// The first stale parts of the index in these views, in the order of the views.
     pub async fn stale(&mut self, views: &[ViewId], limit: usize) -> Result<Vec<Stale>, Error> {
         index::stale(&mut self.0, views, limit).await
+    }
+
+    /// The whole ledger's next rows, in key order, and where it goes on if it does.
+    pub async fn ledger_page(&mut self, after: &[u8]) -> Result<(Vec<LedgerRow>, Option<Vec<u8>>), Error> {
+        ledger::page(&mut self.0, after).await
     }
 
     /// One step of a sweep: the documents that `generation` has not seen.

@@ -28,6 +28,7 @@ const MIGRATIONS: &[(&str, &str, &str)] = &[
     files!("0007_downloads"),
     files!("0008_old_releases"),
     files!("0009_index"),
+    files!("0010_verify"),
 ];
 
 fn migrator() -> Migrator {

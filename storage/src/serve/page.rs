@@ -18,7 +18,7 @@ pub struct Served {
 }
 
 impl Served {
-    pub(super) fn from_row(row: &PgRow) -> Result<Self, Error> {
+    pub(crate) fn from_row(row: &PgRow) -> Result<Self, Error> {
         Ok(Self { stored: rows::stored(row)?, supersedes: op_ids(row, "supersedes")? })
     }
 }

@@ -14,7 +14,7 @@ use sqlx::{AssertSqlSafe, Connection, PgConnection};
 use tokio::sync::mpsc;
 
 use crate::figures::{Figures, MB, ms};
-use crate::server::Server;
+use crate::server::{Server, launch};
 use crate::usage::Usage;
 use crate::workload::{Documents, OWN_TASKS, Task};
 
@@ -130,6 +130,13 @@ impl<'a> Rig<'a> {
         config["port"] = port.number().into();
         config["healthcheck"] = json!({ "probes": { "use_http": true } });
         Server::start(self.command, role, &config, self.crashes.clone()).await
+    }
+
+    /// Runs `sakia verify`, which must find nothing.
+    pub async fn verify(&self) -> Result<()> {
+        let (command, _folder) = launch(&format!("{} verify", self.command), &self.config()?)?;
+        ensure!(command.wait().await.success(), "the verification has failed:\n{}", command.log_tail(20));
+        Ok(())
     }
 
     /// Hands `streams` to the running server.

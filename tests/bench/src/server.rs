@@ -17,16 +17,21 @@ pub struct Server {
     crash_watch: AbortOnDropHandle<()>,
 }
 
+/// The folder holds the config, and must be kept until the process has read that.
+pub fn launch(command: &str, config: &Value) -> Result<(Service, Folder)> {
+    let folder = Folder::new()?;
+    let config_path = folder.path().join("config.json");
+    std::fs::write(&config_path, config.to_string())?;
+    let mut shell = Command::new("sh");
+    shell.args(["-c", &format!(r#"exec {command} -c "$0""#)]).arg(config_path);
+    Ok((Service::new(command.into(), config, folder.spawn(&mut shell, "server")?), folder))
+}
+
 impl Server {
     /// Waits for the first answer. If the process ends before `stop`, the end of its log goes to `crashes`.
     pub async fn start(command: &str, role: &str, config: &Value, crashes: mpsc::Sender<String>) -> Result<Self> {
-        let folder = Folder::new()?;
-        let config_path = folder.path().join("config.json");
-        std::fs::write(&config_path, config.to_string())?;
-        let mut shell = Command::new("sh");
-        shell.args(["-c", &format!(r#"exec {command} start -r {role} -c "$0""#)]).arg(config_path);
         let launched_at = Instant::now();
-        let service = Service::new(command.into(), config, folder.spawn(&mut shell, "server")?);
+        let (service, _folder) = launch(&format!("{command} start -r {role}"), config)?;
 
         let watched = service.clone();
         let crash_watch = AbortOnDropHandle::new(tokio::spawn(async move {

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use sakia_testkit::{ADMIN_TOKEN, App, Client, ClientOptions, Endpoint, Launch, PATIENCE, Reply, Service, Transport};
-use sakia_testkit::{http, shared_postgres};
+use sakia_testkit::{Outcome, http, shared_postgres};
 use serde_json::json;
 use tokio::task::JoinSet;
 
@@ -60,12 +60,16 @@ impl Drop for Trace {
 
 pub async fn run(plan: Plan) {
     let mut world = World::new(&plan).await;
-    for step in &plan.steps {
+    let mut early_verification = None;
+    for (index, step) in plan.steps.iter().enumerate() {
+        if index == plan.steps.len() / 2 {
+            early_verification = Some(world.app.launch(&["verify"], Launch::default()));
+        }
         world.supervise();
         world.note(&format!("{step:?}"));
         world.take(step).await;
     }
-    world.converge().await;
+    world.converge(early_verification).await;
 }
 
 impl World {
@@ -283,7 +287,7 @@ impl World {
         self.fleet.clear(obstacle);
     }
 
-    async fn converge(mut self) {
+    async fn converge(mut self, early_verification: Option<Service>) {
         self.note("converging");
         std::mem::take(&mut self.chunk_moves).join_all().await;
         (0..CLIENTS).for_each(|index| self.resume(index));
@@ -303,6 +307,12 @@ impl World {
         for command in &self.compactions {
             command.ended().await.success();
         }
+        if let Some(command) = early_verification {
+            // The faults that it ran among may have left it without a leader.
+            let outcome = self.ended(command).await;
+            assert!(outcome.code == Some(0) || outcome.stderr.contains("is paused, because"), "{}", outcome.output());
+        }
+        self.ended(self.app.launch(&["verify", "--restart"], Launch::default())).await.success();
         self.supervise();
         self.note("done");
         self.fleet.kill_replicators().await;
@@ -329,6 +339,11 @@ impl World {
             tokio::time::sleep((start.elapsed() / 8).clamp(Duration::from_millis(10), PROBE_PERIOD / 8)).await;
             self.supervise();
         }
+    }
+
+    async fn ended(&mut self, command: Service) -> Outcome {
+        self.until(&format!("`{}` has ended", command.title), async |_| command.exit().is_some()).await;
+        command.ended().await
     }
 
     /// Judges what the clients have received, and makes up for a replicator that has reached its crash point.

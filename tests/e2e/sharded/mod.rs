@@ -8,3 +8,4 @@ mod shards;
 mod support;
 mod transactions;
 mod uploading;
+mod verifying;

@@ -63,6 +63,14 @@ pub struct Job {
 }
 
 impl Rewrite {
+    /// Replaces this segment and all before it with one CLEAR, which keeps the checksum that later ops build on.
+    pub fn clear(&Stored { bucket, last_op, checksum, .. }: &Stored) -> Self {
+        let mut builder = Builder::new(bucket, BucketState::default(), false);
+        builder.push(&Op { id: last_op, action: Action::Clear(checksum) }, None);
+        let run = Run { bucket, first: OpId::ZERO, last: last_op, bytes: 0, outlines: 0..0 };
+        Self { run, segments: builder.finish(), dropped: 0 }
+    }
+
     pub fn bucket(&self) -> BucketKey {
         self.run.bucket
     }

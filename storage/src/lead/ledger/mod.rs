@@ -12,5 +12,5 @@ pub use excerpt::Excerpt;
 pub use read::LedgerRead;
 pub(super) use read::read;
 pub use walk::Unseen;
-pub(super) use walk::{delete_view, unseen};
+pub(super) use walk::{delete_view, page, unseen};
 pub use writes::LedgerWrites;

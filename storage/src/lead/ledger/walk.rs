@@ -104,6 +104,30 @@ pub async fn unseen(
     Ok(Unseen { documents, after: rest.goes_on_after(last) })
 }
 
+/// The whole ledger's next rows, in key order, and where it goes on if it does. No commit may come between its reads.
+pub async fn page(line: &mut Line, after: &[u8]) -> Result<(Vec<LedgerRow>, Option<Vec<u8>>), Error> {
+    let rest = Rest { start: after.to_vec(), end: vec![u8::MAX] };
+    let mut found = Vec::new();
+    let (_, packed_to) = rest.visit(&line.fetch(LONG, rest.next_packs()).await?, |row| found.push(row.to_row()))?;
+
+    // Loose rows can be large, so their page ends by size, at a whole document.
+    let sql = "WITH page AS MATERIALIZED (SELECT coalesce((SELECT document FROM (
+            SELECT document, sum(length(entries) + 200) OVER (ORDER BY document, view ROWS UNBOUNDED PRECEDING) AS bytes
+            FROM sakia.ledger WHERE document > $1 AND document <= $2 ORDER BY document, view) sizes
+            WHERE bytes > 2000000 LIMIT 1), $2) AS last)
+        SELECT * FROM page LEFT JOIN sakia.ledger ON document > $1 AND document <= last";
+    let loose = line.fetch(LONG, sqlx::query(sql).bind(&rest.start).bind(packed_to)).await?;
+    let last: Vec<u8> = loose.first().ok_or(Error::Damaged("ledger data"))?.try_get("last")?;
+    found.retain(|row| *row.document.as_bytes() <= *last);
+    for row in &loose {
+        if let Some(document) = row.try_get("document")? {
+            found.push(rows::loose_row(row, rows::document(document)?, row.try_get("entries")?)?);
+        }
+    }
+    found.sort_by(|a, b| a.key().cmp(&b.key()));
+    Ok((found, rest.goes_on_after(last)))
+}
+
 /// Deletes one page of a view's rows. Returns where that goes on, if it does.
 pub async fn delete_view(
     connection: &mut PgConnection,

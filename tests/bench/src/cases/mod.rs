@@ -51,6 +51,8 @@ pub enum Case {
     Devices,
     /// A fresh snapshot of 200,000 unchanged documents
     Resnapshot,
+    /// `sakia verify` on 200,000 documents, beside a fresh snapshot of them
+    Verify,
     /// A new stream on 1,000 documents, beside 20,000 and then 200,000
     AddStream,
     /// An edit of a stream that removes one row of 1,000,000
@@ -105,6 +107,7 @@ impl Case {
             Self::Reconnect => serving::reconnect(rig, size).await,
             Self::Devices => devices::devices(rig, size).await,
             Self::Resnapshot => replicating::resnapshot(rig, size).await,
+            Self::Verify => replicating::verify(rig, size).await,
             Self::AddStream => upkeep::add_stream(rig, size).await,
             Self::Edit => editing::edit(rig, size).await,
             Self::Window => editing::window(rig, size).await,

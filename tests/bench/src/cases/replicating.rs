@@ -1,11 +1,13 @@
 //! From MongoDB into storage. Each is timed from the server's first answer until a client has the result.
 
-use std::time::Duration;
+use std::cell::Cell;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use bson::{Binary, Bson, Uuid, doc};
 
 use super::Size;
+use super::editing::longest_pause_ms;
 use crate::figures::{Figures, MB, per_second};
 use crate::rig::{Rig, create_collection};
 use crate::workload::{OWNERS, Task, fill, random, scan_floor, stream_floor, user, words};
@@ -114,9 +116,35 @@ pub async fn backlog(rig: &mut Rig<'_>, size: Size) -> Result<Figures> {
     Ok(figures.and(rig.footprint()?))
 }
 
-/// The source becomes a copy of itself, as after a restore. A client that stays should get only the one new row.
 pub async fn resnapshot(rig: &mut Rig<'_>, size: Size) -> Result<Figures> {
+    Ok(fresh_snapshot(rig, size.of(200_000)).await?.1)
+}
+
+/// Timed from the launch of the command to its end, on a restarted server. A second one runs beside writes.
+pub async fn verify(rig: &mut Rig<'_>, size: Size) -> Result<Figures> {
     let rows = size.of(200_000);
+    let (floor, _) = fresh_snapshot(rig, rows).await?;
+    rig.start_serving().await?;
+    let from = Instant::now();
+    rig.verify().await?;
+    let rate = per_second(rows, from, Instant::now());
+
+    let is_done = Cell::new(false);
+    let again = async { rig.verify().await.map(|()| is_done.set(true)) };
+    let ((), pause) = tokio::try_join!(again, longest_pause_ms(rig, || is_done.get()))?;
+    let figures = Figures::from([
+        ("rows", rows as f64),
+        ("rows_per_s", rate),
+        ("floor_rows_per_s", floor),
+        ("ratio", rate / floor),
+        ("longest_pause_ms", pause),
+    ]);
+    Ok(figures.and(rig.footprint()?))
+}
+
+/// The source becomes a copy of itself, as after a restore. A client that stays should get only the one new row. Returns
+/// the rows a second beside the figures.
+async fn fresh_snapshot(rig: &mut Rig<'_>, rows: usize) -> Result<(f64, Figures)> {
     fill(&rig.tasks, rows, |row| Task::of(user(row % OWNERS)).document()).await?;
     let spare = rig.spare_source();
     let copy = create_collection(&spare, "tasks").await?;
@@ -131,6 +159,7 @@ pub async fn resnapshot(rig: &mut Rig<'_>, size: Size) -> Result<Figures> {
     rig.stop().await;
     let floor = scan_floor(&copy, rows).await?;
     rig.source = spare;
+    rig.tasks = copy;
     let from = rig.start().await?;
     let rate = per_second(rows, from, client.sees("copy").await?);
     let figures = Figures::from([
@@ -140,5 +169,5 @@ pub async fn resnapshot(rig: &mut Rig<'_>, size: Size) -> Result<Figures> {
         ("ratio", rate / floor),
         ("rows_sent_again", (client.puts() - puts - 1) as f64),
     ]);
-    Ok(figures.and(rig.footprint()?))
+    Ok((rate, figures.and(rig.footprint()?)))
 }

@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use crate::http::{Answer, State, body, data};
 use crate::observe::health::Health;
 use crate::observe::replica::ReplicaHealth;
+use crate::observe::verify::Summary;
 use crate::trace::{DeviceForm, Tracer, bare, unavailable};
 use crate::uploads::Refusals;
 
@@ -22,6 +23,7 @@ const DEVICES_SHOWN: u32 = 100;
 pub async fn health(extract::State(state): extract::State<State>) -> Answer {
     let status = state.storage.inspect().status().await.map_err(unavailable)?;
     let (_, next) = state.storage.inspect().current_deployments().await.map_err(unavailable)?;
+    let verification = Summary::last(&state.storage).await.map_err(unavailable)?;
     let health = Health::of(&status);
     let metrics = state.hub()?.metrics();
     let replica = state.storage.serve().replica();
@@ -45,6 +47,7 @@ pub async fn health(extract::State(state): extract::State<State>) -> Answer {
         "deployment": status.deployment,
         "next_deployment": next.map(|next| json!({ "version": next.version, "state": next.state })),
         "skipped": status.problems,
+        "verification": verification.map(|last| json!({ "verdict": last.verdict, "at_ms": last.finished_at_ms })),
         "scans": status.reconciling.iter().map(scan).collect::<Value>(),
         "process": { "connections": metrics.concurrent_connections.get(), "ops_sent": metrics.operations_synced.get() },
     })))

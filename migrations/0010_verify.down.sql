@@ -1,0 +1,1 @@
+DROP TABLE sakia.verification_notes, sakia.verifications;
