@@ -59,7 +59,7 @@ enum Command {
     Demo(demo::Args),
     /// Show the leader, position, lag, snapshot progress, last error and skipped documents
     Status(status::Args),
-    /// List the devices that are connected or were lately, or revoke a user's tokens
+    /// List the devices that are connected or were lately, or revoke or offboard a user
     Devices(devices::Args),
     /// Say whether a user's device gets a document, and what keeps it away
     Trace(trace::Args),

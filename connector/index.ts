@@ -20,7 +20,7 @@ export interface Operation {
 
 /** Work that sakia will never apply. */
 export interface Refusal {
-  /** Such as `UNAUTHORIZED`, `INVALID_DATA` or `NOT_FOUND`. */
+  /** Such as `UNAUTHORIZED`, `INVALID_DATA` or `NOT_FOUND`. After `OFFBOARDED`, sakia empties the device. */
   code: string;
   message: string;
   /** All that was not applied: the whole transaction, or with `NOT_FOUND` the edit of one missing row. */
@@ -133,6 +133,7 @@ const TOO_LARGE: Result = {
 const USER = "(SELECT value FROM ps_kv WHERE key = 'sakia_user')";
 /** An entry of the queue gets an `author` only when another user signs in. Until then it is the present user's. */
 const IS_ANOTHER_USERS = `data ->> 'author' != ${USER}`;
+const IS_OWN_REFUSAL = `key GLOB 'sakia_kept:*' AND ifnull(value ->> 'author' = ${USER}, true)`;
 
 /**
  * Gives the statements that create the triggers which are missing.
@@ -196,8 +197,7 @@ export async function discardWrites(db: UploadQueue): Promise<void> {
 /** The refused work of the signed-in user that the server does not keep, oldest first. */
 export async function keptRefusals(db: UploadQueue): Promise<Refusal[]> {
   const rows = await db.getAll<{ refusal: string }>(
-    `SELECT value ->> 'refusal' AS refusal FROM ps_kv
-     WHERE key GLOB 'sakia_kept:*' AND ifnull(value ->> 'author' = ${USER}, true) ORDER BY rowid`
+    `SELECT value ->> 'refusal' AS refusal FROM ps_kv WHERE ${IS_OWN_REFUSAL} ORDER BY rowid`
   );
   return rows.map(({ refusal }) => JSON.parse(refusal) as Refusal);
 }
@@ -262,6 +262,7 @@ export class SakiaConnector {
       if (isWhole && result.requires_client_handling) throw new Error(`The upload needs the app's attention: ${message}`);
       const operations = isWhole ? pending.crud : pending.crud.slice(index, index + 1);
       const refusal: Refusal = { code, message, operations, culprit: pending.crud[index] };
+      if (code === 'OFFBOARDED') await db.execute(`DELETE FROM ps_kv WHERE ${IS_OWN_REFUSAL}`);
       if (result.kept === false) {
         refusal.keptAs = String(pending.queued.crud[Math.max(index, 0)]?.clientId);
         const kept = JSON.stringify({ author: sender.user_id, refusal });
@@ -287,7 +288,7 @@ export class SakiaConnector {
     const reply = await this.post(body, cached ?? (await this.freshCredentials(user)));
     if (reply.status === 401) return this.post(body, await this.freshCredentials(user));
     // The user may have been given a right since the cached token was issued. Under other claims, sakia judges again.
-    if (cached && Array.isArray(reply.results) && reply.results.some(({ status }) => status === 'fatal_error')) {
+    if (cached && Array.isArray(reply.results) && reply.results.some(mayPassWithOtherClaims)) {
       const fresh = await this.freshCredentials(user);
       if (JSON.stringify(claimsOf(fresh)) !== JSON.stringify(claimsOf(cached))) return this.post(body, fresh);
     }
@@ -327,6 +328,11 @@ export class SakiaConnector {
         .finally(() => clearTimeout(timer));
     });
   }
+}
+
+/** An offboarded user may get no fresh token, and waiting for one would keep her device from being emptied. */
+function mayPassWithOtherClaims(result: Result): boolean {
+  return result.status === 'fatal_error' && result.failed_operation.error_code !== 'OFFBOARDED';
 }
 
 async function createTriggers(db: Sql): Promise<void> {

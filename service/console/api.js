@@ -69,10 +69,13 @@ async function call(route, { question, timeoutMs = 60_000 } = {}) {
  * @property {number} documents Replicated by the present leader.
  * @property {{ connections: number, ops_sent: number }} process
  *
+ * @typedef {{ version: string | null, devices: number, connected: number, seen_at_ms: number }} AppVersion
+ *
  * @typedef {object} Device
  * @property {string} user
  * @property {string | null} client_id
  * @property {string | null} sdk
+ * @property {Record<string, string>} app_metadata
  * @property {boolean} includes_defaults
  * @property {string[]} subscriptions The first few, each a name and then its parameters.
  * @property {number} subscription_count
@@ -151,7 +154,7 @@ export const stored = () => call('stored');
 
 /**
  * @param {{ user: string }} question
- * @returns {Promise<{ now_ms: number, total: number, connected: number, devices: Device[] }>}
+ * @returns {Promise<{ now_ms: number, total: number, connected: number, app_versions: AppVersion[], devices: Device[] }>}
  */
 export const devices = (question) => call('devices', { question });
 

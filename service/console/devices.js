@@ -47,8 +47,22 @@ function standing(/** @type {api.Device} */ { behind_ms, pending_write_checkpoin
   return cell(behind_ms > 0 ? badge('busy', `${duration(behind_ms)} behind`) : badge('good', 'Up to date'), waiting);
 }
 
+/**
+ * @param {api.AppVersion[]} versions
+ * @param {number} nowMs
+ */
+function appVersions(versions, nowMs) {
+  const rows = versions.map(({ version, devices, connected, seen_at_ms }) => [
+    version ?? 'not given',
+    count(devices),
+    count(connected),
+    ago(seen_at_ms, nowMs)
+  ]);
+  return card('App versions', table(['Version', 'Devices', 'Connected', 'Last seen'], rows));
+}
+
 async function contents(/** @type {{ user: string }} */ { user }) {
-  const { now_ms, total, connected, devices } = await api.devices({ user });
+  const { now_ms, total, connected, app_versions, devices } = await api.devices({ user });
   if (total === 0) {
     const none = user.trim()
       ? 'No device of this user is known. Give the whole sub of their token; capitals count.'
@@ -62,7 +76,10 @@ async function contents(/** @type {{ user: string }} */ { user }) {
     .toSorted((a, b) => rank(a).localeCompare(rank(b)))
     .map((device) => [
       who(device),
-      cell(h('p', '', device.sdk ?? 'unknown')),
+      cell(
+        h('p', '', device.sdk ?? 'unknown'),
+        ...Object.entries(device.app_metadata).map(([key, value]) => note(`${key}: ${value}`))
+      ),
       connection(device, now_ms),
       streams(device),
       standing(device),
@@ -73,7 +90,8 @@ async function contents(/** @type {{ user: string }} */ { user }) {
       `${count(connected)} connected, of ${count(total)} known`,
       table(['User', 'SDK', 'Connection', 'Streams', 'Sync', 'Last error'], rows),
       total > devices.length && note(`${devices.length} are listed. Name a user to find theirs.`)
-    )
+    ),
+    ...(app_versions.some(({ version }) => version !== null) ? [appVersions(app_versions, now_ms)] : [])
   ];
 }
 

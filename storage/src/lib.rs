@@ -16,8 +16,9 @@ mod storage;
 pub mod verify;
 
 pub use devices::{
-    DEVICE_RETENTION, DeviceError, DeviceInfo, DeviceList, DeviceRecord, DeviceStore, ExactRequest, ListedDevice,
-    REVOCATION_RETENTION, RecentRevocations, Revocation, RevocationStore, ServingProcess, UserKey,
+    AccessChange, AppVersion, DEVICE_RETENTION, DeviceError, DeviceInfo, DeviceList, DeviceRecord, DeviceStore,
+    ExactRequest, ListedDevice, REVOCATION_RETENTION, RecentRevocations, Revocation, RevocationStore, ServingProcess,
+    UserKey,
 };
 pub use error::Error;
 pub use format::{

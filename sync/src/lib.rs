@@ -11,7 +11,7 @@ mod protocol;
 pub mod refusal;
 mod token;
 
-pub use client::{Connection, write_checkpoint};
+pub use client::{Connection, emptying, write_checkpoint};
 pub use hub::{Account, Eviction, Hub, Outage, SMALL_BYTES, start_hub};
 pub use limits::Limits;
 pub use metrics::Metrics;

@@ -34,7 +34,7 @@ async fn devices_of_every_process_are_listed_with_what_they_wait_for() {
     let first = app.start_as("api", Launch::default()).await;
     let second = app.start_another("api").await;
     let subscription = json!({ "stream": "board", "parameters": { "id": 7 }, "override_priority": null });
-    let body = json!({ "streams": { "subscriptions": [subscription] } });
+    let body = json!({ "streams": { "subscriptions": [subscription] }, "app_metadata": { "app_version": "2.1\u{0}", "build": 7 } });
     let bob = app.client_with("bob", ClientOptions { transport: Transport::WebSocket, ..at(&second) });
     bob.synced().await;
     let mut ann = app.client_with("ann", ClientOptions { body, ..at(&first) });
@@ -42,6 +42,7 @@ async fn devices_of_every_process_are_listed_with_what_they_wait_for() {
     let expected = json!({
         "connected": true, "client_id": ann.id, "behind_seconds": 0.0, "subscriptions": [r#"board {"id":7}"#],
         "pending_write_checkpoint": null, "last_error": null,
+        "app_version": "2.1\u{0}", "app_metadata": { "app_version": "2.1\u{0}", "build": "7" },
     });
     let device = until_listed(&app, "ann", expected).await;
     assert!(device["process"].as_str().unwrap().contains(&first.id().to_string()), "{device}");
@@ -49,6 +50,14 @@ async fn devices_of_every_process_are_listed_with_what_they_wait_for() {
     let all = listed(&app, &["--limit", "1"]).await;
     assert_eq!([&all["total"], &all["connected"]], [2, 2]);
     assert_eq!(all["devices"].as_array().unwrap().len(), 1);
+    let versions =
+        all["app_versions"].as_array().unwrap().iter().map(|each| json!([each["version"], each["connected"]]));
+    assert_eq!(versions.collect::<Value>(), json!([["2.1\u{0}", 1], [null, 1]]));
+    let text = app.command(&["devices"]).await.success().stdout;
+    assert!(
+        text.contains("not given  1 connected, of 1 known") && text.contains("build: 7") && !text.contains('\0'),
+        "{text}"
+    );
 
     replicator.stop().await;
     let number = ann.write_checkpoint().await;

@@ -68,6 +68,7 @@ for (const [kind, { SakiaConnector, signIn, adoptWrites, discardWrites }] of Obj
       fetchCredentials: async () => ({ endpoint: app.url, token: await makeToken(phone.user, phone.claims) }),
       onRefused: ({ code }) => void phone.refusals.push(code)
     });
+    phone.connect = (options) => db.connect(own, { retryDelayMs: 200, crudUploadThrottleMs: 10, ...options });
     phone.signIn = (next) => signIn(db, (phone.user = next));
     phone.upload = async () => {
       while ((await db.getUploadQueueStats()).count > 0) await own.uploadData(db);
@@ -75,7 +76,7 @@ for (const [kind, { SakiaConnector, signIn, adoptWrites, discardWrites }] of Obj
     phone.sync = async () => {
       const syncedAt = async () => JSON.stringify(await db.getAll('SELECT CAST(last_synced_at AS TEXT) FROM ps_sync_state'));
       const before = await syncedAt();
-      await db.connect(own, { retryDelayMs: 200, crudUploadThrottleMs: 10 });
+      await phone.connect();
       await app.until('the phone has synced', async () => (await syncedAt()) !== before);
       await db.disconnect();
     };
@@ -183,6 +184,34 @@ for (const [kind, { SakiaConnector, signIn, adoptWrites, discardWrites }] of Obj
     await phone.upload();
     const kept = await phone.db.getAll("SELECT key FROM ps_kv WHERE key GLOB 'sakia_kept:*' AND instr(value, 'the end')");
     assert.deepEqual([phone.refusals, kept.length], [['INVALID_DATA'], 1]);
+  });
+
+  test(`${kind}: offboarding empties each phone that connects, whatever it has queued, and keeps nothing`, async (app) => {
+    const { user, stored } = await userWith(app, { title: 'a' });
+    const [online, queued, asking] = [await phoneOf(app, user), await phoneOf(app, user), await phoneOf(app, user)];
+    await online.db.execute("INSERT INTO todos (id, title) VALUES (uuid(), 'paid')");
+    await online.upload();
+    await online.connect({ connectionMethod: 'web-socket', appMetadata: { app_version: user } });
+    await app.until('its version is listed', async () => {
+      const listing = app.launch(['devices', user]);
+      await app.until('the list ends', () => listing.exit !== undefined);
+      return listing.log.includes(`app_version: ${user}`);
+    });
+    for (const { db } of [queued, asking]) {
+      await db.execute("UPDATE todos SET title = 'edited offline'");
+      await db.execute("INSERT INTO todos (id, title) VALUES (uuid(), 'made offline')");
+    }
+
+    assert.equal(await app.command(['devices', 'offboard', user]), 0);
+    await queued.connect();
+    await asking.connect({ checkpointMode: 'requests' });
+    const held = 'SELECT id FROM todos UNION ALL SELECT id FROM ps_crud UNION ALL SELECT row_id FROM ps_oplog';
+    for (const { db } of [online, queued, asking]) await app.until('it is empty', async () => (await db.getAll(held)).length === 0);
+    await online.db.execute("INSERT INTO todos (id, title) VALUES (uuid(), 'made afterwards')");
+    await app.until('it is empty again', async () => (await online.db.getAll(held)).length === 0);
+    assert.deepEqual(queued.refusals, ['OFFBOARDED', 'OFFBOARDED']);
+    const rejections = await app.db.collection('_sakia_rejections').countDocuments({ user_id: user });
+    assert.deepEqual([await stored(), await app.todos.countDocuments({ owner: user }), rejections], [{ title: 'a' }, 1, 0]);
   });
 }
 

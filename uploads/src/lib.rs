@@ -22,7 +22,7 @@ mod value;
 mod writes;
 
 pub use body::{Body, TooLarge};
-pub use mongo::{Fault, MissingIndex, Need, RuleRefusals, Uploader, needs};
+pub use mongo::{Erased, Fault, MissingIndex, Need, Reach, RuleRefusals, Uploader, needs};
 pub use outcome::{Answer, Outcome};
 pub use refused::{Code, Refused};
 pub use request::{Device, Queued, Upload};

@@ -10,6 +10,8 @@ pub enum Code {
     UniqueViolation,
     DocumentValidationFailure,
     UnclassifiedError,
+    /// Such work is not kept.
+    Offboarded,
     /// Of one operation, while the rest of its transaction is applied.
     NotFound,
 }

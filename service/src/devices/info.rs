@@ -1,5 +1,7 @@
 //! The part of a sync request that is kept for operators. A client chooses all of it, so all of it is bounded.
 
+use std::collections::BTreeMap;
+
 use axum::http::{HeaderMap, header};
 use sakia_rules::Subscription;
 use sakia_storage::{DeviceInfo, ExactRequest};
@@ -9,6 +11,7 @@ use sakia_sync::request::SyncRequest;
 use serde_json::{Value, json};
 
 const SUBSCRIPTIONS_MAX: usize = 20;
+const APP_METADATA_ENTRIES_MAX: usize = 8;
 /// This holds about a thousand subscriptions with an id each.
 const EXACT_BYTES_MAX: usize = 64 << 10;
 
@@ -23,11 +26,20 @@ pub fn info(token: &Token, request: &SyncRequest, sdk: Option<&str>) -> DeviceIn
         user: excerpt(&token.user),
         client_id: request.client_id.as_deref().map(excerpt),
         sdk: sdk.map(excerpt),
+        app_metadata: app_metadata(request),
         includes_defaults: request.include_defaults,
         subscriptions: request.subscriptions.iter().take(SUBSCRIPTIONS_MAX).map(describe).collect(),
         subscription_count: request.subscriptions.len(),
         exact: exact(token, request),
     }
+}
+
+/// The version comes first, so that other entries cannot crowd it out.
+fn app_metadata(request: &SyncRequest) -> BTreeMap<String, String> {
+    let mut entries: Vec<_> = request.app_metadata.iter().filter(|(_, value)| !value.is_null()).collect();
+    entries.sort_by_key(|(key, _)| !DeviceInfo::VERSION_KEYS.contains(&key.as_str()));
+    let text = |value: &Value| value.as_str().map_or_else(|| excerpt(&value.to_string()), excerpt);
+    entries.into_iter().take(APP_METADATA_ENTRIES_MAX).map(|(key, value)| (excerpt(key), text(value))).collect()
 }
 
 fn exact(token: &Token, request: &SyncRequest) -> Option<ExactRequest> {

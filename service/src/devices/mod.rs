@@ -1,4 +1,4 @@
-//! What a serving process knows of its devices, and of the users whose tokens are revoked.
+//! What a serving process knows of its devices, and of the users whose tokens are revoked or who are offboarded.
 //!
 //! Connecting touches only memory: the *roster* lists this process's streams. Loops in `upkeep` write it to Postgres,
 //! and read revocations from there. Nothing that a device is sent depends on those records.
@@ -7,13 +7,13 @@
 //! and up to date. Further checkpoints write nothing, unless the phone trails them by more than two seconds. When the
 //! stream ends, the next round writes that, and the roster forgets the stream.
 
+mod access;
 mod info;
-mod revoke;
 mod roster;
 mod tracking;
 mod upkeep;
 
+pub use self::access::{Offboarded, Revoked, offboard, readmit, revoke};
 pub(crate) use self::info::sdk;
-pub use self::revoke::{Revoked, revoke};
 pub(crate) use self::tracking::{Devices, TrackedStream};
 pub(crate) use self::upkeep::keep_up;

@@ -24,7 +24,9 @@ pub struct Opener {
     /// The token was issued at this time, in seconds since the epoch.
     pub issued_at: i64,
     pub info: Arc<DeviceInfo>,
-    /// The roster cancels this when the token is revoked.
+    /// Whether the stream only empties its device.
+    pub is_offboarded: bool,
+    /// The roster cancels this when the token is revoked, or the user is offboarded or readmitted.
     pub revoked: CancellationToken,
 }
 
@@ -72,11 +74,17 @@ pub struct Roster {
     unwritten_ends: usize,
     /// For each revoked user, the earliest `iat` that is accepted.
     revoked: HashMap<UserKey, i64>,
+    offboarded: HashSet<UserKey>,
 }
 
 impl Roster {
+    pub fn is_offboarded(&self, user: UserKey) -> bool {
+        self.offboarded.contains(&user)
+    }
+
+    /// No token of an offboarded user is refused, since her devices must connect in order to be emptied.
     pub fn is_revoked(&self, user: UserKey, issued_at: i64) -> bool {
-        self.revoked.get(&user).is_some_and(|issued_before| issued_at < *issued_before)
+        !self.is_offboarded(user) && self.revoked.get(&user).is_some_and(|issued_before| issued_at < *issued_before)
     }
 
     /// Revocations are only added or expire, so a restore of Postgres brings no token back to a process that runs.
@@ -85,6 +93,12 @@ impl Roster {
         for revocation in &recent.revocations {
             let known = self.revoked.entry(revocation.user).or_default();
             has_changed |= revocation.issued_before > *known;
+            if revocation.issued_before >= *known {
+                has_changed |= match revocation.is_offboarded {
+                    true => self.offboarded.insert(revocation.user),
+                    false => self.offboarded.remove(&revocation.user),
+                };
+            }
             *known = revocation.issued_before.max(*known);
         }
         if !has_changed {
@@ -179,7 +193,7 @@ impl Roster {
     }
 
     fn end_if_revoked(&self, opener: &Opener) {
-        if self.is_revoked(opener.user, opener.issued_at) {
+        if self.is_revoked(opener.user, opener.issued_at) || opener.is_offboarded != self.is_offboarded(opener.user) {
             opener.revoked.cancel();
         }
     }
@@ -225,13 +239,20 @@ mod tests {
 
     fn opener(user: &str, issued_at: i64) -> Opener {
         let device = DeviceKey::new(user, None);
-        Opener { device, user: UserKey::new(user), issued_at, info: Arc::default(), revoked: CancellationToken::new() }
+        Opener {
+            device,
+            user: UserKey::new(user),
+            issued_at,
+            info: Arc::default(),
+            is_offboarded: false,
+            revoked: CancellationToken::new(),
+        }
     }
 
     fn revocation(user: &str, issued_before: i64) -> RecentRevocations {
         RecentRevocations {
             read_at: issued_before,
-            revocations: vec![Revocation { user: UserKey::new(user), issued_before }],
+            revocations: vec![Revocation { user: UserKey::new(user), issued_before, is_offboarded: false }],
         }
     }
 
@@ -335,6 +356,27 @@ mod tests {
             let after = open(&mut roster);
             assert_eq!([before.is_cancelled(), after.is_cancelled()], [is_ended; 2], "{user} at {issued_at}");
         }
+    }
+
+    #[test]
+    fn offboarding_ends_streams_with_any_token_and_lasts_until_a_readmission_ends_those_that_empty() {
+        let (mut roster, ann) = (Roster::default(), UserKey::new("ann"));
+        let open = |roster: &mut Roster| {
+            let opener = Opener { is_offboarded: roster.is_offboarded(ann), ..opener("ann", i64::MAX) };
+            let ended = opener.revoked.clone();
+            roster.open(opener, Instant::now());
+            ended
+        };
+        let syncing = open(&mut roster);
+        let mut offboarding = revocation("ann", 100);
+        offboarding.revocations[0].is_offboarded = true;
+        roster.apply_revocations(&offboarding);
+        let emptying = open(&mut roster);
+        roster.apply_revocations(&revocation("ann", 50));
+        roster.apply_revocations(&revocation("bob", 30 * 86_400));
+        assert!(syncing.is_cancelled() && !emptying.is_cancelled() && !roster.is_revoked(ann, 0));
+        roster.apply_revocations(&revocation("ann", 31 * 86_400));
+        assert!(emptying.is_cancelled() && !roster.is_offboarded(ann) && roster.is_revoked(ann, 0));
     }
 
     #[test]

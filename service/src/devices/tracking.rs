@@ -25,7 +25,8 @@ pub struct Devices {
 }
 
 impl Devices {
-    /// Refuses a token that has been revoked, or may have been.
+    /// Refuses a token that has been revoked, or may have been. It lets an offboarded user in, so each route must ask
+    /// [`Self::is_offboarded`] before it gives or takes anything.
     pub async fn admit(&self, token: &Token) -> Result<(), Refusal> {
         let is_recent = |read_at: &Option<Instant>| read_at.is_some_and(|at| at.elapsed() < REVOCATIONS_TRUSTED_FOR);
         let mut read_at = self.revocations_read_at.subscribe();
@@ -39,18 +40,24 @@ impl Devices {
         if self.roster().is_revoked(user, token.issued_at) { Err(revoked()) } else { Ok(()) }
     }
 
+    pub fn is_offboarded(&self, token: &Token) -> bool {
+        self.roster().is_offboarded(UserKey::new(&token.user))
+    }
+
     /// `sdk` is the client's user agent.
     pub fn enter(self: &Arc<Self>, token: &Token, request: &SyncRequest, sdk: Option<&str>) -> TrackedStream {
         let revoked = CancellationToken::new();
+        let (user, is_offboarded) = (UserKey::new(&token.user), self.is_offboarded(token));
         let opener = Opener {
             device: DeviceKey::new(&token.user, request.client_id.as_deref()),
-            user: UserKey::new(&token.user),
+            user,
+            is_offboarded,
             issued_at: token.issued_at,
             info: Arc::new(info(token, request, sdk)),
             revoked: revoked.clone(),
         };
         let stream = self.roster().open(opener, Instant::now());
-        TrackedStream { devices: self.clone(), stream, revoked, error: None }
+        TrackedStream { devices: self.clone(), stream, user, is_offboarded, revoked, error: None }
     }
 
     pub(super) fn roster(&self) -> MutexGuard<'_, Roster> {
@@ -66,11 +73,18 @@ impl Devices {
 pub struct TrackedStream {
     devices: Arc<Devices>,
     stream: StreamNumber,
+    user: UserKey,
+    is_offboarded: bool,
     revoked: CancellationToken,
     error: Option<String>,
 }
 
 impl TrackedStream {
+    /// Whether the stream may only empty its device. The roster ends it when that changes.
+    pub fn is_offboarded(&self) -> bool {
+        self.is_offboarded
+    }
+
     /// There is something that the client has yet to take.
     pub fn fall_behind(&self) {
         self.devices.roster().fall_behind(self.stream, Instant::now());
@@ -86,15 +100,16 @@ impl TrackedStream {
     }
 
     pub fn check(&self) -> Result<(), Refusal> {
-        if self.revoked.is_cancelled() { Err(revoked()) } else { Ok(()) }
+        if self.revoked.is_cancelled() { Err(ending(&self.devices, self.user)) } else { Ok(()) }
     }
 
     /// Returns once the stream's token is revoked.
     pub fn revocation(&self) -> impl Future<Output = Refusal> + use<> {
         let cancelled = self.revoked.clone().cancelled_owned();
-        async {
+        let (devices, user) = (self.devices.clone(), self.user);
+        async move {
             cancelled.await;
-            revoked()
+            ending(&devices, user)
         }
     }
 }
@@ -105,6 +120,16 @@ impl Drop for TrackedStream {
             self.fail(&refusal);
         }
         self.devices.roster().end(self.stream, self.error.take());
+    }
+}
+
+/// After an error about its token, an SDK would ask for another, which an offboarded user may not get. After any
+/// other, it connects again with the one that it has, and is emptied.
+fn ending(devices: &Devices, user: UserKey) -> Refusal {
+    if devices.roster().is_offboarded(user) {
+        Refusal::new(Kind::Unavailable, "The user's access has ended; connect again")
+    } else {
+        revoked()
     }
 }
 

@@ -60,6 +60,13 @@ impl DeviceStore {
         listing::list(&self.pool, user, limit).await
     }
 
+    /// Deletes a user's devices and their write checkpoints. Returns how many devices there were.
+    pub async fn erase(&self, user: &str) -> Result<u64, Error> {
+        let sql = "WITH numbers AS (DELETE FROM sakia.write_checkpoints WHERE owner = $1)
+            DELETE FROM sakia.devices WHERE user_key = $1 RETURNING true";
+        Ok(self.pool.fetch(|| sqlx::query(sql).bind(UserKey::new(user))).await?.len() as u64)
+    }
+
     /// Says that the process lives, and so do the streams that it has recorded as open.
     pub async fn beat(&self, process: &ServingProcess) -> Result<(), Error> {
         let sql = "INSERT INTO sakia.serving_processes (id, name, seen_at, knows_parents) VALUES ($1, $2, now(), true)
@@ -68,18 +75,22 @@ impl DeviceStore {
     }
 
     /// Takes at most one record of a device. The end of a stream never hides a later stream that is open.
+    /// The devices of offboarded users are left out.
     pub async fn record(&self, process: &ServingProcess, records: &[DeviceRecord]) -> Result<(), Error> {
         // Rows are locked in the order of their keys, so that two processes cannot deadlock.
         let sql = "INSERT INTO sakia.devices AS d (key, user_key, process, stream, is_open, is_current,
-                connected_at, written_at, synced_at, error_at, error, greeting)
+                connected_at, written_at, synced_at, error_at, error, greeting, app_version)
             SELECT key, user_key, $1, stream, is_open, coalesce(behind = 0, false), now() - make_interval(secs => age),
-                now(), now() - make_interval(secs => behind), CASE WHEN error IS NOT NULL THEN now() END, error, greeting
+                now(), now() - make_interval(secs => behind), CASE WHEN error IS NOT NULL THEN now() END, error,
+                greeting, app_version
             FROM unnest($2::bytea[], $3::bytea[], $4::bigint[], $5::boolean[], $6::float8[], $7::float8[], $8::bytea[],
-                $9::bytea[]) AS s (key, user_key, stream, is_open, age, behind, error, greeting)
+                $9::bytea[], $10::bytea[]) AS s (key, user_key, stream, is_open, age, behind, error, greeting, app_version)
+            WHERE NOT EXISTS (SELECT FROM sakia.revocations r WHERE r.user_key = s.user_key AND r.is_offboarded)
             ORDER BY key
             ON CONFLICT (key) DO UPDATE SET process = $1, stream = excluded.stream, is_open = excluded.is_open,
                 is_current = excluded.is_current, connected_at = excluded.connected_at, written_at = now(),
                 synced_at = coalesce(excluded.synced_at, d.synced_at), greeting = excluded.greeting,
+                app_version = excluded.app_version,
                 error_at = coalesce(excluded.error_at, d.error_at), error = coalesce(excluded.error, d.error)
             WHERE excluded.is_open OR (d.process, d.stream) = ($1, excluded.stream)
                 OR excluded.connected_at > d.connected_at";
@@ -95,6 +106,7 @@ impl DeviceStore {
                 .bind(column(records, |one| one.behind.map(|behind| behind.as_secs_f64())))
                 .bind(column(records, |one| one.error.as_deref().map(str::as_bytes)))
                 .bind(column(records, |one| serde_json::to_vec(&one.info).expect("it is plain data")))
+                .bind(column(records, |one| one.info.app_version().map(str::as_bytes)))
         };
         self.pool.fetch(query).await?;
         self.trim(&users).await

@@ -29,6 +29,7 @@ const MIGRATIONS: &[(&str, &str, &str)] = &[
     files!("0008_old_releases"),
     files!("0009_index"),
     files!("0010_verify"),
+    files!("0011_offboarding"),
 ];
 
 fn migrator() -> Migrator {

@@ -2,6 +2,7 @@
 //! a write checkpoint unasked. `connection` and `pages` do the reading.
 
 mod connection;
+pub mod emptying;
 mod pages;
 mod progress;
 mod release;

@@ -17,6 +17,7 @@ const SUBSCRIPTIONS_MAX: usize = 10_000;
 const CLIENT_ID_BYTES_MAX: usize = 1024;
 /// For the connection's parameters and its subscriptions' together: they stay in memory as long as it lasts.
 const PARAMETER_BYTES_MAX: usize = 512 << 10;
+const APP_METADATA_BYTES_MAX: usize = 16 << 10;
 const PARAMETER_DEPTH_MAX: usize = 32;
 
 #[derive(Clone, Debug)]
@@ -28,6 +29,8 @@ pub struct SyncRequest {
     pub include_defaults: bool,
     pub subscriptions: Vec<Subscription>,
     pub raw_data: bool,
+    /// It only informs operators, so it is empty if it is too large or no object.
+    pub app_metadata: Map<String, Value>,
 }
 
 #[derive(Deserialize)]
@@ -42,6 +45,7 @@ struct Body {
     streams: Option<Streams>,
     #[serde(default)]
     raw_data: bool,
+    app_metadata: Option<Box<RawValue>>,
 }
 
 #[derive(Deserialize)]
@@ -91,6 +95,9 @@ impl SyncRequest {
             include_defaults: streams.include_defaults.unwrap_or(true),
             subscriptions: subscriptions.collect::<Result<_, Refusal>>()?,
             raw_data: body.raw_data,
+            app_metadata: (body.app_metadata.filter(|raw| raw.get().len() <= APP_METADATA_BYTES_MAX))
+                .and_then(|raw| parameters(&raw).ok())
+                .unwrap_or_default(),
         })
     }
 
@@ -102,7 +109,7 @@ impl SyncRequest {
                 + subscription.stream.len()
                 + subscription.parameters.iter().map(map_bytes).sum::<usize>()
         });
-        positions.chain(subscriptions).sum::<usize>() + map_bytes(&self.parameters)
+        positions.chain(subscriptions).sum::<usize>() + map_bytes(&self.parameters) + map_bytes(&self.app_metadata)
     }
 }
 

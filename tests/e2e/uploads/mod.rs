@@ -4,6 +4,7 @@ mod contention;
 mod faults;
 mod keeping;
 mod matching;
+mod offboarding;
 mod operating;
 mod repeats;
 pub mod support;

@@ -1,6 +1,7 @@
 //! Everything that talks to MongoDB.
 
 mod attempt;
+mod erase;
 mod fault;
 mod indexes;
 mod lock;
@@ -15,6 +16,7 @@ mod upkeep;
 mod uploader;
 mod write;
 
+pub use erase::{Erased, Reach};
 pub use fault::Fault;
 pub use indexes::MissingIndex;
 pub use rejections::RuleRefusals;

@@ -33,6 +33,7 @@ type Digest = [u8; 16];
 
 /// Names one transaction of one device. The device comes first, so that its receipts are one range of the index.
 pub struct Receipt {
+    user: Digest,
     device: Digest,
     transaction: Digest,
     kind: Kind,
@@ -109,7 +110,8 @@ impl Receipt {
         let mut claims = device.claims.clone();
         claims.retain(|name, _| !ISSUING_CLAIMS.contains(&name.as_str()));
         Self {
-            device: digest(&json!([device.user, device.client_id]).to_string()),
+            user: user_digest(device.user),
+            device: device_digest(device.user, device.client_id),
             transaction: shorten(transaction.digest),
             kind,
             synced_at: device.synced_at.map(str::to_owned),
@@ -161,7 +163,7 @@ impl Receipt {
         };
         let claims = answer.refused.as_ref().map(|_| self.claims.clone());
         let stored = Stored { at, answer: answer.clone(), synced_at: self.synced_at.clone(), claims, latest };
-        let mut receipt = doc! { "_id": self.id() };
+        let mut receipt = doc! { "_id": self.id(), "user": binary(self.user.into()) };
         receipt.extend(bson::serialize_to_document(&stored)?);
         session.run(doc! { "insert": RECEIPTS, "documents": [receipt] }).await.map(drop)
     }
@@ -204,14 +206,25 @@ impl Receipt {
 
     /// Makes the transaction conflict with any other that does this for the user, so that they run one by one.
     pub async fn lock_user(session: &mut Session, user: &str, at: DateTime) -> Result<(), Fault> {
-        let id = id_of(digest(&json!([user]).to_string()), Digest::default());
+        let id = id_of(user_digest(user), Digest::default());
         delete(session, doc! { "_id": &id }).await?;
         session.run(doc! { "insert": RECEIPTS, "documents": [{ "_id": id, "at": at }] }).await.map(drop)
     }
 
+    /// Matches the receipts of these devices, and the user's lock.
+    pub fn of_devices<'c>(user: &str, client_ids: impl IntoIterator<Item = Option<&'c str>>) -> Document {
+        let devices = client_ids.into_iter().map(|client_id| device_digest(user, client_id)).chain([user_digest(user)]);
+        doc! { "$or": devices.map(|device| doc! { "_id": ids_of(device) }).collect::<Vec<_>>() }
+    }
+
+    /// Matches a user's receipts, but for those of earlier releases, which do not name her.
+    pub fn of_user(user: &str) -> Document {
+        doc! { "user": binary(user_digest(user).into()) }
+    }
+
     /// Deletes all but the newest receipts of this one's device.
     pub async fn prune(&self, session: &mut Session) -> Result<(), Fault> {
-        let own = doc! { "$gte": id_of(self.device, [0; _]), "$lte": id_of(self.device, [0xff; _]) };
+        let own = ids_of(self.device);
         let find = doc! {
             "find": RECEIPTS,
             "filter": { "_id": &own },
@@ -232,7 +245,23 @@ async fn delete(session: &mut Session, filter: Document) -> Result<(), Fault> {
 }
 
 fn id_of(device: Digest, transaction: Digest) -> Bson {
-    Binary { subtype: BinarySubtype::Generic, bytes: [device, transaction].concat() }.into()
+    binary([device, transaction].concat())
+}
+
+fn ids_of(device: Digest) -> Document {
+    doc! { "$gte": id_of(device, [0; _]), "$lte": id_of(device, [0xff; _]) }
+}
+
+fn binary(bytes: Vec<u8>) -> Bson {
+    Binary { subtype: BinarySubtype::Generic, bytes }.into()
+}
+
+fn user_digest(user: &str) -> Digest {
+    digest(&json!([user]).to_string())
+}
+
+fn device_digest(user: &str, client_id: Option<&str>) -> Digest {
+    digest(&json!([user, client_id]).to_string())
 }
 
 fn digest(text: &str) -> Digest {

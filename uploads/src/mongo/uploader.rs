@@ -18,6 +18,7 @@ use tokio::{
 
 use super::{
     attempt::{Job, Lessons},
+    erase::{self, Erased, Reach},
     fault::{Fault, Stop},
     indexes::{self, MissingIndex},
     read,
@@ -42,6 +43,8 @@ const START_WITHIN: Duration = Duration::from_secs(7);
 const DEADLINE: Duration = Duration::from_secs(20);
 /// A preview cannot wait for memory and start again, so it takes all that it could need.
 const READ_AT_WILL: usize = 1 << 30;
+/// Erasing may read all receipts.
+const ERASE_DEADLINE: Duration = Duration::from_mins(30);
 const UPKEEP_DEADLINE: Duration = Duration::from_secs(3);
 /// No attempt starts later than this after the first.
 const RETRY_FOR: Duration = Duration::from_secs(8);
@@ -148,6 +151,12 @@ impl Uploader {
 
     pub async fn refusals(&self, since: SystemTime) -> Result<Vec<RuleRefusals>, Fault> {
         self.within(UPKEEP_DEADLINE, async { rejections::count(&mut self.session().await?, since.into()).await }).await
+    }
+
+    /// Deletes a user's receipts and refused work. `client_ids` are those of her devices that the caller knows.
+    pub async fn erase(&self, user: &str, client_ids: &[&str], reach: Reach) -> Result<Erased, Fault> {
+        let deadline = if reach == Reach::AllDevices { ERASE_DEADLINE } else { DEADLINE };
+        self.within(deadline, async { erase::erase(&mut self.session().await?, user, client_ids, reach).await }).await
     }
 
     pub async fn missing_indexes(&self, rules: &WriteRules) -> Result<BTreeSet<MissingIndex>, Fault> {

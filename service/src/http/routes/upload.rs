@@ -14,7 +14,7 @@ use sakia_common::trouble::Failures;
 use sakia_sync::refusal::{Kind, Refusal};
 use sakia_sync::{Account, Limits};
 use sakia_uploads::limits::BODY_BYTES_MAX;
-use sakia_uploads::{Body, Device, Outcome, Upload, Uploader};
+use sakia_uploads::{Answer, Body, Code, Device, Outcome, Reach, Refused, Upload, Uploader};
 use serde_json::json;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep};
@@ -92,7 +92,10 @@ async fn upload(state: &State, intake: Arc<Intake>, request: Request) -> Result<
         return Err(Refusal::new(Kind::BadToken, "The token is not that of the user who made these writes")
             .with_details("`user_id`, which the app gave to `signIn`, must be the token's `sub`"));
     }
-    let uploader = uploader(state)?;
+    if state.devices.is_offboarded(&token) {
+        return Ok(offboarded(&upload));
+    }
+    let (uploader, devices) = (uploader(state)?, state.devices.clone());
     let metrics = state.upload_metrics.clone();
     // A task of its own, so that a device that hangs up leaves no transaction open.
     let outcomes = tokio::spawn(async move {
@@ -107,10 +110,27 @@ async fn upload(state: &State, intake: Arc<Intake>, request: Request) -> Result<
         let evicted = async { _ = eviction.wait().await };
         let outcomes = uploader.upload(rules, device, &upload.transactions, SystemTime::now(), evicted).await;
         outcomes.iter().for_each(|outcome| intake.observe(outcome, &metrics));
+        // The command that offboards may have finished before this upload did.
+        if devices.is_offboarded(&token)
+            && let Err(fault) = uploader.erase(&token.user, device.client_id.as_slice(), Reach::KnownDevices).await
+        {
+            tracing::error!("cannot erase the last upload of an offboarded user, so offboard her again: {fault}");
+        }
         Ok::<_, Refusal>(outcomes)
     });
     let results: Vec<_> = outcomes.await.map_err(Refusal::internal)??.iter().map(Outcome::to_json).collect();
     Ok(Json(json!({ "results": results })).into_response())
+}
+
+/// Refuses each transaction and keeps none. That empties the queue, behind which a device takes no checkpoint.
+fn offboarded(upload: &Upload) -> Response {
+    let refused = Refused {
+        error_code: Code::Offboarded,
+        rule: "offboarding".into(),
+        message: "The user's access has ended, so this write is neither applied nor kept".into(),
+        operation_index: None,
+    };
+    Json(json!({ "results": vec![Answer::refusing(refused).to_json(); upload.transactions.len()] })).into_response()
 }
 
 async fn rules_in_force(state: &State) -> Result<Arc<Deployed>, Refusal> {

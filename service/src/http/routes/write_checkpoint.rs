@@ -1,11 +1,14 @@
 //! The three routes by which a client learns when its uploads have come back.
+//!
+//! An offboarded user gets an answer that is not stored, so that her device goes on to the checkpoint that empties it.
 
 use axum::Router;
 use axum::extract::{self, Request};
 use axum::http::{HeaderMap, Uri};
 use axum::routing::{get, post};
+use sakia_storage::OpId;
 use sakia_sync::request::{CheckpointRequest, check_client_id};
-use sakia_sync::write_checkpoint;
+use sakia_sync::{emptying, write_checkpoint};
 use serde_json::json;
 
 use crate::http::{Answer, State, body, data};
@@ -23,20 +26,29 @@ async fn allocate(extract::State(state): extract::State<State>, uri: Uri, header
     client_id.as_deref().map_or(Ok(()), check_client_id)?;
     let token = state.token(&headers).await?;
     state.write_checkpoint_rates.check(&token, client_id.as_deref())?;
-    let number = write_checkpoint::allocate(state.hub()?, &token, client_id.as_deref()).await?;
+    let number = match state.devices.is_offboarded(&token) {
+        true => emptying::write_checkpoint(),
+        false => write_checkpoint::allocate(state.hub()?, &token, client_id.as_deref()).await?,
+    };
     Ok(data(json!({ "write_checkpoint": number.to_string() })))
 }
 
 async fn record(extract::State(state): extract::State<State>, request: Request) -> Answer {
     let (token, request) = body::with_token(&state, request, CheckpointRequest::from_json).await?;
     state.write_checkpoint_rates.check(&token, Some(&request.client_id))?;
-    let number = write_checkpoint::record(state.hub()?, &token, &request.client_id, request.id).await?;
+    let number = match state.devices.is_offboarded(&token) {
+        true => request.id,
+        false => write_checkpoint::record(state.hub()?, &token, &request.client_id, request.id).await?,
+    };
     Ok(data(json!({ "checkpoint_request_id": number.to_string() })))
 }
 
 async fn await_head(extract::State(state): extract::State<State>, headers: HeaderMap) -> Answer {
     let token = state.token(&headers).await?;
     state.write_checkpoint_rates.check(&token, None)?;
-    let op_id = write_checkpoint::await_head(state.hub()?, &token).await?;
+    let op_id = match state.devices.is_offboarded(&token) {
+        true => OpId(0),
+        false => write_checkpoint::await_head(state.hub()?, &token).await?,
+    };
     Ok(data(json!({ "checkpoint": op_id.to_string() })))
 }

@@ -12,8 +12,8 @@ use sakia_common::trouble::Failures;
 use sakia_sync::Token;
 use sakia_sync::refusal::Refusal;
 use sakia_sync::request::SyncRequest;
-use sakia_sync::{Connection, Eviction, Format, Hub, token_expires_in};
-use tokio::time::{Instant, timeout_at};
+use sakia_sync::{Connection, Eviction, Format, Hub, emptying, token_expires_in};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::devices::TrackedStream;
 
@@ -89,7 +89,7 @@ impl Lines {
             })
             .boxed()
         });
-        let bursts = bursts.try_flatten().boxed();
+        let bursts = if tracked.is_offboarded() { empty_checkpoints(format) } else { bursts.try_flatten().boxed() };
         hub.metrics().concurrent_connections.inc();
         hub.metrics().sync_connections.inc();
         let mut lines = Self {
@@ -205,6 +205,15 @@ impl Drop for Lines {
     fn drop(&mut self) {
         self.hub.metrics().concurrent_connections.dec();
     }
+}
+
+/// All that an offboarded user's device is sent.
+fn empty_checkpoints(format: Format) -> BoxStream<'static, Result<Burst, Refusal>> {
+    let bursts = stream::unfold(Duration::ZERO, move |pause| async move {
+        sleep(pause).await;
+        Some((Ok(Burst { lines: emptying::checkpoint(format), ends_checkpoint: true }), emptying::REPEAT_EVERY))
+    });
+    bursts.boxed()
 }
 
 pub fn size(lines: &[Bytes]) -> usize {

@@ -115,7 +115,9 @@ pub async fn devices(extract::State(state): extract::State<State>, request: Requ
     let user = Some(bare(&question.user)).filter(|user| !user.is_empty());
     let list = state.storage.devices().list(user, DEVICES_SHOWN).await.map_err(unavailable)?;
     let devices: Value = list.devices.iter().map(device).collect();
-    Ok(data(json!({ "now_ms": list.now_ms, "total": list.total, "connected": list.connected, "devices": devices })))
+    Ok(data(
+        json!({ "now_ms": list.now_ms, "total": list.total, "connected": list.connected, "app_versions": list.app_versions, "devices": devices }),
+    ))
 }
 
 fn device(device: &ListedDevice) -> Value {
@@ -124,6 +126,7 @@ fn device(device: &ListedDevice) -> Value {
         "user": info.user,
         "client_id": info.client_id,
         "sdk": info.sdk,
+        "app_metadata": info.app_metadata,
         "includes_defaults": info.includes_defaults,
         "subscriptions": info.subscriptions,
         "subscription_count": info.subscription_count,
