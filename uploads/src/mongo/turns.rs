@@ -31,7 +31,7 @@ const QUEUE_MAX: usize = 256;
 pub const SMALL_BYTES_MAX: usize = 512 << 10;
 const MEDIUM_BYTES_MAX: usize = 8 << 20;
 const MEDIUM_POOL_BYTES: usize = 32 << 20;
-const LARGE_POOL_BYTES: usize = 64 << 20;
+pub const LARGE_POOL_BYTES: usize = 64 << 20;
 
 pub struct Turns {
     hasher: RandomState,

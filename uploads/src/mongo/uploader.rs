@@ -25,7 +25,7 @@ use super::{
     receipt::{Receipt, Sequence},
     rejections::{self, RuleRefusals},
     session::Session,
-    turns::{Memory, PLACES, SMALL_BYTES_MAX, Turn, Turns},
+    turns::{LARGE_POOL_BYTES, Memory, PLACES, SMALL_BYTES_MAX, Turn, Turns},
     unknown_errors::UnknownErrors,
     upkeep,
 };
@@ -41,6 +41,9 @@ use crate::{
 /// A connector gives up after 30 s. So a transaction starts within the first of these, and then has the second.
 const START_WITHIN: Duration = Duration::from_secs(7);
 const DEADLINE: Duration = Duration::from_secs(20);
+/// A slow processor spends seconds on the largest transactions, and they must still end. Their receipt then answers a
+/// connector that has given up. MongoDB allows a transaction 60 s.
+const DEADLINE_OF_LARGEST: Duration = Duration::from_secs(55);
 /// A preview cannot wait for memory and start again, so it takes all that it could need.
 const READ_AT_WILL: usize = 1 << 30;
 /// Erasing may read all receipts.
@@ -172,6 +175,7 @@ impl Uploader {
         let documents =
             rows.iter().filter_map(|(table, id)| Some((work.rules.table(table)?.collection.as_str(), id.as_str())));
         let mut ticket = self.turns.join(work.device.user, documents)?;
+        let deadline = if own_bytes > LARGE_POOL_BYTES { DEADLINE_OF_LARGEST } else { DEADLINE };
         let mut lessons = Lessons::default();
         let mut first_attempt = None;
         let mut pause = Duration::from_millis(2);
@@ -188,7 +192,7 @@ impl Uploader {
                     () = sleep_until(start_by) => return Ok(Outcome::Postponed),
                 };
                 let first = *first_attempt.get_or_insert_with(Instant::now);
-                (first, self.attempt(work, memory, &mut lessons, DEADLINE.saturating_sub(first.elapsed())).await)
+                (first, self.attempt(work, memory, &mut lessons, deadline.saturating_sub(first.elapsed())).await)
             };
             match result {
                 Err(Fault::Crowded { bytes: needed }) => bytes = needed,

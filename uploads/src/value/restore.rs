@@ -76,6 +76,10 @@ fn object(members: &Map<String, Json>, stored: Option<&Document>, shape: &Shape)
 /// An element that has only moved keeps its types.
 fn array(items: &[Json], stored: &[Bson], shape: &Shape) -> Result<Bson, String> {
     let shape = shape.element();
+    // A new array has nothing to match, and matching is most of the work.
+    if stored.is_empty() {
+        return items.iter().map(|item| restore(item, None, &shape)).collect::<Result<_, _>>().map(Bson::Array);
+    }
     let read: Vec<Json> = stored.iter().map(|element| shape.read(element).unwrap_or_default()).collect();
     let (own, earlier) = (Elements::new(items, &shape), Elements::new(&read, &shape));
     let matches = own.matches(&earlier);
