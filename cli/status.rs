@@ -58,6 +58,7 @@ fn to_json(report: &StatusReport) -> serde_json::Value {
         "epoch": status.epoch,
         "lsn": status.lsn,
         "lag_seconds": health.lag_seconds,
+        "window_lag_seconds": health.window_lag_seconds,
         "checkpoint": status.checkpoint_at_ms.map(checkpoint),
         "snapshot": (!status.reconciling.is_empty()).then_some(snapshot),
         "last_error": status.last_failure().map(|(message, at_ms)| json!({ "message": message, "at": iso_time(at_ms) })),
@@ -83,6 +84,9 @@ fn print_text(
     row("Rules", or_none(status.deployment.map(|version| format!("version {version}"))));
     row("LSN", or_none(status.lsn.as_deref().map(sakia_sync::refusal::excerpt)));
     row("Lag", format!("{} s", health.lag_seconds));
+    if health.window_lag_seconds > 0 {
+        row("Window lag", format!("{} s, since many rows cross the edge of a time window", health.window_lag_seconds));
+    }
     if let Some(hold) = &health.hold {
         row("Held", format!("for {} s, because {}", hold.age_seconds, hold.description));
     }

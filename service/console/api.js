@@ -55,6 +55,7 @@ async function call(route, { question, timeoutMs = 60_000 } = {}) {
  * @property {string | null} stall Why writes do not reach clients, if they do not.
  * @property {{ cause: string, description: string, age_seconds: number } | null} hold
  * @property {number} lag_seconds
+ * @property {number} window_lag_seconds
  * @property {string | null} leader
  * @property {string | null} lsn
  * @property {string} checkpoint

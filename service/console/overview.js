@@ -59,6 +59,9 @@ function facts(/** @type {api.Health} */ health) {
     fact('LSN', code(lsn?.split('|')[0] ?? 'none'), lsn ? date(parseInt(lsn.slice(0, 8), 16) * 1000) : ''),
     fact('Storage', code(health.storage), `served by sakia ${health.version}`),
     ...replicaFacts(health),
+    ...(health.window_lag_seconds > 0
+      ? [fact('Time windows', code(`${duration(health.window_lag_seconds * 1000)} late`), 'many rows cross an edge at once')]
+      : []),
     fact(
       'Rules',
       deployment ? `version ${deployment}` : 'none',

@@ -20,6 +20,8 @@ pub const OUTAGE_WAIT: Duration = Duration::from_secs(30);
 pub struct Health {
     /// The age of what devices can see.
     pub lag_seconds: u64,
+    /// How long rows have waited to enter or leave a time window. Checkpoints do not wait for them.
+    pub window_lag_seconds: u64,
     pub hold: Option<Wait>,
     /// Why writes do not reach clients now, if they do not. It may name hosts and repeat errors.
     pub stall: Option<String>,
@@ -63,6 +65,7 @@ impl Health {
         };
         Self {
             lag_seconds: (report.lag_ms + held.map_or(0, |_| status.report_age_ms)) / 1000,
+            window_lag_seconds: report.window_lag_ms / 1000,
             hold: held.map(|Held { cause, age_ms }| Wait {
                 cause,
                 description: describe(cause),

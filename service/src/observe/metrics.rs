@@ -36,6 +36,7 @@ pub struct Metrics {
     storage_up: Gauge,
     replication_healthy: Gauge,
     replication_lag_seconds: Gauge,
+    window_lag_seconds: Gauge,
     checkpoint_held_seconds: Family<[(&'static str, String); 1], Gauge>,
     operation_storage_size_bytes: Gauge,
     parameter_storage_size_bytes: Gauge,
@@ -89,6 +90,11 @@ impl Metrics {
             storage_up: add(all, "sakia_storage_up", "Whether a replicating process could read the gauges below"),
             replication_healthy: add(all, "sakia_replication_healthy", "Whether writes reach devices"),
             replication_lag_seconds: add(all, "powersync_replication_lag_seconds", "The age of what devices can see"),
+            window_lag_seconds: add(
+                all,
+                "sakia_window_lag_seconds",
+                "How long rows have waited to cross a time window's edge",
+            ),
             checkpoint_held_seconds: add(
                 all,
                 "sakia_checkpoint_held_seconds",
@@ -127,6 +133,7 @@ impl Metrics {
         let health = Health::of(&status);
         self.replication_healthy.set((health.stall.is_none() && status.deployment.is_some()).into());
         self.replication_lag_seconds.set(health.lag_seconds as i64);
+        self.window_lag_seconds.set(health.window_lag_seconds as i64);
         for cause in Cause::ALL {
             let seconds = health.hold.as_ref().filter(|hold| hold.cause == cause).map_or(0, |hold| hold.age_seconds);
             self.checkpoint_held_seconds.get_or_create(&[("cause", cause.name())]).set(seconds as i64);

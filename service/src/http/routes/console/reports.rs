@@ -37,6 +37,7 @@ pub async fn health(extract::State(state): extract::State<State>) -> Answer {
         "stall": health.stall,
         "hold": health.hold,
         "lag_seconds": health.lag_seconds,
+        "window_lag_seconds": health.window_lag_seconds,
         "last_failure": status.last_failure().map(|(message, at_ms)| json!({ "message": message, "at_ms": at_ms })),
         "warnings": status.report.warnings,
         "leader": status.leader,
