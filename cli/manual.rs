@@ -88,9 +88,10 @@ fn assert_all_pass(at_least: usize, check: impl Fn(&ManualPage) -> Vec<Result<()
 
 #[test]
 fn rule_examples_compile_and_configs_load() {
-    // The rules crate tests the examples of its own page, where they are fragments of several kinds.
+    // The rules crate tests the examples of its own pages, where they are fragments of several kinds.
     assert_all_pass(5, |page| {
-        let examples = page.blocks_in("yaml").filter(|_| !page.path.ends_with("docs/rules.md"));
+        let is_of_rules = ["docs/rules.md", "docs/relations.md"].iter().any(|own| page.path.ends_with(own));
+        let examples = page.blocks_in("yaml").filter(|_| !is_of_rules);
         examples.map(|text| check_yaml(text).map_err(|fault| format!("{fault}\n{text}"))).collect()
     });
 }
@@ -104,6 +105,8 @@ fn check_yaml(text: &str) -> Result<(), String> {
     };
     if text.contains(" image: ") || keys.iter().any(|key| FOREIGN_KEYS.contains(key)) {
         sakia_rules::yaml::parse_with_tags(text, &[]).map(drop).map_err(|error| error.to_string())
+    } else if keys.contains(&"tests") {
+        sakia::rule_tests::TestFile::parse(text).map(drop).map_err(|error| format!("{error:#}"))
     } else if keys.contains(&"bucket_definitions") {
         check_rules(text)
     } else if keys.iter().any(|key| RULE_KEYS.contains(key)) {

@@ -5,25 +5,29 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use sakia::propose::{Proposal, sample_database};
+use sakia::rule_tests::starter;
 use sakia_sandbox::Port;
 use sakia_source::{Login, Settings, Source};
 
 use super::choose::{Named, describe_choices};
-use super::project::{CONFIG, EXAMPLE_RULES, Mongo, Project};
+use super::project::{CONFIG, EXAMPLE_RULES, EXAMPLE_TESTS, Mongo, Project};
 use crate::files::{PRIVATE_FOLDER, create, create_secret};
 use crate::output::{note, print};
 
 const CONFIG_FILE: &str = "powersync.yaml";
 const RULES_FILE: &str = "sync.yaml";
+const TESTS_FILE: &str = "sync.test.yaml";
 const COMPOSE_FILE: &str = "compose.yaml";
 const SECRETS_FILE: &str = "secrets.env";
 const COMPOSE_SECRETS_FILE: &str = "compose.env";
 const POSTGRES_SECRETS_FILE: &str = "postgres.env";
 
 #[derive(clap::Args)]
-#[command(after_help = "Writes powersync.yaml, sync.yaml and compose.yaml, and fresh secrets in .sakia/, which git \
+#[command(
+    after_help = "Writes powersync.yaml, sync.yaml, sync.test.yaml and compose.yaml, and fresh secrets in .sakia/, which git \
     ignores. If one of the files exists, it writes none.\n\nWith --from, no rule is live until you name its collection. On a \
-    terminal it asks, and in a script the flags name them.")]
+    terminal it asks, and in a script the flags name them."
+)]
 pub struct Args {
     /// Where to write [default: this folder]
     folder: Option<PathBuf>,
@@ -37,7 +41,7 @@ pub struct Args {
 impl Args {
     pub async fn run(self) -> Result<ExitCode> {
         let folder = self.folder.unwrap_or_default();
-        let public = [CONFIG_FILE, RULES_FILE, COMPOSE_FILE].map(|name| folder.join(name));
+        let public = [CONFIG_FILE, RULES_FILE, TESTS_FILE, COMPOSE_FILE].map(|name| folder.join(name));
         let private = [SECRETS_FILE, COMPOSE_SECRETS_FILE, POSTGRES_SECRETS_FILE]
             .map(|name| folder.join(PRIVATE_FOLDER).join(name));
         let existing = public.iter().chain(&private).filter(|path| path.symlink_metadata().is_ok());
@@ -63,19 +67,27 @@ impl Args {
             self.named.choose(proposal.insert(Proposal::new(&shapes))).context("nothing was written")?;
         }
 
+        let (rules, tests) = match proposal.as_ref().map(Proposal::rules) {
+            Some(rules) => {
+                let tests = starter(&sakia_rules::compile(&rules).rules.context("the proposed rules are not valid")?)?;
+                (rules, tests)
+            }
+            None => (EXAMPLE_RULES.into(), EXAMPLE_TESTS.into()),
+        };
         let project = Project::new(mongo, Port::reserve()?.number());
         std::fs::create_dir_all(&folder).with_context(|| format!("cannot create {}", folder.display()))?;
         create_secret(&folder, SECRETS_FILE, &project.secrets_env())?;
         create_secret(&folder, COMPOSE_SECRETS_FILE, &project.compose_env())?;
         create_secret(&folder, POSTGRES_SECRETS_FILE, &project.postgres_env())?;
         create(&folder.join(CONFIG_FILE), CONFIG)?;
-        create(&folder.join(RULES_FILE), &proposal.as_ref().map_or(EXAMPLE_RULES.into(), Proposal::rules))?;
+        create(&folder.join(RULES_FILE), &rules)?;
+        create(&folder.join(TESTS_FILE), &tests)?;
         create(&folder.join(COMPOSE_FILE), &project.compose())?;
 
-        let [config, rules, compose] = public.map(|path| path.display().to_string());
+        let [config, rules, tests, compose] = public.map(|path| path.display().to_string());
         let secrets = folder.join(PRIVATE_FOLDER);
         print(format!(
-            "Wrote {config}, {rules} and {compose}, and secrets in {}, which git ignores.",
+            "Wrote {config}, {rules}, {tests} and {compose}, and secrets in {}, which git ignores.",
             secrets.display()
         ));
         match &proposal {

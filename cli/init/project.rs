@@ -6,6 +6,7 @@ use crate::files::fresh_secret;
 
 pub const CONFIG: &str = include_str!("templates/powersync.yaml");
 pub const EXAMPLE_RULES: &str = include_str!("templates/sync.yaml");
+pub const EXAMPLE_TESTS: &str = include_str!("templates/sync.test.yaml");
 const COMPOSE: &str = include_str!("templates/compose.yaml.in");
 const MONGO_SERVICE: &str = include_str!("templates/mongo.yaml.in");
 

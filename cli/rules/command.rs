@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use sakia::config::ConfigArgs;
 
-use super::{check, convert, deploy, fix, history, plan, preview, schema};
+use super::{check, convert, deploy, fix, history, plan, preview, schema, test};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -15,6 +15,8 @@ pub enum Command {
     Fix(fix::Args),
     /// Show the rows that one user would get
     Preview(preview::Args),
+    /// Check who gets which rows, and which uploads are taken, against a file of examples
+    Test(test::Args),
     /// Write the client's schema for the tables that the rules give
     Schema(schema::Args),
     /// Rewrite bucket definitions as edition 3 streams that give the same rows
@@ -41,6 +43,7 @@ impl Command {
             Self::Check(args) => args.run(config).await,
             Self::Fix(args) => args.run(config).await,
             Self::Preview(args) => args.run(config).await,
+            Self::Test(args) => args.run(),
             Self::Schema(args) => args.run(config).await,
             Self::Convert(args) => args.run(),
             Self::Plan(args) => args.run(config).await,

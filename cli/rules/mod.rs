@@ -14,6 +14,7 @@ mod request;
 mod schema;
 mod steps;
 mod table;
+mod test;
 mod typos;
 mod upload;
 mod watch;

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use jiff::{Timestamp, civil::DateTime, tz::Offset};
+use jiff::Timestamp;
 use sakia::config::ConfigArgs;
 use sakia::observe::logging::escape;
-use sakia::preview::{from_file, from_source};
+use sakia::preview::{Documents, from_source, parse_time};
 use sakia_rules::{Limits, Preview, Request};
 use sakia_source::Source;
 use serde_json::json;
@@ -81,7 +81,11 @@ impl Args {
         let previewed = match &self.documents {
             Some(path) => {
                 let configured = if config.is_given() { config.load()?.limits } else { sakia_sync::Limits::default() };
-                from_file(path, &self.database, Preview::new(&rules, &request, limits(&configured)), now)?
+                Documents::read(path)?.preview(
+                    &self.database,
+                    Preview::new(&rules, &request, limits(&configured)),
+                    now,
+                )?
             }
             None => {
                 let config =
@@ -116,12 +120,4 @@ impl Args {
         }
         Ok(ExitCode::SUCCESS)
     }
-}
-
-fn parse_time(text: &str) -> Result<Timestamp, String> {
-    let time = match text.parse() {
-        Ok(seconds) => Timestamp::from_second(seconds),
-        Err(_) => text.parse().or_else(|_| Offset::UTC.to_timestamp(text.parse::<DateTime>()?)),
-    };
-    time.map_err(|_| "expected a time such as 2030-01-31 or 2030-01-31T09:00:00Z, or seconds since 1970".into())
 }

@@ -13,6 +13,7 @@ mod http;
 pub mod observe;
 pub mod preview;
 pub mod propose;
+pub mod rule_tests;
 mod start;
 pub mod status;
 pub mod trace;

@@ -40,7 +40,7 @@ async fn init_writes_a_project_that_works_and_keeps_its_secrets_out_of_git() {
     let git = |arguments: &[&str]| Command::new(&git).args(arguments).current_dir(&project).output().unwrap().stdout;
     git(&["init"]);
     let untracked = String::from_utf8(git(&["ls-files", "--others", "--exclude-standard"])).unwrap();
-    assert_eq!(untracked, "compose.yaml\npowersync.yaml\nsync.yaml\n");
+    assert_eq!(untracked, "compose.yaml\npowersync.yaml\nsync.test.yaml\nsync.yaml\n");
     let public: String = untracked.lines().map(|name| fs::read_to_string(project.join(name)).unwrap()).collect();
 
     run(&app, &["init", "two"]).await.success();

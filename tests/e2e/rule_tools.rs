@@ -61,3 +61,17 @@ async fn a_file_is_checked_converted_and_previewed_with_no_config() {
     let report: Value = serde_json::from_str(&checked.stdout).unwrap();
     assert_eq!((checked.code, &report["errors"][0]["line"]), (Some(1), &json!(5)), "{report}");
 }
+
+#[tokio::test]
+async fn the_tests_of_init_and_the_sample_app_pass_and_a_leak_fails_them() {
+    let app = App::new().await;
+    offline(&app, &["init", "project"]).await.success();
+    let sample = concat!(env!("CARGO_MANIFEST_DIR"), "/../cli/demo/sync.yaml");
+    for rules in ["project/sync.yaml", sample] {
+        assert!(offline(&app, &["rules", "test", rules]).await.success().stdout.ends_with(" passed, 0 failed\n"));
+    }
+    let rules = std::fs::read_to_string(app.folder().join("project/sync.yaml")).unwrap();
+    app.write("project/sync.yaml", rules.replace(" WHERE owner = auth.user_id()", ""));
+    let leaky = offline(&app, &["rules", "test", "project/sync.yaml"]).await;
+    assert!(leaky.code == Some(1) && leaky.stdout.contains("todos bike is sent, and should not be"), "{leaky:?}");
+}

@@ -8,6 +8,7 @@ mod body;
 mod decide;
 mod entries;
 mod fields;
+mod in_memory;
 mod json;
 pub mod limits;
 mod mongo;
@@ -22,6 +23,8 @@ mod value;
 mod writes;
 
 pub use body::{Body, TooLarge};
+pub use decide::Terms;
+pub use in_memory::judge;
 pub use mongo::{Erased, Fault, MissingIndex, Need, Reach, RuleRefusals, Uploader, needs};
 pub use outcome::{Answer, Outcome};
 pub use refused::{Code, Refused};

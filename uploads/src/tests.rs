@@ -2,14 +2,14 @@
 
 use std::sync::LazyLock;
 
-use bson::{Bson, Document, doc, oid::ObjectId, rawdoc};
+use bson::{Bson, Document, RawDocumentBuf, doc, oid::ObjectId, rawdoc};
 use sakia_rules::{Collection, Rules, compile};
 use serde_json::{Value as Json, json};
 
 use crate::{
     Body, Change, Code, Effects, Refused, Upload, Write,
-    admit::admit,
-    decide::{Adjustments, Decision, Stored, Terms, Version, decide},
+    decide::Terms,
+    judge,
     limits::{OPERATIONS_MAX, TRANSACTION_BYTES_MAX},
 };
 
@@ -99,31 +99,12 @@ fn run(crud: &[Json]) -> Result<Vec<Write>, Refused> {
 fn effects(crud: &[Json]) -> Result<Effects, Refused> {
     let rules = RULES.writes().unwrap();
     let upload = parse(&json!({ "transactions": [{ "crud": crud }] }).to_string()).unwrap();
-    let operations = upload.transactions[0].read(rules).operations?;
-    let steps = admit(rules, &operations)?;
     let claims = json!({ "sub": "ann", "quota": 10 });
     let terms = Terms { rules, claims: claims.as_object().unwrap(), database: "app", now_ms: 1_000_250 };
-    let mut stored = Stored::default();
-    for (collection, document) in database() {
-        let version = Version { id: document.get("_id").unwrap().clone(), raw: document.try_into().unwrap() };
-        stored.documents.entry((collection.into(), rules.mapping.id(&version.id).unwrap())).or_default().push(version);
-    }
-    loop {
-        let keys = match decide(terms, &Adjustments::default(), &steps, &stored) {
-            Decision::LookUp(keys) => keys,
-            Decision::Refuse(refused) => return Err(refused),
-            Decision::Write(effects) => return Ok(effects),
-        };
-        for (index, key) in keys {
-            for (name, document) in database() {
-                let collection = Collection { database: "app", name, is_default_database: true };
-                let bytes = document.to_vec().unwrap();
-                let document = sakia_rules::Document::new(&bytes, 1000);
-                stored.entries.count((index, &rules.lookups[index]), &collection, &document, 1, |own| own == key);
-            }
-            stored.entries.open((index, key));
-        }
-    }
+    let raw: Vec<_> =
+        database().into_iter().map(|(name, document)| (name, RawDocumentBuf::try_from(document).unwrap())).collect();
+    let in_app = |name| Collection { database: "app", name, is_default_database: true };
+    judge(terms, &upload.transactions[0], &raw.iter().map(|(name, raw)| (in_app(name), &**raw)).collect::<Vec<_>>())
 }
 
 #[test]

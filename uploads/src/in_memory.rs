@@ -1,0 +1,47 @@
+//! Judges a transaction against documents in memory, as `mongo/` does against MongoDB. It serves `sakia rules test`.
+
+use bson::RawDocument;
+use sakia_rules::Collection;
+
+use crate::{
+    admit::admit,
+    decide::{Adjustments, Decision, Stored, Terms, Version, decide, has_own_id},
+    fields,
+    refused::Refused,
+    request::Queued,
+    writes::Effects,
+};
+
+/// Indexes, validators and the hook are not asked, since they live outside the rules.
+pub fn judge(terms: Terms, queued: &Queued, documents: &[(Collection, &RawDocument)]) -> Result<Effects, Refused> {
+    let rules = terms.rules;
+    let operations = queued.read(rules).operations?;
+    let steps = admit(rules, &operations)?;
+
+    let mut stored = Stored::default();
+    for (collection, raw) in documents.iter().filter(|(collection, _)| collection.is_default_database) {
+        let Ok(id) = fields::get(raw, "_id") else { continue };
+        if let Some(row) = rules.mapping.id(&id) {
+            let version = Version { id, raw: (*raw).to_owned() };
+            stored.documents.entry((collection.name.to_owned(), row)).or_default().push(version);
+        }
+        let mut tables = rules.tables.iter().filter(|table| table.collection == collection.name);
+        if has_own_id(raw, rules.mapping) && tables.any(|table| table.streamed.may_take_id_from_field()) {
+            stored.with_id_fields.insert(collection.name.to_owned());
+        }
+    }
+    loop {
+        let keys = match decide(terms, &Adjustments::default(), &steps, &stored) {
+            Decision::LookUp(keys) => keys,
+            Decision::Refuse(refused) => return Err(refused),
+            Decision::Write(effects) => return Ok(effects),
+        };
+        for (index, key) in keys {
+            for (collection, raw) in documents {
+                let document = sakia_rules::Document::new(raw.as_bytes(), terms.now_ms.div_euclid(1000));
+                stored.entries.count((index, &rules.lookups[index]), collection, &document, 1, |own| own == key);
+            }
+            stored.entries.open((index, key));
+        }
+    }
+}
