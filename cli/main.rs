@@ -19,6 +19,7 @@ mod storage;
 mod test_connection;
 mod token;
 mod trace;
+mod uploads;
 mod verify;
 
 use std::ffi::OsString;
@@ -63,6 +64,9 @@ enum Command {
     Devices(devices::Args),
     /// Say whether a user's device gets a document, and what keeps it away
     Trace(trace::Args),
+    /// List the uploads that were refused, or apply them again
+    #[command(subcommand)]
+    Uploads(uploads::Command),
     /// Compare MongoDB with what devices would download, and repair what differs
     Verify(verify::Args),
     /// Check both databases, and say how to mend what is wrong
@@ -96,6 +100,7 @@ impl Command {
             Self::Status(args) => args.run(config).await,
             Self::Devices(args) => args.run(config).await,
             Self::Trace(args) => args.run(config).await,
+            Self::Uploads(command) => command.run(config).await,
             Self::Verify(args) => args.run(config).await,
             Self::TestConnection(args) => args.run(config).await,
             Self::Health(args) => args.run(config).await,

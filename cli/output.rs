@@ -33,6 +33,14 @@ pub fn note(line: impl Display) {
     let _ = writeln!(std::io::stderr(), "{line}");
 }
 
+/// Asks a question to which the answer is no unless it is yes.
+pub fn is_confirmed(question: &str) -> std::io::Result<bool> {
+    note(format!("{question} [y/N]"));
+    let mut answer = String::new();
+    std::io::stdin().read_line(&mut answer)?;
+    Ok(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
+}
+
 pub fn print_error(error: &anyhow::Error) {
     let message = format!("{error:#}");
     note(format!("error: {}", message.lines().map(escape).collect::<Vec<_>>().join("\n")));

@@ -168,6 +168,7 @@ fn check_rules(config: &Config, stored: Option<String>, checks: &mut Checks) -> 
 async fn check_uploads(config: &Config, rules: Option<&sakia_rules::Rules>) -> Option<Check> {
     let missing = sakia::uploads::missing_rights(config.uploads.as_ref()?, rules?.writes()?).await;
     let fault = missing.unwrap_or_else(|error| Some(error.to_string()));
+    let fault = fault.or(sakia::uploads::missing_hook(config, rules?.writes()?));
     let result = if fault.is_some() { CheckResult::Failed } else { CheckResult::Ok };
     Some(Check { name: "Uploads", result, message: fault.unwrap_or("the user can write what the rules allow".into()) })
 }

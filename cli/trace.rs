@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use sakia::config::ConfigArgs;
 use sakia::observe::logging::escape;
 use sakia::trace::{DeviceForm, Trace, TraceQuestion, Tracer};
+use sakia::uploads::add_to_trace;
 use sakia_source::Source;
 use sakia_sync::refusal::Refusal;
 
@@ -54,7 +55,8 @@ impl Args {
         };
         let question = TraceQuestion { collection: self.collection, id: self.id, device };
         let tracer = Tracer::new(&storage, &config.limits);
-        let trace = tracer.trace(&source, &question, Timestamp::now()).await.map_err(in_words)?;
+        let traced = tracer.trace(&source, &question, Timestamp::now()).await;
+        let trace = add_to_trace(traced, &question, config.uploader().as_ref(), &storage).await.map_err(in_words)?;
         if self.json {
             print_json(&trace);
         } else {

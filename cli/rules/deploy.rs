@@ -7,6 +7,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use sakia::config::{Config, ConfigArgs, RulesSource, read_text};
 use sakia::connect;
+use sakia::observe::logging::escape;
+use sakia::uploads::missing_hook;
 use sakia_rules::{Rules, Sample};
 use sakia_storage::{Deployment, DeploymentState, Storage, Version};
 use serde_json::json;
@@ -81,6 +83,9 @@ impl Deploy {
         let samples = typos::samples_for(&config, &name, &rules).await;
         let storage = connect(&config).await?;
         warn_of_older_apps(&storage, &rules, &samples).await?;
+        if let Some(fault) = rules.writes().and_then(|writes| missing_hook(&config, writes)) {
+            note(format!("warning: {}.", escape(&fault)));
+        }
         if typos::report(&name, &text, &rules, &samples) && !self.yes {
             typos::confirm()?;
         }

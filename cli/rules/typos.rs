@@ -10,7 +10,7 @@ use sakia_rules::{Rules, Sample};
 use sakia_source::Source;
 
 use super::report::render_all;
-use crate::output::note;
+use crate::output::{is_confirmed, note};
 
 /// A deployment needs only Postgres, so it does not wait long for MongoDB.
 const SAMPLING_WAIT: Duration = Duration::from_secs(10);
@@ -43,10 +43,7 @@ async fn read_samples(config: &Config, rules: &Rules) -> Result<Vec<Sample>> {
 /// Asks whoever is at the terminal. A script is not asked, and goes on.
 pub fn confirm() -> Result<()> {
     if stdin().is_terminal() && stderr().is_terminal() {
-        note("Deploy anyway? [y/N]");
-        let mut answer = String::new();
-        stdin().read_line(&mut answer)?;
-        ensure!(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()), "nothing is deployed");
+        ensure!(is_confirmed("Deploy anyway?")?, "nothing is deployed");
     }
     Ok(())
 }

@@ -110,3 +110,19 @@ tests:
               summary: 'Differences that the last verification has left: 4'
               description: Devices have wrong rows. `sakia status --json` lists them, and `sakia verify --repair` mends them.
       - { alertname: SakiaVerificationDiffers, eval_time: 7m }
+
+  - name: One upload among many is refused
+    interval: 1m
+    input_series:
+      - { series: 'sakia_upload_transactions_total{outcome="applied"}', values: 0+100x40 }
+      - { series: 'sakia_upload_transactions_total{outcome="refused"}', values: 0+0x9 1+0x30 }
+    alert_rule_test:
+      - { alertname: SakiaUploadsRefused, eval_time: 8m }
+      - alertname: SakiaUploadsRefused
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: { severity: warning }
+            exp_annotations:
+              summary: Edits from devices were refused in the last 15 minutes
+              description: They are kept for 30 days. `sakia uploads list` says why, and `sakia uploads replay` applies them again.
+      - { alertname: SakiaUploadsRefused, eval_time: 35m }

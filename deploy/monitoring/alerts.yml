@@ -66,3 +66,11 @@ groups:
         annotations:
           summary: 'Differences that the last verification has left: {{ $value }}'
           description: Devices have wrong rows. `sakia status --json` lists them, and `sakia verify --repair` mends them.
+
+      # This counter starts at zero, unlike the one by rule, whose first refusal `increase` would miss.
+      - alert: SakiaUploadsRefused
+        expr: sum(increase(sakia_upload_transactions_total{outcome=~"refused|partly_applied"}[15m])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: Edits from devices were refused in the last 15 minutes
+          description: They are kept for 30 days. `sakia uploads list` says why, and `sakia uploads replay` applies them again.

@@ -100,6 +100,7 @@ async function call(route, { question, timeoutMs = 60_000 } = {}) {
  * @property {number | null} activated_at_ms
  *
  * @typedef {{ rule: string, count: number, last_at_ms: number, last_message: string }} RuleRefusals
+ * @typedef {{ at: string, user: string, summary: string, message: string }} KeptWork
  * @typedef {{ collection: string, id: string, reason: string }} Skipped
  * @typedef {{ collection: string, id: string | null }} DocumentName
  * @typedef {{ example: DocumentName | null, parameters: string | null, conditions: string[] }} BucketOwner
@@ -146,7 +147,7 @@ async function call(route, { question, timeoutMs = 60_000 } = {}) {
 export const health = () => call('health', { timeoutMs: HEALTH_TIMEOUT_MS });
 /** @returns {Promise<Deployment[]>} */
 export const deployments = () => call('deployments');
-/** @returns {Promise<{ report: { hours: number, rules: RuleRefusals[], error: string | null } | null }>} */
+/** @returns {Promise<{ report: { hours: number, rules: RuleRefusals[], latest: KeptWork[], error: string | null } | null }>} */
 export const refusals = () => call('refusals');
 /** @returns {Promise<Skipped[]>} */
 export const skipped = () => call('skipped');

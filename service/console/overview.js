@@ -128,7 +128,7 @@ function holdCard(/** @type {api.Health} */ { hold }) {
 async function refusalList() {
   const { report } = await api.refusals();
   if (!report) return [note('This process takes no uploads. They need a writes section in the rules.')];
-  const { hours, rules, error } = report;
+  const { hours, rules, latest, error } = report;
   if (error) return [notice('bad', `They cannot be read: ${error}`)];
   if (!rules.length) return [h('p', '', badge('good', 'None'), ` No upload was refused in the last ${hours} hours.`)];
   const rows = rules.map((each) => [
@@ -137,9 +137,12 @@ async function refusalList() {
     date(each.last_at_ms),
     prose(each.last_message)
   ]);
+  const work = latest.map((each) => [date(Date.parse(each.at)), each.user, code(each.summary), prose(each.message)]);
   return [
     table(['Rule', 'Refused', 'Latest', 'Its reason'], rows, ['Refused']),
-    note(`In the last ${hours} hours, by all processes.`)
+    note(`In the last ${hours} hours, by all processes. These are the latest:`),
+    table(['When', 'User', 'Edit', 'Reason'], work),
+    h('p', 'note', prose('The work is kept. `sakia uploads list` shows all of it, and `sakia uploads replay` applies it again.'))
   ];
 }
 

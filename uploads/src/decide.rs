@@ -41,11 +41,13 @@ impl Terms<'_> {
     }
 }
 
-/// How a transaction is written, after what MongoDB has said to its earlier attempts.
+/// How a transaction is written, after what MongoDB has said to its earlier attempts, and the hook.
 #[derive(Default)]
 pub struct Adjustments {
     pub updates: Updates,
     pub clearings: Clearings,
+    /// The fields that the hook sets, by operation. The rules judge each operation without its own.
+    pub amendments: Vec<RawDocumentBuf>,
 }
 
 /// A collection, and a row's id.
@@ -164,11 +166,14 @@ impl<'a> Play<'a> {
         for set in &step.table.set {
             document.insert(&set.field, self.given(step, set)?);
         }
-        let new = Version { id: id.clone(), raw: encode(step, &document)? };
+        let mut new = Version { id: id.clone(), raw: encode(step, &document)? };
         self.require(step, Action::Insert, &new.raw)?;
         self.check_unlisted(step, &new.raw)?;
         for check in step.table.checks.iter().filter(|check| check.applies_to_insert()) {
             self.check(step, check, None, &new.raw)?;
+        }
+        if let Some(amendment) = self.amendment(step) {
+            new.raw = fields::replace(&new.raw, amendment, &[]).map_err(|_| unreadable(step))?;
         }
         self.count(step, &new.raw, 1);
         self.add_write(step, &new, Change::Insert(new.raw.clone()));
@@ -183,7 +188,7 @@ impl<'a> Play<'a> {
             Err(_) if changes.iter().any(|change| change.is_optional) => self.try_fewer(step, &document.raw, changes),
             result => result,
         };
-        let Some((change, new)) = allowed? else { return Ok(()) };
+        let Some((change, new)) = self.amend(step, &document.raw, allowed?)? else { return Ok(()) };
         self.count(step, &document.raw, -1);
         self.count(step, &new, 1);
         document.raw = new;
@@ -224,6 +229,20 @@ impl<'a> Play<'a> {
         self.require(step, Action::Update, &new)?;
         self.check_update(step, |field| is_changed(field) || set.contains_key(field), stored, &new)?;
         Ok(Some((Change::Update { set: encoded, unset }, new)))
+    }
+
+    fn amendment(&self, step: &Step) -> Option<&'a RawDocumentBuf> {
+        self.adjustments.amendments.get(step.index).filter(|fields| !fields.is_empty())
+    }
+
+    fn amend(&self, step: &Step, stored: &RawDocumentBuf, update: Update) -> Result<Update, Refused> {
+        let Some(amendment) = self.amendment(step) else { return Ok(update) };
+        let amended = |document: &RawDocument| fields::replace(document, amendment, &[]).map_err(|_| unreadable(step));
+        let Some((Change::Update { set, mut unset }, new)) = update else {
+            return Ok(Some((Change::Update { set: amendment.clone(), unset: Vec::new() }, amended(stored)?)));
+        };
+        unset.retain(|field| !matches!(amendment.get(field), Ok(Some(_))));
+        Ok(Some((Change::Update { set: amended(&set)?, unset }, amended(&new)?)))
     }
 
     /// The value of a field under `set` or `stamp`.

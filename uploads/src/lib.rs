@@ -4,10 +4,12 @@
 //! its writes, and the commit. `admit`, `decide`, `row` and `value/` hold every decision, and `mongo/` does as they say.
 
 mod admit;
+mod baseline;
 mod body;
 mod decide;
 mod entries;
 mod fields;
+mod hook;
 mod in_memory;
 mod json;
 pub mod limits;
@@ -24,8 +26,12 @@ mod writes;
 
 pub use body::{Body, TooLarge};
 pub use decide::Terms;
+pub use hook::HookSettings;
 pub use in_memory::judge;
-pub use mongo::{Erased, Fault, MissingIndex, Need, Reach, RuleRefusals, Uploader, needs};
+pub use mongo::{
+    Erased, Fault, Filter, Kept, KeptList, MissingIndex, Need, Order, Reach, Replayed, Replayer, Row, RuleRefusals,
+    Uploader, needs,
+};
 pub use outcome::{Answer, Outcome};
 pub use refused::{Code, Refused};
 pub use request::{Device, Queued, Upload};

@@ -36,6 +36,11 @@ pub const START_BYTES: usize = 16 << 10;
 /// An unknown error that one transaction gets for so long, while others succeed, becomes a refusal.
 pub const UNKNOWN_ERROR_RETRIED_FOR: Duration = Duration::from_secs(60);
 
+pub const HOOK_DEADLINE: Duration = Duration::from_secs(5);
+/// That wait for the hook at once. One counts again for each `HOOK_CALL_BYTES` of its text, which bounds memory.
+pub const HOOK_CALLS_MAX: usize = 512;
+pub const HOOK_CALL_BYTES: usize = 64 << 10;
+
 pub const KEPT_FOR: Duration = Duration::from_secs(30 * 86_400);
 /// For each device. One only ever repeats its last request.
 pub const RECEIPTS_KEPT: i64 = 10_000;

@@ -76,6 +76,11 @@ impl Outcome {
         matches!(self, Self::Settled(answer) | Self::Repeated(answer) if answer.refused.is_none())
     }
 
+    /// Whether the server has just stored some of its operations as a rejection.
+    pub fn leaves_kept_work(&self) -> bool {
+        matches!(self, Self::Settled(answer) if !answer.is_left_to_device && *answer != Answer::default())
+    }
+
     /// Why it was refused just now, which a repeat was not.
     pub fn new_refusal(&self) -> Option<&Refused> {
         if let Self::Settled(answer) = self { answer.refused.as_ref() } else { None }

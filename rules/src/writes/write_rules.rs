@@ -41,6 +41,12 @@ impl WriteRules {
         self.table(table).map(|table| &table.collection).or(self.streamed_from.get(table)).map(String::as_str)
     }
 
+    /// The tables that are written to a collection, or filled from it. One may come twice.
+    pub fn tables_of<'r>(&'r self, collection: &'r str) -> impl Iterator<Item = &'r str> {
+        let names = self.tables.iter().map(|table| &table.name).chain(self.streamed_from.keys());
+        names.map(String::as_str).filter(move |table| self.collection_of(table) == Some(collection))
+    }
+
     pub fn table(&self, name: &str) -> Option<&WriteTable> {
         self.tables.iter().find(|table| table.name == name)
     }

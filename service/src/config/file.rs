@@ -7,6 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 use sakia_replicator::Compaction;
 use sakia_sync::Limits;
+use sakia_uploads::Uploader;
 
 use super::client_auth::ClientAuth;
 use super::compaction::read_compaction;
@@ -15,7 +16,7 @@ use super::limits::read_limits;
 use super::probes::Probes;
 use super::rules_source::RulesSource;
 use super::section::Section;
-use super::{databases, logging, secrets, tree};
+use super::{databases, hook, logging, secrets, tree};
 use crate::observe::logging::Logging;
 
 #[derive(Clone)]
@@ -26,6 +27,7 @@ pub struct Config {
     pub source: Option<sakia_source::Settings>,
     /// The source again, with the login for uploads.
     pub uploads: Option<sakia_source::Settings>,
+    pub hook: Option<sakia_uploads::HookSettings>,
     pub storage: sakia_storage::Settings,
     pub read_replica: Option<sakia_storage::ReplicaSettings>,
     /// Absent if rules are deployed through the CLI or the admin API.
@@ -79,16 +81,22 @@ impl Config {
             _ => word.trim_matches(['[', ']']).parse().ok(),
         })?;
         let source = root.section("replication")?.only("connections")?.as_ref().map(databases::source).transpose()?;
+        let uploads = root.section("uploads")?;
+        let database = databases::storage(&storage)?;
+        let client_auth = ClientAuth::read(&root.section("client_auth")?)?;
+        let mut rejected = [&database.reject_ip_ranges[..], &client_auth.reject_ip_ranges].concat();
+        rejected.extend(source.iter().flat_map(|source| &source.reject_ip_ranges));
         Ok(Self {
             host: host.unwrap_or(Ipv4Addr::UNSPECIFIED.into()),
             port: root.integer("port", 0..=65_535)?.unwrap_or(8080),
-            uploads: databases::uploads(&root.section("uploads")?, source.as_ref())?,
+            uploads: databases::uploads(&uploads, source.as_ref())?,
+            hook: hook::read(&uploads.section("hook")?, rejected)?,
             source,
-            storage: databases::storage(&storage)?,
+            storage: database,
             read_replica: databases::read_replica(&storage)?,
             rules: RulesSource::named_in(&sync_config, folder)?,
             exit_on_invalid_rules: sync_config.flag("exit_on_error")?.unwrap_or(true),
-            client_auth: ClientAuth::read(&root.section("client_auth")?)?,
+            client_auth,
             admin_tokens: api.words("tokens")?,
             limits: read_limits(&api.section("parameters")?)?,
             compaction: read_compaction(&storage.section("compaction")?)?,
@@ -105,6 +113,11 @@ impl Config {
         self.source.as_ref().context(
             "the config names no source: add an entry with `type: mongodb` and a `uri` to replication.connections",
         )
+    }
+
+    /// `None` if the config names no source. It connects at its first use.
+    pub fn uploader(&self) -> Option<Uploader> {
+        Some(Uploader::new(self.uploads.as_ref()?).with_hook(self.hook.clone()))
     }
 
     /// Where another process of this machine reaches the port.

@@ -8,6 +8,7 @@ mod databases;
 mod dev_storage;
 mod environment;
 mod file;
+mod hook;
 mod ip_ranges;
 mod limits;
 mod locate;

@@ -45,7 +45,7 @@ impl State {
     ) -> Self {
         Self {
             keyring,
-            uploader: config.uploads.as_ref().map(|settings| Arc::new(Uploader::new(settings))),
+            uploader: config.uploader().map(Arc::new),
             devices: Arc::default(),
             http_slots: Slots::new(&config.limits),
             websocket_slots: Slots::new(&config.limits),

@@ -23,5 +23,6 @@ pub use clashes::{Clash, Clashes};
 pub use device::DeviceForm;
 pub(crate) use document::unavailable;
 pub use pasted::bare;
+pub(crate) use pasted::id_readings;
 pub use tracer::{HoldingsQuestion, TraceQuestion, Tracer};
 pub use verdict::Trace;

@@ -3,18 +3,22 @@
 use std::time::{Duration, SystemTime};
 
 use sakia_storage::Storage;
-use sakia_uploads::{RuleRefusals, Uploader};
+use sakia_uploads::{Fault, Filter, Order, RuleRefusals, Uploader};
 use serde::Serialize;
 
+use super::kept::{KeptWork, active_write_rules};
 use crate::config::Config;
 
 const HOURS: u64 = 24;
+const LATEST_MAX: usize = 10;
 
 #[derive(Serialize)]
 pub struct Refusals {
     pub hours: u64,
     /// The most frequent first.
     pub rules: Vec<RuleRefusals>,
+    /// The newest first.
+    pub latest: Vec<KeptWork>,
     /// Why they cannot be read.
     pub error: Option<String>,
 }
@@ -22,9 +26,8 @@ pub struct Refusals {
 impl Refusals {
     /// MongoDB is asked only if the active rules have a `writes` section.
     pub async fn if_uploads_are_taken(config: &Config, storage: &Storage) -> Option<Self> {
-        let (active, _) = storage.inspect().current_deployments().await.ok()?;
-        sakia_rules::compile_stored(&active?.rules).rules?.writes()?;
-        Some(Self::read(&Uploader::new(config.uploads.as_ref()?), SystemTime::now()).await)
+        active_write_rules(storage).await.ok()??;
+        Some(Self::read(&config.uploader()?, SystemTime::now()).await)
     }
 
     /// As rows of `sakia status`.
@@ -39,9 +42,16 @@ impl Refusals {
     }
 
     pub async fn read(uploader: &Uploader, now: SystemTime) -> Self {
-        match uploader.refusals(now - Duration::from_hours(HOURS)).await {
-            Ok(rules) => Self { hours: HOURS, rules, error: None },
-            Err(fault) => Self { hours: HOURS, rules: Vec::new(), error: Some(fault.to_string()) },
+        let since = now - Duration::from_hours(HOURS);
+        let filter = Filter { since_ms: Some(bson::DateTime::from(since).timestamp_millis()), ..Filter::default() };
+        let reading = async {
+            let rules = uploader.refusals(since).await?;
+            let latest = uploader.kept(&filter, Order::NewestFirst, LATEST_MAX).await?;
+            Ok::<_, Fault>((rules, latest.work.iter().map(KeptWork::of).collect()))
+        };
+        match reading.await {
+            Ok((rules, latest)) => Self { hours: HOURS, rules, latest, error: None },
+            Err(fault) => Self { hours: HOURS, rules: Vec::new(), latest: Vec::new(), error: Some(fault.to_string()) },
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Whether MongoDB's user may do what the write rules allow.
+//! Whether MongoDB's user may do what the write rules allow, and the config has the hook that they ask for.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -27,6 +27,15 @@ pub async fn missing_rights(settings: &Settings, rules: &WriteRules) -> Result<O
     Ok((!missing.is_empty()).then(|| format!("MongoDB's user lacks {}. {cure}", missing.join("; "))))
 }
 
+/// Names a table whose uploads would wait for ever, and the cure.
+pub fn missing_hook(config: &Config, rules: &WriteRules) -> Option<String> {
+    let table = rules.tables.iter().find(|table| table.has_hook && config.hook.is_none())?;
+    Some(format!(
+        "`{}` has `hook: true`, but the config has no hook. Set uploads.hook.url and uploads.hook.secret",
+        table.name
+    ))
+}
+
 /// For the newest stored rules. Downloads work without these rights and indexes, so a start goes on.
 pub async fn warn_of_missing_needs(config: Arc<Config>, storage: Storage) {
     let Ok((active, next)) = storage.inspect().current_deployments().await else { return };
@@ -36,7 +45,7 @@ pub async fn warn_of_missing_needs(config: Arc<Config>, storage: Storage) {
         Some(settings) => missing_rights(settings, writes).await.unwrap_or_else(|error| Some(error.to_string())),
         None => Some("the config names no MongoDB under replication.connections".into()),
     };
-    if let Some(fault) = fault {
+    if let Some(fault) = fault.or_else(|| missing_hook(&config, writes)) {
         tracing::error!("uploads will fail: {fault}");
     } else if let Some((settings, rules)) = config.source.as_ref().zip(rules.as_ref()) {
         missing_indexes(settings, rules).await.iter().for_each(|warning| tracing::warn!("{warning}"));

@@ -51,9 +51,11 @@ impl RevocationStore {
 
     /// Revokes up to the end of this second, since a token tells its time no finer. `None` if there is no room.
     pub async fn revoke(&self, user: &str, change: AccessChange) -> Result<Option<Revocation>, Error> {
+        // While there is room, they last as long as the refused uploads that a replay must skip.
         let expire = "DELETE FROM sakia.revocations
-            WHERE NOT is_offboarded AND issued_before < now() - make_interval(secs => $1)";
-        self.pool.fetch(|| sqlx::query(expire).bind(REVOCATION_RETENTION.as_secs_f64())).await?;
+            WHERE NOT is_offboarded AND issued_before < now() - make_interval(secs => $1)
+                AND (issued_before < now() - interval '30 days' OR (SELECT count(*) FROM sakia.revocations) >= $2)";
+        self.pool.fetch(|| sqlx::query(expire).bind(REVOCATION_RETENTION.as_secs_f64()).bind(Self::USERS_MAX)).await?;
 
         let sql = "INSERT INTO sakia.revocations AS r (user_key, issued_before, is_offboarded)
             SELECT $1, date_trunc('second', now()) + interval '1 s', coalesce($3, false)

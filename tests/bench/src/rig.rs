@@ -34,6 +34,8 @@ pub struct Rig<'a> {
     pub tasks: Documents,
     /// The entries under `streams:` from the server's next start on.
     pub streams: String,
+    /// The config's `uploads` section from then on.
+    pub uploads: Option<serde_json::Value>,
     name: String,
     command: &'a str,
     databases: &'a Databases,
@@ -61,6 +63,7 @@ impl<'a> Rig<'a> {
             source,
             tasks,
             streams: OWN_TASKS.into(),
+            uploads: None,
             name,
             command,
             databases,
@@ -108,7 +111,11 @@ impl<'a> Rig<'a> {
 
     /// Starts the server, or starts it again, and returns the moment of its first answer.
     pub async fn start(&mut self) -> Result<Instant> {
-        self.start_with(&self.config()?).await
+        let mut config = self.config()?;
+        if let Some(uploads) = &self.uploads {
+            config["uploads"] = uploads.clone();
+        }
+        self.start_with(&config).await
     }
 
     /// The same with no rules in the config, so that the active ones stay and `deploy` may replace them.

@@ -2,10 +2,12 @@
 
 mod contention;
 mod faults;
+mod hook;
 mod keeping;
 mod matching;
 mod offboarding;
 mod operating;
 mod repeats;
+mod replay;
 pub mod support;
 mod writing;

@@ -30,11 +30,11 @@ async fn an_offboarded_user_gets_and_leaves_nothing_until_she_is_readmitted() {
             in_mongo("_sakia_rejections").await,
         ]
     };
-    app.until("both are known", async || kept().await == [2, 2, 7, 2]).await;
+    app.until("both are known", async || kept().await == [2, 2, 9, 2]).await;
 
     let earlier = token("ann");
     let printed = app.command(&["devices", "offboard", "ann", "--json"]).await.success().stdout;
-    let erased = json!({ "devices": 1, "receipts": 4, "rejections": 1 });
+    let erased = json!({ "devices": 1, "receipts": 5, "rejections": 1 });
     assert_eq!(serde_json::from_str::<Value>(&printed).unwrap()["erased"], erased);
     ann.shows("todos", Vec::<Value>::new()).await;
     app.command(&["devices", "revoke", "ann"]).await.success();
@@ -49,7 +49,7 @@ async fn an_offboarded_user_gets_and_leaves_nothing_until_she_is_readmitted() {
     }
     let _carl = app.client("carl");
     app.until("a later device is listed", async || kept().await[0] >= 2).await;
-    assert_eq!((kept().await, app.find("todos", doc! { "_id": "late" }).await.len()), ([2, 1, 3, 1], 0));
+    assert_eq!((kept().await, app.find("todos", doc! { "_id": "late" }).await.len()), ([2, 1, 4, 1], 0));
 
     assert_eq!(app.command(&["devices", "readmit", "Ann"]).await.code, Some(1));
     app.command(&["devices", "readmit", "ann"]).await.success();

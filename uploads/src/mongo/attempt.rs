@@ -2,14 +2,16 @@
 
 use std::collections::BTreeSet;
 
-use bson::DateTime;
+use bson::{DateTime, RawDocumentBuf};
 use tokio::time::Instant;
 
 use super::{
+    asking::Call,
     fault::{Fault, Stop},
     lock::Locks,
     read,
     receipt::Receipt,
+    recovery::Recovery,
     rejections::{self, Rejection},
     session::Session,
     turns::Memory,
@@ -25,11 +27,20 @@ use crate::{
     writes::{Effects, Updates},
 };
 
-/// What a transaction's attempts have learned from MongoDB.
+/// What a transaction's attempts have learned from MongoDB, and from the hook.
 #[derive(Default)]
 pub struct Lessons {
     adjustments: Adjustments,
     locks: Locks,
+    /// Left by an attempt that ends with [`Fault::HookUnasked`].
+    pub call: Option<Call>,
+    hook_answer: Option<Result<(), Refused>>,
+}
+
+impl Lessons {
+    pub fn hear_hook(&mut self, answer: Result<Vec<RawDocumentBuf>, Refused>) {
+        self.hook_answer = Some(answer.map(|amendments| self.adjustments.amendments = amendments));
+    }
 }
 
 pub struct Job<'a> {
@@ -41,6 +52,8 @@ pub struct Job<'a> {
     pub lessons: &'a mut Lessons,
     pub memory: Memory<'a>,
     pub unknown_errors: &'a UnknownErrors,
+    /// Present if it replays kept work.
+    pub recovery: Option<&'a Recovery<'a>>,
 }
 
 /// What follows an attempt that has committed nothing.
@@ -59,7 +72,14 @@ impl Job<'_> {
         session: &mut Session,
         mut plan: Result<Vec<Step<'_>>, Refused>,
     ) -> Result<Outcome, Fault> {
+        if let Some(Err(refused)) = &self.lessons.hook_answer {
+            plan = Err(refused.clone());
+        }
         loop {
+            if let (Err(refused), Some(_)) = (&plan, self.recovery) {
+                // The work is kept already.
+                return Ok(Outcome::Settled(Answer::refusing(refused.clone())));
+            }
             session.begin().await?;
             let result = match &plan {
                 Ok(steps) => self.apply(session, steps).await,
@@ -92,6 +112,12 @@ impl Job<'_> {
         }
         let Effects { writes, dropped } =
             read::effects(session, &mut self.memory, self.terms, &self.lessons.adjustments, steps).await?;
+        if let Some(recovery) = self.recovery {
+            recovery.take(session, self.terms.rules, &writes).await?;
+        }
+        if self.lessons.hook_answer.is_none() && steps.iter().any(|step| step.table.has_hook) {
+            return Err(Fault::HookUnasked.into());
+        }
         let sent = write::send(session, &writes).await;
         if let Err(Stop::Write { fault, operation_index }) = &sent
             && let Some(step) = step_at(steps, *operation_index).filter(|_| fault.is_conflict())

@@ -33,6 +33,14 @@ pub enum Fault {
     LockRefused,
     #[error("an update changes a shard key")]
     ShardKey,
+    /// The rules allow the transaction, and it has been rolled back so that the hook can be asked.
+    #[error("the hook has yet to be asked")]
+    HookUnasked,
+    #[error("the upload hook {0}")]
+    Hook(String),
+    /// Why a replay leaves the work as it is.
+    #[error("{0}")]
+    Skipped(String),
     /// MongoDB's own message is left out, since it can repeat stored values.
     #[error("MongoDB refused a write with error {code}")]
     Statement {

@@ -1,13 +1,18 @@
 //! Everything that talks to MongoDB.
 
+mod asking;
 mod attempt;
+mod baselines;
 mod erase;
 mod fault;
 mod indexes;
+mod kept;
 mod lock;
 mod read;
 mod receipt;
+mod recovery;
 mod rejections;
+mod replay;
 mod rights;
 mod session;
 mod turns;
@@ -19,6 +24,8 @@ mod write;
 pub use erase::{Erased, Reach};
 pub use fault::Fault;
 pub use indexes::MissingIndex;
+pub use kept::{Filter, Kept, KeptList, Order, Row};
 pub use rejections::RuleRefusals;
+pub use replay::{Replayed, Replayer};
 pub use rights::{Need, needs};
 pub use uploader::Uploader;

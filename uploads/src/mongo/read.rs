@@ -185,7 +185,7 @@ impl Allowance<'_, '_> {
 }
 
 /// Sorted runs that each fit one query. A key that fits none is alone in its run.
-fn portions(keys: BTreeSet<&str>) -> Vec<Vec<&str>> {
+pub fn portions(keys: BTreeSet<&str>) -> Vec<Vec<&str>> {
     let mut portions: Vec<Vec<&str>> = Vec::new();
     let mut bytes = 0;
     for key in keys {

@@ -120,6 +120,42 @@ impl Receipt {
         }
     }
 
+    /// For the replay of the rejection with this id. It stores nothing, since taking the rejection is the proof.
+    pub fn of_rejection(id: &str) -> Self {
+        let mut halves = [Digest::default(); 2];
+        if hex::decode_to_slice(id, halves.as_flattened_mut()).is_err() {
+            halves[1] = digest(id);
+        }
+        let [device, transaction] = halves;
+        Self {
+            user: Digest::default(),
+            device,
+            transaction,
+            kind: Kind::Unstored,
+            synced_at: None,
+            claims: String::new(),
+            outdated: None,
+        }
+    }
+
+    /// Turns the refusal that was given `at` that time into a success, so that a late repeat is not judged again.
+    pub async fn note_replay(&self, session: &mut Session, at: DateTime) -> Result<(), Fault> {
+        let ids = [id_of(self.device, self.transaction), id_of(self.device, Digest::default())];
+        let take =
+            doc! { "findAndModify": RECEIPTS, "query": { "_id": { "$in": &ids[..] }, "at": at }, "remove": true };
+        let Ok(mut receipt) = session.run(take).await?.get_document("value").and_then(Document::try_from) else {
+            return Ok(());
+        };
+        receipt.remove("refused");
+        receipt.remove("claims");
+        session.run(doc! { "insert": RECEIPTS, "documents": [receipt] }).await.map(drop)
+    }
+
+    /// The same for each try of the transaction, and another for a later one with the same operations.
+    pub fn hook_id(&self) -> String {
+        format!("msg_{}", hex::encode(digest(&json!([self.to_hex(), self.synced_at]).to_string())))
+    }
+
     pub fn to_hex(&self) -> String {
         hex::encode([self.device, self.transaction].concat())
     }

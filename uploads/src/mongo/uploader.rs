@@ -12,17 +12,21 @@ use mongodb::Client;
 use sakia_rules::writes::WriteRules;
 use sakia_source::Settings;
 use tokio::{
-    sync::{Mutex, OnceCell},
+    sync::{Mutex, OnceCell, Semaphore},
     time::{Instant, sleep, sleep_until, timeout},
 };
 
 use super::{
+    asking::{Asker, Call, Hooked},
     attempt::{Job, Lessons},
+    baselines,
     erase::{self, Erased, Reach},
     fault::{Fault, Stop},
     indexes::{self, MissingIndex},
+    kept::{self, Filter, KeptList, Order},
     read,
     receipt::{Receipt, Sequence},
+    recovery::Recovery,
     rejections::{self, RuleRefusals},
     session::Session,
     turns::{LARGE_POOL_BYTES, Memory, PLACES, SMALL_BYTES_MAX, Turn, Turns},
@@ -32,15 +36,16 @@ use super::{
 use crate::{
     admit::admit,
     decide::{Adjustments, Terms},
+    hook::{HookSettings, Question},
     outcome::{Answer, Outcome},
     refused::Refused,
-    request::{Device, Queued},
+    request::{Device, Operation, Queued},
     writes::Effects,
 };
 
 /// A connector gives up after 30 s. So a transaction starts within the first of these, and then has the second.
 const START_WITHIN: Duration = Duration::from_secs(7);
-const DEADLINE: Duration = Duration::from_secs(20);
+pub(super) const DEADLINE: Duration = Duration::from_secs(20);
 /// A slow processor spends seconds on the largest transactions, and they must still end. Their receipt then answers a
 /// connector that has given up. MongoDB allows a transaction 60 s.
 const DEADLINE_OF_LARGEST: Duration = Duration::from_secs(55);
@@ -57,6 +62,8 @@ const LONG_CONFLICT: Duration = Duration::from_secs(1);
 /// The first transaction and then one in so many is followed by upkeep. It is prime, so that devices that take turns
 /// all get theirs.
 const UPKEEP_EVERY: u32 = 997;
+/// That are read at once. Each may take a full reply of MongoDB's.
+const BASELINES_MAX: usize = 8;
 
 pub struct Uploader {
     settings: Settings,
@@ -67,6 +74,8 @@ pub struct Uploader {
     prepared: OnceCell<()>,
     settled: AtomicU32,
     unknown_errors: UnknownErrors,
+    asker: Asker,
+    baselines: Semaphore,
 }
 
 /// One transaction of a request.
@@ -81,6 +90,7 @@ struct Work<'a> {
     /// When the request was taken up, by both clocks.
     started: Instant,
     now: SystemTime,
+    recovery: Option<&'a Recovery<'a>>,
 }
 
 impl Uploader {
@@ -94,7 +104,13 @@ impl Uploader {
             prepared: OnceCell::new(),
             settled: AtomicU32::new(0),
             unknown_errors: UnknownErrors::default(),
+            asker: Asker::default(),
+            baselines: Semaphore::new(BASELINES_MAX),
         }
+    }
+
+    pub fn with_hook(self, settings: Option<HookSettings>) -> Self {
+        Self { asker: Asker::new(settings), ..self }
     }
 
     /// One outcome for each transaction. The future must not be dropped, or it may leave a transaction open.
@@ -117,8 +133,8 @@ impl Uploader {
             } else if started.elapsed() > START_WITHIN || queued.had_no_room() {
                 Outcome::Postponed
             } else {
-                let work = Work { rules, device, queued, sequence, index, started, now };
-                let settled = self.settle(work, give_up.as_mut()).await;
+                let work = Work { rules, device, queued, sequence, index, started, now, recovery: None };
+                let settled = self.settle_with_hook(work, give_up.as_mut()).await;
                 settled.unwrap_or_else(|fault| Outcome::Failed { cause: fault.to_string() })
             };
             outcomes.push(outcome);
@@ -126,7 +142,7 @@ impl Uploader {
         outcomes
     }
 
-    /// What a transaction would write. It only reads, so it cannot try unique indexes or validators.
+    /// What a transaction would write. It only reads, so it cannot try unique indexes, validators or the hook.
     pub async fn preview(
         &self,
         rules: &WriteRules,
@@ -166,8 +182,47 @@ impl Uploader {
         self.within(DEADLINE, async { indexes::missing(&mut self.session().await?, rules).await }).await
     }
 
+    pub async fn kept(&self, filter: &Filter, order: Order, limit: usize) -> Result<KeptList, Fault> {
+        self.within(DEADLINE, async { kept::find(&mut self.session().await?, filter, order, limit).await }).await
+    }
+
+    pub(super) async fn replay(
+        &self,
+        rules: &WriteRules,
+        device: Device<'_>,
+        queued: &Queued,
+        recovery: &Recovery<'_>,
+    ) -> Result<Answer, Fault> {
+        let (sequence, started, now) = (&Sequence::default(), Instant::now(), SystemTime::now());
+        let work = Work { rules, device, queued, sequence, index: 0, started, now, recovery: Some(recovery) };
+        match self.settle_with_hook(work, pin!(std::future::pending())).await? {
+            Outcome::Settled(answer) => Ok(answer),
+            _ => Err(Fault::TooManyWaiting),
+        }
+    }
+
+    /// A transaction that needs the hook runs twice: until the rules have allowed it, and again with the hook's answer.
+    /// In between it has no turn, and is in line for no document.
+    async fn settle_with_hook(
+        &self,
+        work: Work<'_>,
+        mut give_up: Pin<&mut impl Future<Output = ()>>,
+    ) -> Result<Outcome, Fault> {
+        let mut lessons = Lessons::default();
+        let settled = self.settle(work, &mut lessons, give_up.as_mut()).await;
+        let Some(call) = lessons.call.take() else { return settled };
+        lessons.hear_hook(self.asker.ask(call).await?);
+        let work = Work { started: Instant::now(), now: work.now + work.started.elapsed(), ..work };
+        self.settle(work, &mut lessons, give_up).await
+    }
+
     /// Makes attempts until one has an outcome. Between them the transaction holds only its text.
-    async fn settle(&self, work: Work<'_>, mut give_up: Pin<&mut impl Future<Output = ()>>) -> Result<Outcome, Fault> {
+    async fn settle(
+        &self,
+        work: Work<'_>,
+        lessons: &mut Lessons,
+        mut give_up: Pin<&mut impl Future<Output = ()>>,
+    ) -> Result<Outcome, Fault> {
         let own_bytes = work.queued.parsed_bytes();
         let mut bytes = own_bytes;
         // A large one would keep its documents from small ones while it waits for memory.
@@ -176,7 +231,6 @@ impl Uploader {
             rows.iter().filter_map(|(table, id)| Some((work.rules.table(table)?.collection.as_str(), id.as_str())));
         let mut ticket = self.turns.join(work.device.user, documents)?;
         let deadline = if own_bytes > LARGE_POOL_BYTES { DEADLINE_OF_LARGEST } else { DEADLINE };
-        let mut lessons = Lessons::default();
         let mut first_attempt = None;
         let mut pause = Duration::from_millis(2);
         loop {
@@ -192,7 +246,7 @@ impl Uploader {
                     () = sleep_until(start_by) => return Ok(Outcome::Postponed),
                 };
                 let first = *first_attempt.get_or_insert_with(Instant::now);
-                (first, self.attempt(work, memory, &mut lessons, deadline.saturating_sub(first.elapsed())).await)
+                (first, self.attempt(work, memory, lessons, deadline.saturating_sub(first.elapsed())).await)
             };
             match result {
                 Err(Fault::Crowded { bytes: needed }) => bytes = needed,
@@ -216,20 +270,25 @@ impl Uploader {
         lessons: &mut Lessons,
         deadline: Duration,
     ) -> Result<Outcome, Fault> {
-        let Work { rules, device, queued, .. } = work;
+        let Work { rules, device, queued, recovery, .. } = work;
         let (sequence, at) = (work.sequence.from(work.index), DateTime::from(work.now + work.started.elapsed()));
         let transaction = memory.compute(|| queued.read(rules));
         let plan = transaction.operations.as_ref().map_err(Clone::clone).and_then(|all| admit(rules, all));
-        if plan.as_ref().is_ok_and(Vec::is_empty) {
+        if plan.as_ref().is_ok_and(Vec::is_empty) && recovery.is_none() {
             return Ok(Outcome::Settled(Answer::default()));
         }
-        let receipt = Receipt::new(device, queued, &transaction, plan.as_deref().unwrap_or_default(), sequence);
+        let (operations, steps) =
+            (transaction.operations.as_deref().unwrap_or_default(), plan.as_deref().unwrap_or_default());
+        let receipt =
+            recovery.map_or_else(|| Receipt::new(device, queued, &transaction, steps, sequence), Recovery::receipt);
+        let hooked = Hooked::among(steps);
         let mut job = Job {
             terms: self.terms(rules, device, at),
             device,
             queued,
             receipt,
-            at,
+            at: recovery.map_or(at, Recovery::refused_at),
+            recovery,
             lessons,
             memory,
             unknown_errors: &self.unknown_errors,
@@ -239,13 +298,34 @@ impl Uploader {
             self.prepare(&mut session).await?;
             job.settle(&mut session, plan).await
         };
-        let outcome = self.within(deadline, settling).await?;
+        let settled = self.within(deadline, settling).await;
+        if let (Err(Fault::HookUnasked), Some(hooked)) = (&settled, hooked) {
+            let id = job.receipt.hook_id() + if recovery.is_some() { "_replay" } else { "" };
+            let question = job.memory.compute(|| Question::new(id, device, queued, operations));
+            let question = question.map_err(|error| Fault::Hook(format!("cannot be called: {error}")))?;
+            job.lessons.call = Some(Call { question, hooked });
+        }
+        let outcome = settled?;
+        if outcome.leaves_kept_work() && recovery.is_none() {
+            self.record_baseline(work, &job.receipt, at, operations).await;
+        }
         if self.settled.fetch_add(1, Ordering::Relaxed).is_multiple_of(UPKEEP_EVERY)
             && let Err(fault) = self.within(UPKEEP_DEADLINE, self.tidy(&job.receipt)).await
         {
             tracing::warn!("cannot remove old receipts of uploads: {fault}");
         }
         Ok(outcome)
+    }
+
+    /// A replay skips work that has no baseline unless it is forced, so a failure here loses nothing.
+    async fn record_baseline(&self, work: Work<'_>, receipt: &Receipt, at: DateTime, operations: &[Operation]) {
+        let Ok(_turn) = timeout(UPKEEP_DEADLINE, self.baselines.acquire()).await else { return };
+        let recording = async {
+            baselines::record(&mut self.session().await?, work.rules, work.device.user, receipt, at, operations).await
+        };
+        if let Err(fault) = self.within(UPKEEP_DEADLINE, recording).await {
+            tracing::debug!("cannot record the baseline of a refused upload: {fault}");
+        }
     }
 
     /// One look serves all transactions that are in a conflict.
@@ -283,7 +363,7 @@ impl Uploader {
         Terms { rules, claims: device.claims, database: &self.settings.database, now_ms: at.timestamp_millis() }
     }
 
-    async fn session(&self) -> Result<Session, Fault> {
+    pub(super) async fn session(&self) -> Result<Session, Fault> {
         Session::start(&self.client().await?, &self.settings.database).await
     }
 
@@ -299,7 +379,11 @@ impl Uploader {
     }
 
     /// After a missed deadline the client is discarded, with whatever the dropped future left in it.
-    async fn within<T>(&self, deadline: Duration, work: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
+    pub(super) async fn within<T>(
+        &self,
+        deadline: Duration,
+        work: impl Future<Output = Result<T, Fault>>,
+    ) -> Result<T, Fault> {
         let Ok(result) = timeout(deadline, Box::pin(work)).await else {
             self.client.lock().await.take();
             return Err(Fault::Deadline(deadline));

@@ -9,6 +9,8 @@ use futures_util::future::try_join_all;
 use mongodb::options::WriteConcern;
 use sakia_testkit::{Reply, http, token};
 use serde_json::{Value, json};
+use tokio::net::TcpListener;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::Size;
 use crate::figures::{Figures, per_second};
@@ -17,8 +19,9 @@ use crate::workload::{user, words};
 
 const DEVICES: usize = 16;
 const TRANSACTIONS_PER_REQUEST: usize = 20;
+const HOOK_SECRET: &str = "whsec_MDEyMzQ1Njc4OWFiY2RlZjAxMjM0NTY3";
 
-/// Both tables write to the synced collection, so replication costs the same in every run.
+/// All tables write to the synced collection, so replication costs the same in every run.
 const WRITES: &str = "
 writes:
   tasks:
@@ -31,7 +34,18 @@ writes:
     columns: *columns
     set: { owner: auth.user_id() }
     insert: owner IN (SELECT crew FROM seats WHERE person = auth.user_id())
-    update: owner IN (SELECT crew FROM seats WHERE person = auth.user_id())";
+    update: owner IN (SELECT crew FROM seats WHERE person = auth.user_id())
+  checked_tasks: &checked
+    collection: tasks
+    columns: *columns
+    set: { owner: auth.user_id() }
+    stamp: { updatedBy: auth.user_id(), updatedAt: datetime('now') }
+    insert: true
+    update: owner = auth.user_id()
+    checks:
+      - { test: title IS NOT NULL AND length(title) <= 200, message: A task needs a short title. }
+      - { test: NOT old.done, message: A finished task cannot be changed. }
+  hooked_tasks: { <<: *checked, hook: true }";
 
 /// A transaction has one operation, which leaves the least work to spread its overhead over. Even ones insert a task,
 /// and odd ones finish it.
@@ -40,14 +54,22 @@ pub async fn uploads(rig: &mut Rig<'_>, size: Size) -> Result<Figures> {
     let seats = rig.source.collection::<Document>("seats");
     seats.insert_many((0..DEVICES).map(|device| doc! { "person": user(device), "crew": user(device) })).await?;
     rig.streams += WRITES;
+    // The hook accepts at once, so its figure is what sakia adds to the time of a team's own code.
+    let listener = TcpListener::bind("127.0.0.1:0").await?;
+    rig.uploads =
+        Some(json!({ "hook": { "url": format!("http://{}/", listener.local_addr()?), "secret": HOOK_SECRET } }));
+    let hook = axum::serve(listener, axum::Router::new().fallback(async |_question: String| "{}"));
+    let _hook = AbortOnDropHandle::new(tokio::spawn(hook.into_future()));
     rig.start_serving().await?;
     let rig = &*rig;
 
     let floor = rate(each, |device| send_straight(rig, device, each)).await?;
     let own = rate(each, |device| upload(rig, "tasks", device, each)).await?;
     let looked_up = rate(each, |device| upload(rig, "crew_tasks", device, each)).await?;
+    let checked = rate(each, |device| upload(rig, "checked_tasks", device, each)).await?;
+    let hooked = rate(each, |device| upload(rig, "hooked_tasks", device, each)).await?;
     let done = rig.tasks.count_documents(doc! { "done": true }).await? as usize;
-    ensure!(done == 3 * DEVICES * each / 2, "only {done} tasks were inserted and finished");
+    ensure!(done == 5 * DEVICES * each / 2, "only {done} tasks were inserted and finished");
     let figures = Figures::from([
         ("transactions", (each * DEVICES) as f64),
         ("transactions_per_s", own),
@@ -55,6 +77,10 @@ pub async fn uploads(rig: &mut Rig<'_>, size: Size) -> Result<Figures> {
         ("ratio", own / floor),
         ("with_lookup_per_s", looked_up),
         ("with_lookup_ratio", looked_up / floor),
+        ("with_checks_per_s", checked),
+        ("with_checks_ratio", checked / floor),
+        ("with_hook_per_s", hooked),
+        ("with_hook_ratio", hooked / floor),
     ]);
     Ok(figures.and(rig.footprint()?))
 }

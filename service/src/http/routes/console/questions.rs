@@ -10,6 +10,7 @@ use tokio::time::timeout;
 
 use crate::http::{Answer, State, body, data};
 use crate::trace::{HoldingsQuestion, TraceQuestion, Tracer};
+use crate::uploads::add_to_trace;
 
 /// A search reads all the device's buckets, however large they are.
 const DEADLINE: Duration = Duration::from_secs(30);
@@ -26,5 +27,6 @@ pub async fn trace(extract::State(state): extract::State<State>, request: Reques
     let no_source = || Refusal::new(Kind::NoSource, "This process's config names no MongoDB connection");
     let source = state.source.as_ref().ok_or_else(no_source)?;
     let tracer = Tracer::new(&state.storage, &state.config.limits);
-    Ok(data(tracer.trace(source, &question, Timestamp::now()).await?))
+    let traced = tracer.trace(source, &question, Timestamp::now()).await;
+    Ok(data(add_to_trace(traced, &question, state.uploader.as_deref(), &state.storage).await?))
 }
