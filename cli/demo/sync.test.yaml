@@ -10,6 +10,16 @@ documents:
   todos:
     - { _id: milk, list_id: home, title: Buy milk, done: false, created_by: ann }
     - { _id: plan, list_id: work, title: Write the plan, done: false, created_by: cal }
+  comments:
+    - { _id: oat, todo_id: milk, text: Oat milk please, created_by: bea }
+    - { _id: due, todo_id: plan, text: Due on Friday, created_by: cal }
+  activity:
+    - { _id: day-1, list_id: home, text: Tidied up, created_at: { $date: "2030-01-01T09:00:00Z" } }
+    - { _id: day-2, list_id: home, text: Tidied up, created_at: { $date: "2030-01-02T09:00:00Z" } }
+    - { _id: day-3, list_id: home, text: Tidied up, created_at: { $date: "2030-01-03T09:00:00Z" } }
+    - { _id: day-4, list_id: home, text: Tidied up, created_at: { $date: "2030-01-04T09:00:00Z" } }
+    - { _id: day-5, list_id: home, text: Tidied up, created_at: { $date: "2030-01-05T09:00:00Z" } }
+    - { _id: day-6, list_id: home, text: Tidied up, created_at: { $date: "2030-01-06T09:00:00Z" } }
 
 tests:
   - name: A member gets her list, without who made it, and nothing of other lists
@@ -18,6 +28,9 @@ tests:
       lists: [{ id: home, name: Home }]
       members: ["home:ann", "home:bea"]
       todos: [milk]
+      comments: [oat]
+      # Only the latest five are sent.
+      activity: [day-2, day-3, day-4, day-5, day-6]
 
   - name: A stranger gets nothing
     user: dan
@@ -48,4 +61,50 @@ tests:
     upload:
       - { op: PUT, table: lists, id: trip, op_data: { name: Trip } }
       - { op: PUT, table: members, id: "trip:dan", op_data: { list_id: trip, user_id: dan, role: creator } }
+    result: accepted
+
+  - name: A title that is too long is refused with the check's message
+    user: bea
+    upload:
+      op: PATCH
+      table: todos
+      id: milk
+      op_data:
+        title: >-
+          Buy milk, and while you are there also eggs, flour, butter, sugar, lemons, coffee beans, oats, honey, rice,
+          lentils, onions, garlic, tomatoes, basil, olive oil, vinegar, salt, pepper, soap, candles and matches
+    result: INVALID_DATA
+    message: A title has at most 200 characters.
+
+  - name: A member comments on a to-do of her list
+    user: bea
+    upload: { op: PUT, table: comments, id: new, op_data: { todo_id: milk, text: Two litres } }
+    result: accepted
+
+  - name: She cannot comment on one of another list
+    user: bea
+    upload: { op: PUT, table: comments, id: new, op_data: { todo_id: plan, text: Hello } }
+    result: UNAUTHORIZED
+
+  - name: Nobody rewrites a comment
+    user: ann
+    upload: { op: PATCH, table: comments, id: oat, op_data: { text: Any milk will do } }
+    result: UNAUTHORIZED
+
+  - name: A member leaves
+    user: bea
+    upload: { op: DELETE, table: members, id: "home:bea" }
+    result: accepted
+
+  - name: A member cannot delete the list
+    user: bea
+    upload: { op: PATCH, table: lists, id: home, op_data: { deleted: 1 } }
+    result: UNAUTHORIZED
+
+  - name: Its creator deletes it, and removes everyone
+    user: ann
+    upload:
+      - { op: PATCH, table: lists, id: home, op_data: { deleted: 1 } }
+      - { op: DELETE, table: members, id: "home:bea" }
+      - { op: DELETE, table: members, id: "home:ann" }
     result: accepted

@@ -198,15 +198,15 @@ for (const screen of Object.keys(SCREENS)) {
       await page.getByText(MARKUP).waitFor();
       await look('devices');
       await page.getByRole('row', { name: 'finished' }).getByRole('link').click();
-      await ask(page, {}, 'View', /Buckets \(4\)/);
+      await ask(page, {}, 'View', /Buckets \(10\)/);
     });
 
     await t.test('view as user shows what is stored for that user, as text', async () => {
       await open('View as user');
-      await ask(page, { User: 'zoe ', Subscriptions: '' }, 'View', /Buckets \(60\)/);
-      await pressKeepingFocus(page.getByRole('button', { name: '["spare-9"]' }));
+      await ask(page, { User: 'zoe ', Subscriptions: '' }, 'View', /Buckets \(180\)/);
+      await pressKeepingFocus(page.getByRole('button', { name: /my_lists.*"spare-9"/ }));
       await page.getByRole('cell', { name: 'In the last of many buckets' }).waitFor();
-      await pressKeepingFocus(page.getByRole('button', { name: '["own"]' }));
+      await pressKeepingFocus(page.getByRole('button', { name: /my_lists.*"own"/ }));
       await page.getByRole('heading', { name: 'Rows (2)' }).waitFor();
       await page.getByRole('cell', { name: MARKUP }).waitFor();
       await page.getByRole('cell', { name: '9007199254740993' }).waitFor();
@@ -238,7 +238,7 @@ for (const screen of Object.keys(SCREENS)) {
       await trace({ ...plain, User: '', 'Other claims': demo.token }, /gets this document, through my_lists\./);
       await trace(
         { Collection: 'Todos' },
-        /No stream of the active rules reads "Todos": they read lists, members, notes, shares, todos/
+        /No stream of the active rules reads "Todos": they read activity, comments, lists, members, notes, shares, todos/
       );
       await trace({ Collection: 'todos', _id: '7' }, /no document with the _id 7/);
     });

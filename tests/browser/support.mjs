@@ -68,14 +68,15 @@ after(async () => (await browser)?.close());
 
 /**
  * Opens `url` with storage and a network of its own, as on another device, until test `t` ends. The test fails if a
- * script of the page throws, or if the page asks for anything that is not on this machine.
+ * script of the page throws, or if the page asks for anything that is not on this machine. `options` are Playwright's,
+ * for the browser context.
  */
-export async function openPage(t, url, screen) {
+export async function openPage(t, url, screen, options = {}) {
   browser ??= chromium.launch({
     executablePath: findChromium(),
     args: ['--disable-gpu', '--disable-quic', '--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1']
   });
-  const context = await (await browser).newContext(SCREENS[screen]);
+  const context = await (await browser).newContext({ ...SCREENS[screen], ...options });
   context.setDefaultTimeout(PATIENCE);
   const faults = [];
   context.on('weberror', (error) => faults.push(error.error().stack));

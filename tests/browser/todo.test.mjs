@@ -1,12 +1,22 @@
 // The sample app, on the unmodified web SDK.
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
+import { Network } from './network.mjs';
 import { SCREENS, assertUsable, eventually, openPage, screenshot, startDemo } from './support.mjs';
 
 const demo = await startDemo(['--', process.execPath, 'examples/todo/server/main.ts'], { PORT: '0' });
 const app = await demo.printed(/app is at (http:\/\/[\d.:]+)\//);
 
-const open = (t, screen, user, list = '') => openPage(t, `${app}/?user=${user}#${list}`, screen);
+const open = (t, screen, user, list = '', options) => openPage(t, `${app}/?user=${user}#${list}`, screen, options);
+
+/** Opens a page behind a network that the test can cut, and waits until it has synced. */
+async function openBehindNetwork(t, screen, user, list, viewport) {
+  const network = await Network.start(t);
+  const page = await open(t, screen, user, list, { proxy: { server: network.url }, ...(viewport && { viewport }) });
+  await status(page, 'Synced');
+  return { page, network };
+}
+
 const mark = (title, done) => `[${done ? 'x' : ' '}] ${title}`;
 const status = (page, text) => page.locator('#status', { hasText: text }).waitFor();
 
@@ -14,7 +24,7 @@ function shows(page, expected) {
   const read = (items) =>
     items.map((item) => [item.querySelector('.title').value, item.querySelector('.done').checked]);
   return eventually(async () => {
-    const todos = await page.locator('#todos li').evaluateAll(read);
+    const todos = await page.locator('#todos > li:visible').evaluateAll(read);
     assert.deepEqual(
       todos.map((todo) => mark(...todo)),
       expected
@@ -34,14 +44,71 @@ async function enter(field, text) {
 
 const add = (page, title) => enter(page.getByLabel('New to-do'), title);
 const tick = (page, title) => page.getByRole('checkbox', { name: title }).click();
-const titleField = (page, title) =>
-  page
-    .getByRole('listitem')
-    .filter({ has: page.getByRole('checkbox', { name: title }) })
-    .getByLabel('Title');
+const item = (page, title) => page.locator('#todos > li', { has: page.getByRole('checkbox', { name: title }) });
+const titleField = (page, title) => item(page, title).getByLabel('Title');
+const expand = (page, title) => page.getByRole('button', { name: `Details of ${title}` }).click();
 const rename = (page, from, to) => enter(titleField(page, from), to);
 const deleteButton = (page, title) => page.getByRole('button', { name: `Delete ${title}` });
 const openList = (page, name) => page.getByRole('link', { name }).click();
+
+const texts = (page, list) => page.locator(`${list} .text:visible`).allInnerTexts();
+const showsTexts = (page, list, expected) =>
+  eventually(async () => assert.deepEqual(await texts(page, list), expected));
+
+let clickedAt = 0;
+
+/** Clicks at one place, as a mouse does. The events carry their own times, so a slow machine does not change them. */
+async function clickRepeatedly(button, count, gapMs) {
+  await button.scrollIntoViewIfNeeded();
+  const { x, y, width, height } = await button.boundingBox();
+  const session = await button.page().context().newCDPSession(button.page());
+  // Earlier clicks are to be long past, even those that were given times in the future.
+  clickedAt = Math.max(clickedAt + 1000, Date.now() + 1000);
+  for (let clickCount = 1; clickCount <= count; clickCount++, clickedAt += gapMs) {
+    const click = { x: x + width / 2, y: y + height / 2, button: 'left', clickCount, timestamp: clickedAt / 1000 };
+    for (const type of ['mousePressed', 'mouseReleased'])
+      await session.send('Input.dispatchMouseEvent', { type, ...click });
+  }
+}
+
+/** Records each text that an element has from now on, and gives a function that reads the record. */
+async function record(locator) {
+  const seen = await locator.evaluateHandle((element) => {
+    const texts = [];
+    new MutationObserver(() => texts.push(element.textContent)).observe(element, { childList: true });
+    return texts;
+  });
+  return () => seen.jsonValue();
+}
+
+/** Fails if any text on the page has a contrast below 4.5, as WCAG defines it. */
+async function assertReadable(page) {
+  const faint = await page.evaluate(() => {
+    const canvas = new OffscreenCanvas(1, 1).getContext('2d', { willReadFrequently: true });
+    function luminanceAfterPainting(color) {
+      canvas.fillStyle = color;
+      canvas.fillRect(0, 0, 1, 1);
+      const linear = (part) => (part <= 0.04045 ? part / 12.92 : ((part + 0.055) / 1.055) ** 2.4);
+      const [red, green, blue] = [...canvas.getImageData(0, 0, 1, 1).data].map((part) => linear(part / 255));
+      return 0.2126 * red + 0.7152 * green + 0.0722 * blue + 0.05;
+    }
+    const layers = (element) =>
+      element ? [...layers(element.parentElement), getComputedStyle(element).backgroundColor] : [];
+    const hasText = (element) =>
+      element.placeholder || element.matches('textarea') || (element.childElementCount === 0 && element.textContent);
+    return [...document.querySelectorAll('body *')]
+      .filter((element) => element.checkVisibility() && hasText(element))
+      .filter((element) => {
+        const behind = layers(element).map(luminanceAfterPainting).at(-1);
+        const text = luminanceAfterPainting(
+          getComputedStyle(element, element.placeholder ? '::placeholder' : null).color
+        );
+        return Math.max(text / behind, behind / text) < 4.5;
+      })
+      .map((element) => element.outerHTML);
+  });
+  assert.deepEqual(faint, []);
+}
 
 /** Uploads one transaction as a device of `user` would. Gives `success`, or the refusal's code. */
 async function upload(user, ...crud) {
@@ -68,22 +135,26 @@ function shareList(list_id, titles) {
 }
 
 test('todo: two browsers, of which one is offline, both edit a list and converge', async (t) => {
-  const ann = await open(t, 'phone', 'ann', 'camping-trip');
-  const bob = await open(t, 'desktop', 'bob', 'camping-trip');
+  const ann = await open(t, 'phone', 'ann', 'camping-trip', { viewport: { width: 390, height: 844 } });
+  const { page: bob, network } = await openBehindNetwork(t, 'desktop', 'bob', 'camping-trip', {
+    width: 1280,
+    height: 800
+  });
   const atFirst = await stored('camping-trip');
   for (const page of [ann, bob]) await shows(page, atFirst);
 
-  await bob.context().setOffline(true);
-  await status(bob, 'Offline');
+  await bob.evaluate(() => navigator.serviceWorker.ready);
+  network.cut();
+  await status(bob, 'No connection');
   await tick(ann, 'Borrow a second stove');
   await deleteButton(ann, 'Print the trail map').click();
-  await add(ann, 'Buy <b>firewood</b>');
+  await add(ann, 'Buy firewood');
   const unchanged = ['[x] Book the pitch by the lake', '[x] Check the tent for holes'];
   const withAnnsEdits = [
     ...unchanged,
     '[x] Borrow a second stove',
     '[ ] Charge the head torches',
-    '[ ] Buy <b>firewood</b>'
+    '[ ] Buy firewood'
   ];
   await eventually(async () => assert.deepEqual(await stored('camping-trip'), withAnnsEdits));
 
@@ -92,6 +163,8 @@ test('todo: two browsers, of which one is offline, both edit a list and converge
   await tick(bob, 'Print the trail map');
   await add(bob, 'Pack the kite');
   await status(bob, '3 changes waiting');
+  await bob.reload();
+  await status(bob, 'No connection · 3 changes waiting');
   const [stove, map, torches, kite] = [
     'Borrow a gas stove',
     'Print the trail map',
@@ -100,23 +173,176 @@ test('todo: two browsers, of which one is offline, both edit a list and converge
   ];
   await shows(bob, [...unchanged, mark(stove), mark(map, true), mark(torches), mark(kite)]);
   await shows(ann, withAnnsEdits);
-  await screenshot(bob, 'todo-offline');
 
-  await bob.context().setOffline(false);
-  const merged = [...unchanged, mark(stove, true), mark(torches), '[ ] Buy <b>firewood</b>', mark(kite)];
-  for (const page of [ann, bob]) await shows(page, merged);
-  assert.deepEqual(await stored('camping-trip'), merged);
+  // His edits go up, but hers are held back.
+  const statuses = await record(bob.locator('#status'));
+  network.stallDownloads();
+  await status(bob, 'Syncing');
+  await eventually(async () => assert.ok((await stored('camping-trip')).includes(mark(kite))));
   await bob.getByText('Ticking “Print the trail map” in “Camping trip” was undone. It has been deleted.').waitFor();
-  await status(bob, 'Synced');
-  await screenshot(ann, 'todo-converged');
+  const merged = [...unchanged, mark(stove, true), mark(torches), '[ ] Buy firewood', mark(kite)];
+  await shows(ann, merged);
+  assert.ok(!(await statuses()).includes('Synced'));
 
-  await enter(ann.getByLabel('New list'), 'Party');
-  await ann.getByRole('heading', { name: 'Party' }).waitFor();
-  await add(ann, 'Bake a cake');
-  await ann.getByLabel('Share with bob').click();
-  await openList(bob, 'Party');
-  await shows(bob, ['[ ] Bake a cake']);
-  assert.ok(await bob.getByRole('button', { name: 'ann made this list' }).isDisabled());
+  network.restore();
+  await status(bob, 'Synced');
+  await shows(bob, merged);
+  assert.deepEqual(await stored('camping-trip'), merged);
+  await bob.getByRole('button', { name: 'Dismiss' }).click();
+
+  await t.test('a download that stalls is not called synced', async () => {
+    network.stallDownloads();
+    await tick(ann, torches);
+    await status(bob, 'Syncing');
+    await shows(bob, merged);
+    network.restore();
+    await shows(bob, merged.with(3, mark(torches, true)));
+    await status(bob, 'Synced');
+  });
+
+  const addStep = (page, text) => enter(item(page, kite).getByLabel('New step'), text);
+  const steps = (page) => item(page, kite).locator('.steps label');
+
+  await t.test('two edits of a checklist merge', async () => {
+    for (const page of [ann, bob]) await expand(page, kite);
+    await addStep(ann, 'Find the string');
+    await enter(item(ann, kite).getByLabel('New comment'), 'It should be windy on Saturday.');
+    await showsTexts(bob, '.comments', ['It should be windy on Saturday.']);
+    await item(bob, kite).getByText('Last changed by ann').waitFor();
+
+    network.cut();
+    await addStep(ann, 'Buy a spare rod');
+    await eventually(async () =>
+      assert.equal((await demo.db.collection('todos').findOne({ title: kite })).checklist.length, 2)
+    );
+    await tick(bob, 'Find the string');
+    await addStep(bob, 'Mend the tail');
+    await status(bob, 'No connection · 2 changes waiting');
+    await showsTexts(bob, '.steps', ['Find the string', 'Mend the tail']);
+    await screenshot(bob, 'todo-offline');
+    network.restore();
+    for (const page of [ann, bob]) {
+      await steps(page).nth(2).waitFor();
+      assert.deepEqual((await texts(page, '.steps')).sort(), ['Buy a spare rod', 'Find the string', 'Mend the tail']);
+      assert.ok(await page.getByRole('checkbox', { name: 'Find the string' }).isChecked());
+      await item(page, kite).getByText('Last changed by bob').waitFor();
+      await assertReadable(page);
+    }
+    await screenshot(ann, 'todo-converged');
+  });
+
+  await t.test('a list shows its latest activity', async () => {
+    const all = await demo.db
+      .collection('activity')
+      .find({ list_id: 'camping-trip' })
+      .sort({ created_at: -1, _id: -1 })
+      .toArray();
+    assert.equal(all.length, 7);
+    assert.deepEqual([all[0].text, all[0].created_by], [`Commented on “${kite}”`, 'ann']);
+    const latest = all.slice(0, 5).map(({ text }) => text);
+    for (const page of [ann, bob]) await showsTexts(page, '#activity', latest);
+  });
+
+  await t.test('a new list opens at once, and a long name is shortened', async () => {
+    const name = 'Everything that we must not forget before the party in the garden on Saturday';
+    const hints = await record(ann.locator('#no-list'));
+    await enter(ann.getByLabel('New list'), name);
+    await ann.getByRole('heading', { name }).waitFor();
+    assert.deepEqual((await hints()).filter(Boolean), []);
+    assert.equal(await ann.evaluate(() => document.documentElement.scrollWidth), 390);
+    assert.ok(
+      await ann
+        .locator('#lists')
+        .getByText(name)
+        .evaluate((text) => text.scrollWidth > text.clientWidth)
+    );
+    await screenshot(ann, 'todo-long-name');
+    await enter(ann.getByLabel('List name'), 'Party');
+  });
+
+  await t.test('comments follow their to-do to another list', async () => {
+    await openList(ann, 'Camping trip');
+    await expand(ann, kite);
+    await item(ann, kite).getByLabel('Move to').selectOption('Party');
+    await item(bob, kite).waitFor({ state: 'detached' });
+    await openList(ann, 'Party');
+    await ann.getByLabel('Share with bob').click();
+    await ann.getByLabel('Remove bob').waitFor();
+    await openList(bob, 'Party');
+    await expand(bob, kite);
+    await showsTexts(bob, '.comments', ['It should be windy on Saturday.']);
+    assert.ok(await bob.getByRole('button', { name: 'ann made this list' }).isDisabled());
+  });
+
+  await t.test('a member leaves a list, and its creator deletes it', async () => {
+    const { _id: list_id } = await demo.db.collection('lists').findOne({ name: 'Party' });
+    for (const page of [ann, bob]) page.on('dialog', (dialog) => dialog.accept());
+    await bob.getByRole('button', { name: 'Leave list' }).click();
+    await ann.getByLabel('Share with bob').waitFor();
+    await ann.getByLabel('Share with cleo').press('Enter');
+    await ann.getByRole('button', { name: 'Delete list' }).click();
+    await eventually(async () => assert.equal(await demo.db.collection('members').countDocuments({ list_id }), 0));
+    for (const page of [ann, bob]) {
+      await page.getByRole('link', { name: 'Party' }).waitFor({ state: 'detached' });
+      await page.getByRole('heading', { name: 'Camping trip' }).waitFor();
+      assert.deepEqual(await texts(page, '#notices'), []);
+    }
+  });
+});
+
+test('todo: each refused edit has a notice, which stays until it is dismissed', async (t) => {
+  await shareList('attic', ['Sort the boxes', 'Sweep']);
+  const { page, network } = await openBehindNetwork(t, 'desktop', 'bob', 'attic');
+  network.cut();
+  await tick(page, 'Sweep');
+  await rename(page, 'Sort the boxes', 'Label the boxes');
+  await add(page, 'Fix the <b>lamp</b>');
+  await status(page, '3 changes waiting');
+  await accepted('ann', del('members', 'attic:bob'));
+  await titleField(page, 'Sweep').fill('Sweep the stairs');
+  network.restore();
+
+  const why = 'was undone. You are no longer a member of the list.';
+  const notices = [
+    `Ticking “Sweep” in “attic” ${why}`,
+    `Renaming “Sort the boxes” to “Label the boxes” in “attic” ${why}`,
+    `Adding “Fix the <b>lamp</b>” to “attic” ${why}`,
+    'Renaming “Sweep” to “Sweep the stairs” was not saved. It is no longer in your lists.'
+  ];
+  await showsTexts(page, '#notices', notices);
+  await assertReadable(page);
+  await screenshot(page, 'todo-notices');
+
+  await accepted('ann', join('attic', 'bob'));
+  await add(page, 'Air the room');
+  await eventually(async () => assert.equal((await stored('attic')).length, 3));
+  await page.reload();
+  await status(page, 'Synced');
+  await showsTexts(page, '#notices', notices);
+
+  const press = (notice, name) =>
+    page.locator('#notices li', { hasText: notice }).getByRole('button', { name }).click();
+  for (const notice of notices.slice(1)) {
+    await press(notice, 'Put the text back');
+    await page.keyboard.press('Enter');
+    await page.getByText(notice).waitFor({ state: 'detached' });
+  }
+  await press(notices[0], 'Dismiss');
+  await showsTexts(page, '#notices', []);
+  const mended = ['Label the boxes', 'Sweep the stairs', 'Air the room', 'Fix the <b>lamp</b>'].map((title) => mark(title));
+  await eventually(async () => assert.deepEqual(await stored('attic'), mended));
+
+  await t.test("a check's message is shown as it is", async () => {
+    const long = 'x'.repeat(201);
+    await add(page, long);
+    await showsTexts(page, '#notices', [`Adding “${long}” to “attic” was undone. A title has at most 200 characters.`]);
+    await shows(page, mended);
+  });
+
+  await t.test('four quick clicks delete four items', async () => {
+    await clickRepeatedly(deleteButton(page, 'Label the boxes'), 4, 220);
+    await eventually(async () => assert.deepEqual(await stored('attic'), []));
+  });
 });
 
 for (const screen of Object.keys(SCREENS)) {
@@ -156,10 +382,13 @@ for (const screen of Object.keys(SCREENS)) {
       assert.equal(await renameAsAnn('Meanwhile'), 'Half typed');
       await field.press('Enter');
       await eventually(async () => assert.equal((await stored(list))[0], '[ ] Half typed'));
-      assert.equal(await renameAsAnn('First'), 'First');
+      await field.fill('Half typed ');
+      await renameAsAnn('First');
+      await field.press('Enter');
+      assert.equal(await field.inputValue(), 'First');
     });
 
-    await t.test('a draft stays with the list that it was typed in', async () => {
+    await t.test('a draft stays with the list that it was typed in, and typing outlives a reload', async () => {
       const field = page.getByLabel('New to-do');
       await field.fill('Draft');
       await openList(page, 'Workshop');
@@ -167,19 +396,23 @@ for (const screen of Object.keys(SCREENS)) {
       assert.equal(await field.inputValue(), '');
       await openList(page, list);
       await page.getByRole('heading', { name: list }).waitFor();
+      await titleField(page, 'Third').fill('Third, unfinished');
+      await page.reload();
+      await shows(
+        page,
+        ['First', 'Second', 'Third, unfinished', long].map((title) => mark(title))
+      );
+      await rename(page, 'Third', 'Third');
       await field.press('Enter');
       await eventually(async () => assert.equal((await stored(list)).at(-1), '[ ] Draft'));
     });
 
     await t.test('a double click on delete removes one item', async () => {
-      await deleteButton(page, 'First').click();
-      await deleteButton(page, 'First').waitFor({ state: 'detached' });
-      assert.equal(await page.locator(':focus').getAttribute('aria-label'), 'Second');
-      // The next item's button is under the pointer by now.
-      await page.mouse.down({ clickCount: 2 });
-      await page.mouse.up({ clickCount: 2 });
+      await deleteButton(page, 'Draft').press('Enter');
+      assert.equal(await page.locator(':focus').getAttribute('aria-label'), long);
+      await clickRepeatedly(deleteButton(page, 'First'), 2, 120);
       await tick(page, 'Second');
-      const rest = ['[x] Second', '[ ] Third', mark(long), '[ ] Draft'];
+      const rest = ['[x] Second', '[ ] Third', mark(long)];
       await shows(page, rest);
       // The status alone may still be that from before these changes.
       await eventually(async () => assert.deepEqual(await stored(list), rest));
@@ -200,10 +433,12 @@ for (const screen of Object.keys(SCREENS)) {
       assert.equal((await stored(list))[1], '[x] Third');
     });
 
-    await t.test('two tabs agree, and a notice names the refused change until the list is shared again', async () => {
+    await t.test('two tabs agree, and both have the notice of a refused change', async () => {
       const before = await stored(list);
-      await page.getByRole('switch').uncheck();
+      await page.context().setOffline(true);
       await status(page, 'Offline');
+      await page.getByRole('switch').uncheck();
+      await page.context().setOffline(false);
       await add(page, 'Too late');
       await page.getByLabel('New to-do').fill('Still typing');
       const other = await page.context().newPage();
@@ -224,6 +459,8 @@ for (const screen of Object.keys(SCREENS)) {
       await screenshot(other, `todo-refused-${screen}`);
 
       await accepted('ann', join(list, 'bob'));
+      await shows(other, before);
+      await other.getByRole('button', { name: 'Dismiss' }).click();
       for (const tab of tabs) await notice(tab).waitFor({ state: 'detached' });
       await shows(page, before);
       assert.equal(await page.getByLabel('New to-do').inputValue(), 'Still typing');
@@ -246,6 +483,9 @@ test("todo: the write rules keep people to their own lists, and a list's creator
     join('groceries', 'bob', 'creator'),
     put('lists', 'groceries', { name: 'Mine now' }),
     del('lists', 'shed'),
+    patch('lists', 'shed', { deleted: 1 }),
+    put('comments', 'nosy', { todo_id: 'groceries-000', text: 'Hello' }),
+    put('activity', 'forged', { list_id: 'groceries', text: 'Hello' }),
     put('todos', 'other', { ...todo.op_data, list_id: 'groceries' }),
     put('todos', 'groceries-000', todo.op_data),
     patch('todos', 'chain', { list_id: 'groceries' }),
@@ -260,4 +500,14 @@ test("todo: the write rules keep people to their own lists, and a list's creator
   await accepted('ann', join('shed', 'cleo'));
   await accepted('cleo', del('members', 'shed:bob'));
   assert.equal((await demo.db.collection('todos').findOne({ _id: 'chain' })).created_by, 'bob');
+});
+
+test('todo: the first steps of a checklist merge too', async () => {
+  await shareList('loft', ['Paint']);
+  for (const user of ['ann', 'bob']) {
+    const checklist = JSON.stringify([{ id: user, text: 'A step', done: false }]);
+    await accepted(user, { ...patch('todos', 'loft-0', { checklist }), previous_values: { checklist: null } });
+  }
+  const { checklist } = await demo.db.collection('todos').findOne({ _id: 'loft-0' });
+  assert.deepEqual(checklist.map(({ id }) => id).sort(), ['ann', 'bob']);
 });

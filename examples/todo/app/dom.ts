@@ -10,16 +10,19 @@ export function find(parent: ParentNode, selector: string, type = HTMLElement): 
 
 /** Gives a list one copy of its `<template>` for each row. Items stay in place, so that they keep the focus. */
 export function showItems<Row extends { id: string }>(
-  selector: string,
+  list: HTMLElement,
   rows: Row[],
   fill: (item: HTMLElement, row: Row) => void
 ): void {
-  const template = find(document, `${selector} > template`, HTMLTemplateElement);
-  const items = new Map(
-    [...document.querySelectorAll<HTMLElement>(`${selector} > li`)].map((li) => [li.dataset.id, li])
-  );
+  const template = find(list, ':scope > template', HTMLTemplateElement);
+  const items = new Map([...list.querySelectorAll<HTMLElement>(':scope > li')].map((li) => [li.dataset.id, li]));
   const wanted = new Set<string | undefined>(rows.map(({ id }) => id));
-  for (const [id, item] of items) if (!wanted.has(id)) item.remove();
+  for (const [id, item] of items) {
+    if (wanted.has(id)) continue;
+    // A field hands in its typing when it loses the focus, and not every browser reports that of a removed one.
+    item.querySelector<HTMLElement>(':focus')?.blur();
+    item.remove();
+  }
 
   let previous: Element = template;
   for (const row of rows) {
@@ -38,26 +41,21 @@ export function showAvatar(item: HTMLElement, person: string): void {
   avatar.dataset.person = person;
 }
 
-/** Some phones count each tap of a double tap as a first click, so the time between them is checked too. */
-const DOUBLE_TAP_MS = 300;
-let lastClickAt = -Infinity;
+/** Says who did something, and when. */
+export function byline(person: string, time: string): string {
+  return `${person}, ${new Date(time).toLocaleString(undefined, { dateStyle: 'medium', timeStyle: 'short' })}`;
+}
+
+/** The browser's own count of clicks is no guide: it also rises while someone deletes one item after another. */
+const DOUBLE_CLICK_MS = 180;
+let lastActedAt = -Infinity;
 
 /** Ignores the second half of a double click, which may land on whatever has moved under the pointer meanwhile. */
 export function onSingleClick(button: HTMLElement, act: () => Promise<void>): void {
   button.onclick = async ({ detail: clicks, timeStamp }) => {
-    const isSecond = clicks > 1 || (clicks === 1 && timeStamp - lastClickAt < DOUBLE_TAP_MS);
-    lastClickAt = timeStamp;
-    if (!isSecond) await act();
-  };
-}
-
-/** Calls `submit` with the text of a form's one field, and empties it. */
-export function onSubmit(selector: string, submit: (text: string) => Promise<void>): void {
-  const form = find(document, selector, HTMLFormElement);
-  form.onsubmit = async (event) => {
-    event.preventDefault();
-    const text = find(form, 'input', HTMLInputElement).value.trim();
-    form.reset();
-    if (text) await submit(text);
+    const isByPointer = clicks > 0;
+    if (isByPointer && timeStamp - lastActedAt < DOUBLE_CLICK_MS) return;
+    lastActedAt = timeStamp;
+    await act();
   };
 }

@@ -5,11 +5,13 @@ import { find, showAvatar, showItems } from './dom.ts';
 import { Lists } from './lists.ts';
 import { PEOPLE } from './people.ts';
 import { startSync } from './sync.ts';
+import { user } from './user.ts';
 
-const user = new URLSearchParams(location.search).get('user') ?? '';
+// The service worker lets the page open with no network. Some private windows have none.
+navigator.serviceWorker?.register('service-worker.js').catch(console.warn);
 
 showItems(
-  '#people',
+  find(document, '#people'),
   PEOPLE.map((id) => ({ id })),
   (item, { id }) => {
     const link = find(item, 'a', HTMLAnchorElement);

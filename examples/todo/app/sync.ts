@@ -1,11 +1,14 @@
 // The connection to sakia: the switch that turns it on, and the status beside the switch.
-import type { SyncStatus } from '@powersync/web';
+import type { SyncOptions, SyncStatus } from '@powersync/web';
 import { type Credentials, SakiaConnector } from '../../../connector/index.ts';
+import { CatchUp } from './catch-up.ts';
 import type { Database } from './database.ts';
 import { find } from './dom.ts';
 import { noteRefusal } from './notices.ts';
 
 const TIMEOUT_MS = 10_000;
+/** `CatchUp` needs checkpoint requests. */
+const OPTIONS: SyncOptions = { checkpointMode: 'requests', retryDelayMs: 2_000 };
 
 export function startSync(database: Database): void {
   const { sdk, user } = database;
@@ -18,10 +21,12 @@ export function startSync(database: Database): void {
   const switchKey = `sync-${user}`;
   const toggle = find(document, '#sync', HTMLInputElement);
   const wantsSync = () => toggle.checked && navigator.onLine;
+  const catchUp = new CatchUp(sdk, { onChange: showStatus, onStall: followSwitch });
 
   async function showStatus(): Promise<void> {
-    const { count } = await sdk.getUploadQueueStats();
-    const state = wantsSync() ? stateOf(sdk.currentStatus, count) : 'Offline';
+    const count = await database.countWaitingChanges();
+    catchUp.follow(wantsSync() && sdk.currentStatus.connected && count === 0);
+    const state = wantsSync() ? stateOf(sdk.currentStatus, count, catchUp.isDone) : 'Offline';
     const waiting = count > 0 && state !== 'Syncing' ? ` · ${count} ${count > 1 ? 'changes' : 'change'} waiting` : '';
     const status = find(document, '#status');
     status.dataset.state = state;
@@ -30,7 +35,7 @@ export function startSync(database: Database): void {
 
   async function followSwitch(): Promise<void> {
     toggle.checked = localStorage.getItem(switchKey) !== 'off';
-    await Promise.all([showStatus(), wantsSync() ? sdk.connect(connector) : sdk.disconnect()]);
+    await Promise.all([showStatus(), wantsSync() ? sdk.connect(connector, OPTIONS) : sdk.disconnect()]);
   }
 
   toggle.onchange = () => {
@@ -51,8 +56,8 @@ async function fetchCredentials(user: string, signal: AbortSignal): Promise<Cred
   return response.json();
 }
 
-function stateOf({ connected, hasSynced, uploadError }: SyncStatus, waiting: number): string {
-  if (!connected) return 'Connecting';
+function stateOf({ connected, downloadError, uploadError }: SyncStatus, waiting: number, isCaughtUp: boolean): string {
+  if (!connected) return downloadError ? 'No connection' : 'Connecting';
   if (uploadError && waiting > 0) return uploadError.name === 'TimeoutError' ? 'Upload timed out' : 'Upload failed';
-  return waiting > 0 || !hasSynced ? 'Syncing' : 'Synced';
+  return isCaughtUp ? 'Synced' : 'Syncing';
 }
