@@ -11,7 +11,7 @@ use sakia_rules::writes::{WriteRules, id_filter};
 use super::{
     fault::{Fault, Stop},
     read::portions,
-    receipt::{RECEIPTS, Receipt},
+    receipt::{RECEIPTS, Receipt, baseline_id},
     session::Session,
 };
 use crate::{
@@ -80,7 +80,7 @@ pub async fn record(
         return Ok(());
     }
     let rows = read(session, rules, &rows).await?.to_bson(SPARE_BYTES + operations.len() * OPERATION_BYTES_MAX);
-    let id = id_of(&receipt.to_hex());
+    let id = baseline_id(&receipt.to_hex());
     session.run(doc! { "delete": RECEIPTS, "deletes": [{ "q": { "_id": &id }, "limit": 1 }] }).await?;
     let mut baseline = doc! { "_id": id, "at": at, "rows": rows };
     // Offboarding erases it with the user's receipts.
@@ -90,11 +90,7 @@ pub async fn record(
 
 /// It is empty if none was recorded for this rejection.
 pub async fn load(session: &mut Session, rejection: &str, at: DateTime) -> Result<Baseline, Fault> {
-    let found = session.few(doc! { "find": RECEIPTS, "filter": { "_id": id_of(rejection), "at": at } }).await?;
+    let found = session.few(doc! { "find": RECEIPTS, "filter": { "_id": baseline_id(rejection), "at": at } }).await?;
     let Some(stored) = found.first() else { return Ok(Baseline::default()) };
     Ok(Baseline::from_bson(Document::try_from(stored.get_document("rows")?)?))
-}
-
-fn id_of(rejection: &str) -> String {
-    format!("baseline {rejection}")
 }

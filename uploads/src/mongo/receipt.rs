@@ -247,10 +247,14 @@ impl Receipt {
         session.run(doc! { "insert": RECEIPTS, "documents": [{ "_id": id, "at": at }] }).await.map(drop)
     }
 
-    /// Matches the receipts of these devices, and the user's lock.
+    /// Matches the receipts and baselines of these devices, and the user's lock.
     pub fn of_devices<'c>(user: &str, client_ids: impl IntoIterator<Item = Option<&'c str>>) -> Document {
         let devices = client_ids.into_iter().map(|client_id| device_digest(user, client_id)).chain([user_digest(user)]);
-        doc! { "$or": devices.map(|device| doc! { "_id": ids_of(device) }).collect::<Vec<_>>() }
+        let ranges = devices.flat_map(|device| {
+            let [first, last] = [[0; _], [0xff; _]].map(|end| baseline_id(&hex::encode([device, end].concat())));
+            [ids_of(device), doc! { "$gte": first, "$lte": last }]
+        });
+        doc! { "$or": ranges.map(|range| doc! { "_id": range }).collect::<Vec<_>>() }
     }
 
     /// Matches a user's receipts, but for those of earlier releases, which do not name her.
@@ -282,6 +286,11 @@ async fn delete(session: &mut Session, filter: Document) -> Result<(), Fault> {
 
 fn id_of(device: Digest, transaction: Digest) -> Bson {
     binary([device, transaction].concat())
+}
+
+/// A rejection's baseline lies among the receipts, but outside the range that is pruned.
+pub fn baseline_id(rejection: &str) -> String {
+    format!("baseline {rejection}")
 }
 
 fn ids_of(device: Digest) -> Document {
