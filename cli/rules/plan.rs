@@ -21,7 +21,7 @@ use serde::Serialize;
 
 use super::impact::{self, Impact};
 use super::report::{compile, render_all};
-use super::steps::{Step, describe_switch, steps};
+use super::steps::{StreamChange, describe_switch, steps};
 use super::write_steps::WriteSteps;
 use crate::output::{note, print, print_json};
 
@@ -42,7 +42,7 @@ struct Plan {
     active_version: Option<Version>,
     /// The deployment in progress, which this one would supersede.
     supersedes: Option<Version>,
-    streams: Vec<Step>,
+    streams: Vec<StreamChange>,
     writes: WriteSteps,
     /// The estimated size of each collection that must be read.
     scans: BTreeMap<String, u64>,

@@ -9,7 +9,7 @@ use sakia_rules::{Rules, SyncStream, View, ViewKind};
 use serde::Serialize;
 
 #[derive(Default, Serialize)]
-pub struct Step {
+pub struct StreamChange {
     pub name: String,
     pub action: Action,
     is_new: bool,
@@ -35,7 +35,7 @@ pub enum Action {
     Drop,
 }
 
-pub fn steps(old: Option<&Rules>, new: &Rules, forecast: &Forecast) -> Vec<Step> {
+pub fn steps(old: Option<&Rules>, new: &Rules, forecast: &Forecast) -> Vec<StreamChange> {
     let old_streams = old.map_or(&[][..], Rules::streams);
     let removes = |stream: &SyncStream| {
         let views = old.iter().flat_map(|old| stream.views.iter().map(|&view| &*old.views()[view]));
@@ -44,12 +44,12 @@ pub fn steps(old: Option<&Rules>, new: &Rules, forecast: &Forecast) -> Vec<Step>
     let mut steps = Vec::new();
     for stream in new.streams() {
         let before = old_streams.iter().find(|one| one.name == stream.name);
-        let mut step = Step {
+        let mut step = StreamChange {
             name: stream.name.clone(),
             is_new: before.is_none(),
             auto_subscribe: before.filter(|before| before.is_default != stream.is_default).map(|_| stream.is_default),
             removes: before.map(removes).unwrap_or_default(),
-            ..Step::default()
+            ..StreamChange::default()
         };
         for &index in &stream.views {
             let (view, (origin, estimate)) = (&new.views()[index], forecast.views[index]);
@@ -66,7 +66,12 @@ pub fn steps(old: Option<&Rules>, new: &Rules, forecast: &Forecast) -> Vec<Step>
         steps.push(step);
     }
     for gone in old_streams.iter().filter(|old| new.streams().iter().all(|new| new.name != old.name)) {
-        steps.push(Step { name: gone.name.clone(), action: Action::Drop, removes: removes(gone), ..Step::default() });
+        steps.push(StreamChange {
+            name: gone.name.clone(),
+            action: Action::Drop,
+            removes: removes(gone),
+            ..StreamChange::default()
+        });
     }
     steps
 }
@@ -76,7 +81,7 @@ fn synced(view: &View) -> impl Iterator<Item = String> {
     view.patterns().iter().filter(|_| view.kind() == ViewKind::Bucket).map(ToString::to_string)
 }
 
-impl Step {
+impl StreamChange {
     pub fn effect(&self) -> String {
         let phrase = |words: &str, names: Vec<&String>| {
             (!names.is_empty()).then(|| words.replace("{}", &Vec::from_iter(names.into_iter().cloned()).join(", ")))

@@ -11,12 +11,12 @@ use crate::context::Context;
 use crate::due::Reread;
 use crate::error::Error;
 use crate::open::Opened;
-use crate::read::{self, BATCH_BYTES, Catalog, Need, Page, Piece, Stamped};
+use crate::read::{self, BATCH_BYTES, Catalog, ChangeBatch, Page, PendingCheckpoints, WitnessNeed};
 use crate::recent::Recent;
 use crate::reconcile::{Job, Work};
 use crate::refile::Refile;
 use crate::rows::{self, Evaluated, Input};
-use crate::session::{Effect, Event, Refiling, Session, Step};
+use crate::session::{Effect, Event, Refiling, RereadStep, Session};
 use crate::verify::Verifier;
 use crate::writer::Writer;
 
@@ -28,10 +28,10 @@ pub struct Driver<'a> {
     is_over: bool,
 
     // The tasks that bring events.
-    changes: Feed<Piece>,
+    changes: Feed<ChangeBatch>,
     /// Those of the running scan.
     pages: Option<Feed<Page>>,
-    stamps: Feed<Stamped>,
+    write_checkpoints: Feed<PendingCheckpoints>,
     catalogs: Feed<Catalog>,
     witness: Feed<Option<Witness>>,
     ticks: Feed<Infallible>,
@@ -41,7 +41,7 @@ pub struct Driver<'a> {
     // What those tasks are told.
     demand: Demand,
     due: watch::Sender<Option<i64>>,
-    witness_need: watch::Sender<Need>,
+    witness_need: watch::Sender<WitnessNeed>,
     catalog_hint: Arc<Notify>,
 }
 
@@ -61,7 +61,7 @@ impl<'a> Driver<'a> {
         let mut driver = Self {
             changes: read::follow(source.clone(), changes, session.targets(), context.metrics.clone()),
             pages: None,
-            stamps: read::stamp(source.clone(), inbox.clone(), demand.clone()),
+            write_checkpoints: read::read_heads(source.clone(), inbox.clone(), demand.clone()),
             catalogs: read::watch_catalog(source.clone(), filter.clone(), catalog_hint.clone()),
             witness: read::search_witness(source.clone(), filter, witness_need.subscribe(), session.position()),
             ticks: read::tick(source.clone(), due.subscribe(), demand.clone()),
@@ -116,12 +116,12 @@ impl<'a> Driver<'a> {
 
         // Among the branches that are ready one is chosen at random, so none starves another.
         let event = tokio::select! {
-            piece = self.changes.next() => Event::Changes(self.with_waiting_pieces(piece?)),
+            batch = self.changes.next() => Event::Changes(self.with_waiting_batches(batch?)),
             page = next_page(&mut self.pages) => Event::Page(page?),
             Some(job) = async { sweep } => Event::Page(self.read_unseen(job).await),
             Some(step) = async { step } => return self.reread(step).await,
             Some(refiling) = async { refiling } => return self.refile(refiling).await,
-            stamped = self.stamps.next() => Event::WriteCheckpoints(stamped?),
+            pending = self.write_checkpoints.next() => Event::WriteCheckpoints(pending?),
             catalog = self.catalogs.next() => Event::Catalog(catalog?),
             witness = self.witness.next() => Event::Witness(witness?),
             () = self.verifier.requests.arrive() => return Ok(()),
@@ -173,20 +173,20 @@ impl<'a> Driver<'a> {
         effects.into()
     }
 
-    /// Adds the pieces that wait behind this one: none when idle, megabytes behind a backlog.
-    fn with_waiting_pieces(&mut self, first: Piece) -> Vec<Piece> {
-        let mut pieces = Vec::new();
+    /// Adds the batches that wait behind this one: none when idle, megabytes behind a backlog.
+    fn with_waiting_batches(&mut self, first: ChangeBatch) -> Vec<ChangeBatch> {
+        let mut batches = Vec::new();
         let mut bytes = 0;
         let mut next = Some(first);
-        while let Some(mut piece) = next {
-            self.recent.note(&mut piece);
-            bytes += rows::bytes(&piece.evaluated);
-            let goes_on = bytes < BATCH_BYTES / 2 && piece.reshapes().is_empty();
-            pieces.push(piece);
+        while let Some(mut batch) = next {
+            self.recent.note(&mut batch);
+            bytes += rows::bytes(&batch.evaluated);
+            let goes_on = bytes < BATCH_BYTES / 2 && batch.reshapes().is_empty();
+            batches.push(batch);
             // Going on into the middle of a transaction would cost this batch its checkpoint.
-            next = if goes_on { self.changes.next_if(|piece| piece.closed().is_some()) } else { None };
+            next = if goes_on { self.changes.next_if(|batch| batch.closed().is_some()) } else { None };
         }
-        pieces
+        batches
     }
 
     /// A sweep's next page: the documents that neither the scan nor the stream has seen, as absent.
@@ -200,9 +200,9 @@ impl<'a> Driver<'a> {
     }
 
     /// Finds the step's documents in storage, and reads them from the source.
-    async fn reread(&mut self, step: Step) -> Result<(), Error> {
+    async fn reread(&mut self, step: RereadStep) -> Result<(), Error> {
         let started = Instant::now();
-        let Step { kind, at, now, .. } = step;
+        let RereadStep { kind, at, now, .. } = step;
         let DueDocuments { documents, next } = self.read_due(step).await;
         self.read_again(&documents, at, now).await?;
         let documents = documents.iter().map(|document| document.key).collect();
@@ -256,7 +256,7 @@ impl<'a> Driver<'a> {
         Ok(())
     }
 
-    async fn read_due(&mut self, Step { kind, now, from, documents_max, .. }: Step) -> DueDocuments {
+    async fn read_due(&mut self, RereadStep { kind, now, from, documents_max, .. }: RereadStep) -> DueDocuments {
         let views = self.session.plan().views().iter().filter(|view| Reread::when_due_in(view) == kind);
         let views: Vec<_> = views.map(|view| view.id).collect();
         let read = self.writer.read(move |reader| match kind {

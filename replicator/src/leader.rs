@@ -77,7 +77,7 @@ async fn lead(
 ) -> Result<Infallible, Error> {
     let mut standby = storage.lead().standby();
     let mut has_waited = false;
-    let Term { mut presence, lease, handover } = loop {
+    let Term { mut leader_lock, lease, handover } = loop {
         if let Some(term) = standby.try_lead(&process_name()).await? {
             break term;
         }
@@ -90,7 +90,7 @@ async fn lead(
     tracing::info!("this process now replicates");
     let Context { metrics, faults, .. } = context;
     let (writer, mut writing) = Writer::spawn(lease, handover, storage.lead(), metrics.clone(), faults.clone());
-    let inbox = presence.inbox();
+    let inbox = leader_lock.inbox();
     let (compactor, vacuuming) =
         Compactor::new(storage.lead().clone(), writer.clone(), policy, metrics.clone(), faults.clone());
     let _upkeep = AbortOnDropHandle::new(tokio::spawn(join(keep_compacting(compactor, inbox.clone()), vacuuming)));
@@ -103,7 +103,7 @@ async fn lead(
     tokio::select! {
         result = replicating => result,
         error = writing.failure() => Err(error.into()),
-        error = presence.lost() => Err(error.into()),
+        error = leader_lock.lost() => Err(error.into()),
     }
 }
 
@@ -182,7 +182,7 @@ pub async fn compact_now(storage: Storage, compaction: Compaction) -> Result<(),
     let faults = Faults::from_environment();
     let mut standby = storage.lead().standby();
     while !storage.requests().is_compaction_done(request).await? {
-        let Some(Term { presence: _presence, lease, handover }) = standby.try_lead(&process_name()).await? else {
+        let Some(Term { leader_lock: _leader_lock, lease, handover }) = standby.try_lead(&process_name()).await? else {
             tokio::time::sleep(STANDBY_PAUSE / 5).await;
             continue;
         };

@@ -10,7 +10,7 @@ use super::{
     context::Context,
     error::Error,
     gate::Waits,
-    place::Place,
+    place::SourcePosition,
     plan::Stage,
     read::Catalog,
     reconcile::{Collections, History},
@@ -57,14 +57,14 @@ pub async fn open(context: &Context, writer: &Writer, attempt: &Attempt) -> Resu
     let mut waits = Waits::default();
     let mut place = match resumed {
         Some(lsn) => {
-            let place = Place::stored(&stored, lsn)?;
+            let place = SourcePosition::stored(&stored, lsn)?;
             let uuids = collections.uuids(&plan);
             place.identity.verify(source, &place.lsn, &uuids, &catalog.collections, attempt.missed_deadlines).await?;
             // Times of another epoch may come from another clock, so they are kept only here.
             waits = Waits { publish_after: Time(stored.publish_after), switch_after: Time(stored.switch_after) };
             place
         }
-        None => Place {
+        None => SourcePosition {
             epoch: stored.epoch + 1,
             // Just after the last write: that one may be the very event that ended the last epoch.
             lsn: Lsn::before(before.committed.next()),

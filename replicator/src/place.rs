@@ -6,13 +6,13 @@ use sakia_storage::Position;
 use crate::gate::Waits;
 
 /// A place in one history of the source.
-pub struct Place {
+pub struct SourcePosition {
     pub epoch: i32,
     pub lsn: Lsn,
     pub identity: Identity,
 }
 
-impl Place {
+impl SourcePosition {
     pub fn stored(position: &Position, lsn: &str) -> Result<Self, sakia_source::Error> {
         const UNREADABLE: Break = Break::Foreign("it cannot be read");
         Ok(Self {

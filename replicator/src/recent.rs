@@ -6,7 +6,7 @@
 use foldhash::HashMap;
 use sakia_storage::DocumentKey;
 
-use crate::read::Piece;
+use crate::read::ChangeBatch;
 use crate::rows::Input;
 
 /// Of each of the two maps.
@@ -14,7 +14,7 @@ const BYTES_MAX: usize = 8 << 20;
 /// What a version costs in memory beside its BSON.
 const OVERHEAD_BYTES: usize = 200;
 
-/// It must be shown every piece that the session gets. A version that it has is then the one at the closed time.
+/// It must be shown every batch that the session gets. A version that it has is then the one at the closed time.
 #[derive(Default)]
 pub struct Recent {
     newer: HashMap<DocumentKey, Input>,
@@ -23,8 +23,8 @@ pub struct Recent {
 }
 
 impl Recent {
-    pub fn note(&mut self, piece: &mut Piece) {
-        for (key, input) in piece.ranked.drain(..) {
+    pub fn note(&mut self, batch: &mut ChangeBatch) {
+        for (key, input) in batch.ranked.drain(..) {
             if self.bytes > BYTES_MAX {
                 (self.older, self.bytes) = (std::mem::take(&mut self.newer), 0);
             }
@@ -32,7 +32,7 @@ impl Recent {
             self.newer.insert(key, input);
         }
         // A collection has changed without an event for each document.
-        if !piece.reshapes().is_empty() {
+        if !batch.reshapes().is_empty() {
             *self = Self::default();
         }
     }

@@ -6,7 +6,7 @@
 //!
 //! For example, a list moves to another site, and its 8,000 items have notes:
 //!
-//! | Step | Reads again | Marks | Finishes |
+//! | RereadStep | Reads again | Marks | Finishes |
 //! |---|---|---|---|
 //! | 1 | 5,000 items | their links, for the notes | |
 //! | 2 | 3,000 items | the same | the list's link |

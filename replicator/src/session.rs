@@ -28,10 +28,10 @@ use sakia_storage::{DeploymentStep, DocumentKey, DueCursor, NewCheckpoint, Versi
 
 use crate::due::Reread;
 use crate::gate::{Gate, Hold, Publish, Scans, Waits};
-use crate::place::Place;
+use crate::place::SourcePosition;
 use crate::plan::{Plan, Stage};
 use crate::planner::SWITCH_COST_MAX;
-use crate::read::{Catalog, Need, Page, Piece, Stamped, Targets};
+use crate::read::{Catalog, ChangeBatch, Page, PendingCheckpoints, Targets, WitnessNeed};
 use crate::reconcile::{Collections, History, Job, Scanning, Work};
 use crate::refile::{Decisions, Marks};
 use crate::rows::{self, Evaluated, Target};
@@ -44,7 +44,7 @@ pub enum Event {
     /// The session has just opened.
     Opened,
     /// What the change stream has brought, in order.
-    Changes(Vec<Piece>),
+    Changes(Vec<ChangeBatch>),
     /// The next page of the running job.
     Page(Page),
     /// The answer to [`Effect::Compare`]: what the staged documents will cost the switch.
@@ -53,12 +53,12 @@ pub enum Event {
         cost: u64,
         after: Option<Vec<u8>>,
     },
-    /// Some of the documents of a [`Step`], as they were at its time or, failing that, as of a later one.
+    /// Some of the documents of a [`RereadStep`], as they were at its time or, failing that, as of a later one.
     Reread {
         evaluated: Vec<Evaluated>,
         as_of: Time,
     },
-    /// A [`Step`] has brought all its documents, and the next of its kind starts at `next`.
+    /// A [`RereadStep`] has brought all its documents, and the next of its kind starts at `next`.
     StepDone {
         kind: Reread,
         documents: Vec<DocumentKey>,
@@ -83,7 +83,7 @@ pub enum Event {
     /// It has found a collection that has no record.
     Unlisted,
     /// Devices wait for write checkpoints.
-    WriteCheckpoints(Stamped),
+    WriteCheckpoints(PendingCheckpoints),
     Catalog(Catalog),
     /// The search for a witness has ended.
     Witness(Option<Witness>),
@@ -115,7 +115,7 @@ pub enum Effect {
 }
 
 /// Documents to read again at a closed time. The stream waits meanwhile, so that this time stands still.
-pub struct Step {
+pub struct RereadStep {
     pub kind: Reread,
     pub at: Time,
     /// What the rules' clock shows then.
@@ -149,7 +149,7 @@ pub struct Session {
     plan: Arc<Plan>,
     filter: Vec<Pattern>,
     collections: Collections,
-    place: Place,
+    place: SourcePosition,
     gate: Gate,
     clock: Clock,
     scanning: Option<Scanning>,
@@ -164,7 +164,7 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(plan: Arc<Plan>, collections: Collections, place: Place, start: Start) -> Self {
+    pub fn new(plan: Arc<Plan>, collections: Collections, place: SourcePosition, start: Start) -> Self {
         let Start { history, waits, listed_at, clock } = start;
         let mut gate = Gate::new(plan.stage(), waits);
         gate.marks = Marks::possible_in(&plan);
@@ -195,7 +195,7 @@ impl Session {
     pub fn on(&mut self, event: Event, now: Instant) -> Vec<Effect> {
         match event {
             Event::Opened => self.apply(None),
-            Event::Changes(pieces) => self.on_changes(pieces, now),
+            Event::Changes(batches) => self.on_changes(batches, now),
             Event::Page(page) => self.on_page(page),
             Event::Compared { scanned, cost, after } => self.on_compared(scanned, cost, after),
             Event::Reread { evaluated, as_of } => {
@@ -237,7 +237,7 @@ impl Session {
                 self.apply(documents);
             }
             Event::Unlisted => self.effects.push(Effect::Reopen),
-            Event::WriteCheckpoints(Stamped { requests, head }) => {
+            Event::WriteCheckpoints(PendingCheckpoints { requests, head }) => {
                 requests.into_iter().for_each(|(device, number)| self.gate.note_request(device, number, head));
                 self.apply(None);
             }
@@ -263,15 +263,15 @@ impl Session {
         std::mem::take(&mut self.effects)
     }
 
-    fn on_changes(&mut self, mut pieces: Vec<Piece>, now: Instant) {
+    fn on_changes(&mut self, mut batches: Vec<ChangeBatch>, now: Instant) {
         let mut evaluated = Vec::new();
-        for piece in &mut pieces {
-            if !piece.evaluated.is_empty() {
-                self.gate.note_versions(piece.as_of);
+        for batch in &mut batches {
+            if !batch.evaluated.is_empty() {
+                self.gate.note_versions(batch.as_of);
             }
-            self.gate.note_real_time(piece.real_time);
-            evaluated.append(&mut piece.evaluated);
-            for target in &piece.appeared {
+            self.gate.note_real_time(batch.real_time);
+            evaluated.append(&mut batch.evaluated);
+            for target in &batch.appeared {
                 self.collections.add(&self.plan, target.collection, &target.namespace);
                 self.effects.push(Effect::ListCollections);
             }
@@ -280,8 +280,8 @@ impl Session {
         self.gate.note_stream(None);
         let documents = self.newest_versions(evaluated);
 
-        let is_closed = pieces.last().is_some_and(|piece| piece.closed().is_some());
-        for Piece { passed, read_at, .. } in pieces {
+        let is_closed = batches.last().is_some_and(|batch| batch.closed().is_some());
+        for ChangeBatch { passed, read_at, .. } in batches {
             if let Some(passed) = passed {
                 self.pass(passed, read_at, now);
             }
@@ -453,14 +453,14 @@ impl Session {
 /// What the session needs from the driver next.
 impl Session {
     /// The documents to read again, if any are due.
-    pub fn next_step(&self) -> Option<Step> {
+    pub fn next_step(&self) -> Option<RereadStep> {
         let (kind, at, is_owed) = match self.verdict() {
             Err(Hold::Reread(kind, at)) => (kind, at, true),
             Ok(Publish { at, .. }) if self.gate.are_rows_due() => (Reread::Rows, at, false),
             _ => return None,
         };
         let (from, documents_max) = self.gate.schedule().next_step(kind);
-        Some(Step { kind, at, now: self.gate.rules_time(at), from, documents_max, is_owed })
+        Some(RereadStep { kind, at, now: self.gate.rules_time(at), from, documents_max, is_owed })
     }
 
     /// The step for stale rows, if any may be left. Those of a deployment wait for the end of its scans.
@@ -517,8 +517,8 @@ impl Session {
         self.gate.schedule().next_second()
     }
 
-    pub fn witness_need(&self) -> Need {
-        Need::of(&self.place.identity, self.verdict().is_err() || self.plan.stage() != Stage::Active)
+    pub fn witness_need(&self) -> WitnessNeed {
+        WitnessNeed::of(&self.place.identity, self.verdict().is_err() || self.plan.stage() != Stage::Active)
     }
 
     pub fn plan(&self) -> &Arc<Plan> {

@@ -35,8 +35,8 @@ pub use ids::{
 };
 pub use inspect::{BucketSize, Inspector, ServerFacts, Sizes, Status};
 pub use lead::{
-    Commit, DeploymentStep, DueCursor, DueDocuments, Excerpt, Handover, Inbox, LeadReader, LeadStore, Lease,
-    LedgerRead, LedgerWrites, LookupWrites, NewCheckpoint, Placement, Position, Presence, Publication, Retirement,
+    Commit, DeploymentStep, DueCursor, DueDocuments, Excerpt, Handover, Inbox, LeadReader, LeadStore, LeaderLock,
+    Lease, LedgerRead, LedgerWrites, LookupWrites, NewCheckpoint, Placement, Position, Publication, Retirement,
     Standby, Term, Unseen, Writes, compact, index,
 };
 pub use postgres::{ClientIdentity, Hints, Settings, SslMode, UriExtras};

@@ -29,7 +29,7 @@ pub struct Body {
     received: usize,
     depth: usize,
     text: Text,
-    place: Place,
+    place: ScanState,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -41,7 +41,7 @@ enum Text {
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
-enum Place {
+enum ScanState {
     #[default]
     Between,
     Holding {
@@ -70,14 +70,14 @@ impl Body {
     }
 
     fn take(&mut self, byte: u8) {
-        if self.place == Place::Between
+        if self.place == ScanState::Between
             && self.text == Text::Outside
             && self.depth == TRANSACTIONS_DEPTH
             && byte == b'{'
         {
-            self.place = Place::Holding { start: self.held.len() };
+            self.place = ScanState::Holding { start: self.held.len() };
         }
-        if self.place != Place::Dropping {
+        if self.place != ScanState::Dropping {
             self.held.push(byte);
         }
         match (self.text, byte) {
@@ -89,12 +89,12 @@ impl Body {
             _ => {}
         }
         match self.place {
-            _ if self.depth <= TRANSACTIONS_DEPTH => self.place = Place::Between,
-            Place::Holding { start } if self.held.len() - start >= TRANSACTION_BYTES_MAX => {
+            _ if self.depth <= TRANSACTIONS_DEPTH => self.place = ScanState::Between,
+            ScanState::Holding { start } if self.held.len() - start >= TRANSACTION_BYTES_MAX => {
                 let text = String::from_utf8_lossy(&self.held[start..start + START_BYTES]).into_owned();
                 self.drop_from(start, &Dropped::TooLarge { start: text });
             }
-            Place::Holding { start } if self.held.len() > HELD_BYTES_MAX => self.drop_from(start, &Dropped::NoRoom),
+            ScanState::Holding { start } if self.held.len() > HELD_BYTES_MAX => self.drop_from(start, &Dropped::NoRoom),
             _ => {}
         }
     }
@@ -102,6 +102,6 @@ impl Body {
     fn drop_from(&mut self, start: usize, why: &Dropped) {
         self.held.truncate(start);
         self.held.extend(json!({ "crud": [], "dropped": why }).to_string().bytes());
-        self.place = Place::Dropping;
+        self.place = ScanState::Dropping;
     }
 }

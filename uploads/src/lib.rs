@@ -29,8 +29,8 @@ pub use decide::Terms;
 pub use hook::HookSettings;
 pub use in_memory::judge;
 pub use mongo::{
-    Erased, Fault, Filter, Kept, KeptList, MissingIndex, Need, Order, Reach, Replayed, Replayer, Row, RuleRefusals,
-    Uploader, needs,
+    Erased, Fault, Filter, Kept, KeptList, MissingIndex, NeededRight, Order, Reach, Replayed, Replayer, Row,
+    RuleRefusals, Uploader, needs,
 };
 pub use outcome::{Answer, Outcome};
 pub use refused::{Code, Refused};

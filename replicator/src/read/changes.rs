@@ -14,7 +14,7 @@ use crate::rows::{self, Evaluated, Input, Target};
 pub const BATCH_BYTES: usize = 12 << 20;
 
 /// Evaluated changes.
-pub struct Piece {
+pub struct ChangeBatch {
     pub evaluated: Vec<Evaluated>,
     /// The versions of those documents that a limit ranks.
     pub ranked: Vec<(DocumentKey, Input)>,
@@ -22,14 +22,14 @@ pub struct Piece {
     pub as_of: Time,
     /// Collections that are seen for the first time.
     pub appeared: Vec<Arc<Target>>,
-    /// `None` if the position moves only with a later piece.
+    /// `None` if the position moves only with a later batch.
     pub passed: Option<Passed>,
     pub read_at: Instant,
     /// The rules' clock does not pass this, whatever the cluster time says.
     pub real_time: Time,
 }
 
-impl Piece {
+impl ChangeBatch {
     pub fn closed(&self) -> Option<Time> {
         self.passed.as_ref()?.closed
     }
@@ -69,7 +69,12 @@ impl Targets {
     }
 }
 
-pub fn follow(source: Source, mut changes: Feed<Changes>, mut targets: Targets, metrics: Arc<Metrics>) -> Feed<Piece> {
+pub fn follow(
+    source: Source,
+    mut changes: Feed<Changes>,
+    mut targets: Targets,
+    metrics: Arc<Metrics>,
+) -> Feed<ChangeBatch> {
     Feed::spawn(async move |outlet| {
         loop {
             let Changes { versions, as_of, mut passed, transactions } = changes.next().await?;
@@ -95,7 +100,7 @@ pub fn follow(source: Source, mut changes: Feed<Changes>, mut targets: Targets, 
                 let ranked = ranked(&evaluated, inputs);
                 let appeared = std::mem::take(&mut targets.appeared);
                 let passed = passed.take_if(|_| rest.is_empty());
-                outlet.send(Piece { evaluated, ranked, as_of, appeared, passed, read_at, real_time }).await;
+                outlet.send(ChangeBatch { evaluated, ranked, as_of, appeared, passed, read_at, real_time }).await;
                 if rest.is_empty() {
                     break;
                 }

@@ -3,13 +3,13 @@
 mod catalog;
 mod changes;
 mod scan;
-mod stamps;
 mod ticks;
 mod witness;
+mod write_checkpoints;
 
 pub use catalog::{Catalog, watch_catalog};
-pub use changes::{BATCH_BYTES, Piece, Targets, evaluate_batch, follow};
+pub use changes::{BATCH_BYTES, ChangeBatch, Targets, evaluate_batch, follow};
 pub use scan::{Page, scan};
-pub use stamps::{Stamped, stamp};
 pub use ticks::tick;
-pub use witness::{Need, search_witness};
+pub use witness::{WitnessNeed, search_witness};
+pub use write_checkpoints::{PendingCheckpoints, read_heads};

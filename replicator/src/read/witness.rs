@@ -10,14 +10,14 @@ const PATIENCE: Duration = Duration::from_secs(5);
 
 /// When to search.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Need {
+pub enum WitnessNeed {
     Now,
     /// On a busy cluster a search costs each shard about a second, and the stream soon makes it needless.
     AfterScan,
     Never,
 }
 
-impl Need {
+impl WitnessNeed {
     pub fn of(identity: &Identity, are_rows_awaited: bool) -> Self {
         if !identity.needs_witness() {
             Self::Never
@@ -33,14 +33,14 @@ impl Need {
 pub fn search_witness(
     source: Source,
     filter: Vec<Pattern>,
-    mut need: watch::Receiver<Need>,
+    mut need: watch::Receiver<WitnessNeed>,
     position: Time,
 ) -> Feed<Option<Witness>> {
     Feed::spawn(async move |outlet| {
-        let _ = timeout(PATIENCE, need.wait_for(|need| *need != Need::AfterScan)).await;
+        let _ = timeout(PATIENCE, need.wait_for(|need| *need != WitnessNeed::AfterScan)).await;
         let found = tokio::select! {
             biased;
-            _ = need.wait_for(|need| *need == Need::Never) => return Ok(()),
+            _ = need.wait_for(|need| *need == WitnessNeed::Never) => return Ok(()),
             found = find_witness(&source, &filter, position) => found,
         };
         match found {
@@ -61,13 +61,19 @@ mod tests {
 
     #[test]
     fn only_a_cluster_s_search_waits_and_a_witness_ends_the_need() {
-        for (cluster, while_awaited) in [(None, Need::Now), (Some([1; 12]), Need::AfterScan)] {
+        for (cluster, while_awaited) in [(None, WitnessNeed::Now), (Some([1; 12]), WitnessNeed::AfterScan)] {
             let head = Head { time: Time(1), committed: Time(1), clock: Clock::new(Instant::now(), 0), cluster };
             let mut identity = Identity::new("app", &[], &head);
             identity.note_scan([2; 12]);
-            assert_eq!((Need::of(&identity, true), Need::of(&identity, false)), (while_awaited, Need::Now));
+            assert_eq!(
+                (WitnessNeed::of(&identity, true), WitnessNeed::of(&identity, false)),
+                (while_awaited, WitnessNeed::Now)
+            );
             identity.note_witness(None);
-            assert_eq!((Need::of(&identity, true), Need::of(&identity, false)), (Need::Never, Need::Never));
+            assert_eq!(
+                (WitnessNeed::of(&identity, true), WitnessNeed::of(&identity, false)),
+                (WitnessNeed::Never, WitnessNeed::Never)
+            );
         }
     }
 }

@@ -28,7 +28,7 @@ pub struct BucketOp<'a> {
 
 /// What the documents so far come to.
 #[derive(Default)]
-pub struct Outcome<'a> {
+pub struct Diffed<'a> {
     pub last_op: OpId,
     pub ops: Vec<BucketOp<'a>>,
     /// The ledger rows that change.
@@ -44,7 +44,7 @@ pub struct Outcome<'a> {
 
 pub struct Diff<'a> {
     plan: &'a Plan,
-    outcome: Outcome<'a>,
+    outcome: Diffed<'a>,
     // Reused from one document to the next.
     old: Vec<OldRow<'a>>,
     new: Vec<NewRow<'a>>,
@@ -65,16 +65,16 @@ struct NewRow<'a> {
 
 impl<'a> Diff<'a> {
     pub fn new(plan: &'a Plan, last_op: OpId, documents: usize) -> Self {
-        let outcome = Outcome {
+        let outcome = Diffed {
             last_op,
             ops: Vec::with_capacity(documents),
             ledger: Vec::with_capacity(documents),
-            ..Outcome::default()
+            ..Diffed::default()
         };
         Self { plan, outcome, old: Vec::new(), new: Vec::new(), entries: Vec::new() }
     }
 
-    pub fn finish(self) -> Outcome<'a> {
+    pub fn finish(self) -> Diffed<'a> {
         self.outcome
     }
 
@@ -192,7 +192,7 @@ impl<'a> Diff<'a> {
 
     fn emit(&mut self, document: Document<'a>) {
         let document = document.key().as_bytes();
-        let Outcome { last_op, ops, writes, .. } = &mut self.outcome;
+        let Diffed { last_op, ops, writes, .. } = &mut self.outcome;
         for OldRow { entry, .. } in self.old.iter().filter(|old| !old.is_kept) {
             *last_op = last_op.next();
             if self.plan.view(entry.key.view()).is_some_and(|view| view.is_lookup()) {

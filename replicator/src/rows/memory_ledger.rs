@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use sakia_storage::{DocumentId, DocumentKey, LedgerRow, OpId, ViewId, ViewKey, segment::Action};
 
-use super::diff::{Diff, Outcome, Scope};
+use super::diff::{Diff, Diffed, Scope};
 use super::evaluate::Document;
 use super::filed::Placed;
 use super::place::{Surroundings, place};
@@ -47,7 +47,7 @@ impl MemoryLedger {
         cost
     }
 
-    fn store(&mut self, outcome: Outcome<'_>) -> Vec<MemoryOp> {
+    fn store(&mut self, outcome: Diffed<'_>) -> Vec<MemoryOp> {
         self.last_op = outcome.last_op;
         self.staged.extend(outcome.writes.staged.into_iter().map(|document| (document.key, document)));
         for row in outcome.ledger {

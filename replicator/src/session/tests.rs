@@ -200,10 +200,11 @@ impl World {
         unused.for_each(|view| view.state = ViewState::Retired);
         let stored = &self.storage.position;
         let (place, history) = match &stored.lsn {
-            Some(lsn) => (Place::stored(stored, lsn).unwrap(), History::Resumed),
-            None => {
-                (Place { epoch: 1, lsn: Lsn::before(self.head()), identity: Identity::default() }, History::NewEpoch)
-            }
+            Some(lsn) => (SourcePosition::stored(stored, lsn).unwrap(), History::Resumed),
+            None => (
+                SourcePosition { epoch: 1, lsn: Lsn::before(self.head()), identity: Identity::default() },
+                History::NewEpoch,
+            ),
         };
         let found = |name: &str| sakia_source::Collection {
             namespace: namespace(name),
@@ -246,7 +247,7 @@ impl World {
         }
     }
 
-    /// Brings the next transaction, sometimes in two pieces with a crash or another event between them.
+    /// Brings the next transaction, sometimes in two batches with a crash or another event between them.
     fn stream(&mut self) {
         let next = self.oplog.iter().find(|(time, _)| *time > self.streamed).cloned();
         let (time, versions) = next.unwrap_or((self.streamed, BTreeMap::new()));
@@ -266,7 +267,7 @@ impl World {
             written_ms: None,
             is_head: true,
         });
-        let piece = Piece {
+        let batch = ChangeBatch {
             ranked: Vec::new(),
             evaluated: evaluated.collect(),
             as_of: time,
@@ -276,7 +277,7 @@ impl World {
             real_time: Time(u64::MAX),
         };
         self.streamed = if is_whole { time } else { self.streamed };
-        self.tell(Event::Changes(vec![piece]));
+        self.tell(Event::Changes(vec![batch]));
     }
 
     /// Reads the present, which may be ahead of the stream.
@@ -300,7 +301,7 @@ impl World {
         self.tell(Event::Page(Page { evaluated, as_of: Time::default(), after: None }));
     }
 
-    fn reread(&mut self, Step { kind, at, from, .. }: Step) {
+    fn reread(&mut self, RereadStep { kind, at, from, .. }: RereadStep) {
         let session = self.session.as_ref().unwrap();
         let ledger = &self.storage.ledger;
         let mut waiting: Vec<(DueCursor, Vec<u8>)> = if kind == Reread::Staged {

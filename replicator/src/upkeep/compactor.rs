@@ -6,12 +6,12 @@ use std::{sync::Arc, time::Instant};
 use futures_util::FutureExt;
 use sakia_storage::{
     BucketKey, CompactionRequest, Error, Inbox, LeadStore, OpId,
-    compact::{Chores, Job},
+    compact::{CompactionTasks, Job},
     segment::SEGMENT_BYTES,
 };
 use tokio::sync::{mpsc, watch};
 
-use super::policy::{Cleaning, Litter, Policy, Traffic};
+use super::policy::{Cleaning, DeadRows, Policy, Traffic};
 use crate::faults::Faults;
 use crate::metrics::Metrics;
 use crate::writer::Writer;
@@ -26,8 +26,8 @@ pub struct Compactor {
     metrics: Arc<Metrics>,
     faults: Faults,
     vacuums: mpsc::Sender<Cleaning>,
-    /// The checkpoint that becomes the floor next, and when it was the newest.
-    next_floor: Option<(OpId, Instant)>,
+    /// The checkpoint that becomes the horizon next, and when it was the newest.
+    next_horizon: Option<(OpId, Instant)>,
     served: Option<CompactionRequest>,
     freed_bytes: i64,
     // Since the last vacuum.
@@ -56,7 +56,7 @@ impl Compactor {
             metrics,
             faults,
             vacuums,
-            next_floor: None,
+            next_horizon: None,
             served: None,
             freed_bytes: 0,
             dropped_ops: 0,
@@ -76,37 +76,37 @@ impl Compactor {
                 Err(_) => std::future::pending().await,
             }
         };
-        if self.next_floor.is_none() {
-            self.next_floor = Some((self.checkpoint_op().await, Instant::now()));
+        if self.next_horizon.is_none() {
+            self.next_horizon = Some((self.checkpoint_op().await, Instant::now()));
         }
         if let Ok(Some(request)) = tokio::time::timeout(self.policy.tick(), requested).await {
             self.serve(request).await?;
             self.served = Some(request);
         }
         self.retire().await?;
-        if let Some((floor, _)) = self.next_floor.filter(|(_, since)| self.policy.may_be_floor(since.elapsed())) {
-            let next_floor = (self.checkpoint_op().await, Instant::now());
-            self.keep_up(floor).await?;
-            self.next_floor = Some(next_floor);
+        if let Some((horizon, _)) = self.next_horizon.filter(|(_, since)| self.policy.may_be_horizon(since.elapsed())) {
+            let next_horizon = (self.checkpoint_op().await, Instant::now());
+            self.keep_up(horizon).await?;
+            self.next_horizon = Some(next_horizon);
         }
         Ok(())
     }
 
-    async fn keep_up(&mut self, floor: OpId) -> Result<(), Error> {
+    async fn keep_up(&mut self, horizon: OpId) -> Result<(), Error> {
         let backlog = self.store.compaction_backlog(self.policy.download_max()).await?;
-        let reachable = backlog.downloaded.map_or(floor, |downloaded| downloaded.min(floor));
-        if backlog.has_work || backlog.floor < reachable {
-            self.pass(reachable, Chores::Due).await?;
+        let reachable = backlog.downloaded.map_or(horizon, |downloaded| downloaded.min(horizon));
+        if backlog.has_work || backlog.horizon < reachable {
+            self.pass(reachable, CompactionTasks::Due).await?;
         }
-        let traffic = if self.checkpoint_op().await == floor { Traffic::Quiet } else { Traffic::Busy };
-        let litter = Litter {
+        let traffic = if self.checkpoint_op().await == horizon { Traffic::Quiet } else { Traffic::Busy };
+        let dead_rows = DeadRows {
             dropped_ops: self.dropped_ops,
             dropped_bytes: self.dropped_bytes,
             freed_bytes: self.freed_bytes,
             has_retired_view: self.has_retired_view,
             age: self.vacuumed_at.elapsed(),
         };
-        if let Some(cleaning) = self.policy.cleaning(litter, traffic) {
+        if let Some(cleaning) = self.policy.cleaning(dead_rows, traffic) {
             self.ask_for_vacuum(cleaning);
         }
         Ok(())
@@ -117,8 +117,8 @@ impl Compactor {
         self.retire().await?;
         // The second pass clears what the first has appended again.
         for _ in 0..2 {
-            let floor = self.checkpoint_op().await;
-            self.pass(floor, Chores::All).await?;
+            let horizon = self.checkpoint_op().await;
+            self.pass(horizon, CompactionTasks::All).await?;
         }
         self.writer.with_lease(move |lease| lease.finish_compaction(request).boxed()).await;
         self.ask_for_vacuum(Cleaning::Shrink);
@@ -140,7 +140,7 @@ impl Compactor {
         Ok(())
     }
 
-    /// While another vacuum already waits its turn, the litter stays counted, and a later turn asks again.
+    /// While another vacuum already waits its turn, the dead rows stay counted, and a later turn asks again.
     fn ask_for_vacuum(&mut self, cleaning: Cleaning) {
         if self.vacuums.try_send(cleaning).is_ok() {
             self.freed_bytes = if cleaning == Cleaning::Shrink { 0 } else { self.freed_bytes + self.dropped_bytes };
@@ -151,10 +151,10 @@ impl Compactor {
         }
     }
 
-    /// Raises the floor, and does the chores.
-    async fn pass(&mut self, floor: OpId, chores: Chores) -> Result<(), Error> {
+    /// Raises the horizon, and does the tasks.
+    async fn pass(&mut self, horizon: OpId, tasks: CompactionTasks) -> Result<(), Error> {
         let policy = self.policy;
-        while self.writer.with_lease(move |lease| lease.raise_floor(floor, policy).boxed()).await {}
+        while self.writer.with_lease(move |lease| lease.raise_horizon(horizon, policy).boxed()).await {}
         loop {
             match self.writer.with_lease(|lease| lease.collect().boxed()).await {
                 0 => break,
@@ -162,7 +162,7 @@ impl Compactor {
             }
         }
         loop {
-            let mut jobs = self.store.jobs(chores).await?;
+            let mut jobs = self.store.jobs(tasks).await?;
             if jobs.is_empty() {
                 return Ok(());
             }

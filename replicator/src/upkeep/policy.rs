@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use sakia_storage::compact::{ChoreRule, Garbage, Totals};
+use sakia_storage::compact::{CompactionRule, Garbage, Totals};
 
 /// What an operator can set.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Compaction {
-    /// The age of the floor.
+    /// The age of the horizon.
     pub delay: Duration,
     /// How long superseded data may stay in a bucket that has too little garbage to be compacted for it.
     pub erase_within: Duration,
@@ -28,7 +28,7 @@ pub struct Policy {
 
 /// What has happened since the last vacuum.
 #[derive(Clone, Copy, Default)]
-pub struct Litter {
+pub struct DeadRows {
     pub dropped_ops: i64,
     pub dropped_bytes: i64,
     /// Those that vacuums have freed since space was last given back.
@@ -57,12 +57,12 @@ impl Policy {
         Self { delay: config.delay, erase_within: config.erase_within }
     }
 
-    /// A checkpoint becomes the floor once it is old enough for downloads from it to have finished.
-    pub fn may_be_floor(&self, checkpoint_age: Duration) -> bool {
+    /// A checkpoint becomes the horizon once it is old enough for downloads from it to have finished.
+    pub fn may_be_horizon(&self, checkpoint_age: Duration) -> bool {
         checkpoint_age >= self.delay
     }
 
-    /// How long compaction waits for a slow download. A chore and a vacuum may take the rest of the time for erasure.
+    /// How long compaction waits for a slow download. A task and a vacuum may take the rest of the time for erasure.
     pub fn download_max(&self) -> Duration {
         self.erase_within / 4
     }
@@ -78,20 +78,20 @@ impl Policy {
         removes > puts.min(puts / 2 + 100).max(4) || moves > puts * 32 + 4096
     }
 
-    pub fn cleaning(&self, litter: Litter, traffic: Traffic) -> Option<Cleaning> {
-        let is_much = litter.has_retired_view || litter.dropped_ops >= SHRINK_FROM_OPS;
-        // With the half that a chore may wait, a quarter keeps erasure within its time.
-        let is_overdue = (is_much || litter.dropped_ops > 0) && litter.age >= self.erase_within / 4;
-        let has_many_bytes = litter.dropped_bytes + litter.freed_bytes >= MANY_BYTES;
+    pub fn cleaning(&self, dead_rows: DeadRows, traffic: Traffic) -> Option<Cleaning> {
+        let is_much = dead_rows.has_retired_view || dead_rows.dropped_ops >= SHRINK_FROM_OPS;
+        // With the half that a task may wait, a quarter keeps erasure within its time.
+        let is_overdue = (is_much || dead_rows.dropped_ops > 0) && dead_rows.age >= self.erase_within / 4;
+        let has_many_bytes = dead_rows.dropped_bytes + dead_rows.freed_bytes >= MANY_BYTES;
         if (is_much || has_many_bytes) && traffic == Traffic::Quiet {
             Some(Cleaning::Shrink)
         } else {
-            (is_overdue || litter.dropped_bytes >= REUSE_FROM_BYTES).then_some(Cleaning::Erase)
+            (is_overdue || dead_rows.dropped_bytes >= REUSE_FROM_BYTES).then_some(Cleaning::Erase)
         }
     }
 }
 
-impl ChoreRule for Policy {
+impl CompactionRule for Policy {
     fn small_segment_bytes(&self) -> i32 {
         4096
     }
@@ -144,8 +144,8 @@ mod tests {
             (0, REUSE_FROM_BYTES, Traffic::Busy, None),
             (0, REUSE_FROM_BYTES, Traffic::Quiet, Some(Cleaning::Shrink)),
         ] {
-            let litter = Litter { dropped_ops: 1, dropped_bytes, freed_bytes, ..Litter::default() };
-            assert_eq!(POLICY.cleaning(litter, traffic), expected, "{dropped_bytes} {freed_bytes} {traffic:?}");
+            let dead_rows = DeadRows { dropped_ops: 1, dropped_bytes, freed_bytes, ..DeadRows::default() };
+            assert_eq!(POLICY.cleaning(dead_rows, traffic), expected, "{dropped_bytes} {freed_bytes} {traffic:?}");
         }
     }
 
@@ -176,8 +176,8 @@ mod tests {
             (1000, 0, Traffic::Busy, None),
             (1000, 0, Traffic::Quiet, Some(Cleaning::Shrink)),
         ] {
-            let litter = Litter { dropped_ops, age: Duration::from_secs(minutes * 60), ..Litter::default() };
-            assert_eq!(POLICY.cleaning(litter, traffic), expected, "{dropped_ops} ops, {minutes} min, {traffic:?}");
+            let dead_rows = DeadRows { dropped_ops, age: Duration::from_secs(minutes * 60), ..DeadRows::default() };
+            assert_eq!(POLICY.cleaning(dead_rows, traffic), expected, "{dropped_ops} ops, {minutes} min, {traffic:?}");
         }
     }
 }

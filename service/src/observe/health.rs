@@ -22,14 +22,14 @@ pub struct Health {
     pub lag_seconds: u64,
     /// How long rows have waited to enter or leave a time window. Checkpoints do not wait for them.
     pub window_lag_seconds: u64,
-    pub hold: Option<Wait>,
+    pub hold: Option<CheckpointHold>,
     /// Why writes do not reach clients now, if they do not. It may name hosts and repeat errors.
     pub stall: Option<String>,
 }
 
 /// What holds the next checkpoint back. Anyone may be told.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Wait {
+pub struct CheckpointHold {
     pub cause: Cause,
     pub description: &'static str,
     pub age_seconds: u64,
@@ -66,7 +66,7 @@ impl Health {
         Self {
             lag_seconds: (report.lag_ms + held.map_or(0, |_| status.report_age_ms)) / 1000,
             window_lag_seconds: report.window_lag_ms / 1000,
-            hold: held.map(|Held { cause, age_ms }| Wait {
+            hold: held.map(|Held { cause, age_ms }| CheckpointHold {
                 cause,
                 description: describe(cause),
                 age_seconds: age_ms / 1000,

@@ -22,7 +22,8 @@ pub struct Options {
 
 /// Resumes the unfinished verification, unless one of the two repairs and the other does not.
 pub async fn request(storage: &Storage, Options { repairs, rate, restarts }: Options) -> Result<Follower> {
-    const BUSY: &str = "another verification is running, and differs in --repair. Wait for it, or add --restart";
+    const BUSY: &str =
+        "another verification is running, and differs in --repair. CheckpointHold for it, or add --restart";
     storage.check_schema().await?;
     let (active, next) = storage.inspect().current_deployments().await?;
     ensure!(active.is_some() || next.is_some(), "no sync rules are deployed, so there is nothing to verify");

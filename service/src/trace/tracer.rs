@@ -58,19 +58,19 @@ pub struct Tracer<'a> {
     limits: Limits,
 }
 
-enum Halt {
+enum AttemptError {
     /// The checkpoint can no longer be read.
     Moved,
     Refused(Refusal),
 }
 
-impl From<Refusal> for Halt {
+impl From<Refusal> for AttemptError {
     fn from(refusal: Refusal) -> Self {
         Self::Refused(refusal)
     }
 }
 
-impl From<sakia_storage::Error> for Halt {
+impl From<sakia_storage::Error> for AttemptError {
     fn from(error: sakia_storage::Error) -> Self {
         match error {
             sakia_storage::Error::Moved => Self::Moved,
@@ -97,7 +97,12 @@ impl<'a> Tracer<'a> {
         until_steady(|| self.try_owners(source, buckets)).await
     }
 
-    async fn try_trace(&self, source: &Source, question: &TraceQuestion, now: Timestamp) -> Result<Trace, Halt> {
+    async fn try_trace(
+        &self,
+        source: &Source,
+        question: &TraceQuestion,
+        now: Timestamp,
+    ) -> Result<Trace, AttemptError> {
         let request = (!question.device.is_blank()).then(|| question.device.request()).transpose()?;
         let (earlier, deployed) = self.published().await?;
         let collection = document::collection(&deployed.rules, &source.settings().database, &question.collection)?;
@@ -105,7 +110,8 @@ impl<'a> Tracer<'a> {
             document::find(source, self.storage.inspect(), &collection, &question.id).await?;
         // This checkpoint is read after the ledger, so it lacks the ledger's ops only if something holds them back.
         let checkpoint = self.storage.serve().checkpoint().await?;
-        let checkpoint = checkpoint.filter(|newest| newest.deployment == earlier.deployment).ok_or(Halt::Moved)?;
+        let checkpoint =
+            checkpoint.filter(|newest| newest.deployment == earlier.deployment).ok_or(AttemptError::Moved)?;
         let audience = match &request {
             None => Audience::Anyone,
             Some(request) => {
@@ -141,7 +147,11 @@ impl<'a> Tracer<'a> {
         Ok(trace)
     }
 
-    async fn try_owners(&self, mut source: Option<&Source>, buckets: &[BucketKey]) -> Result<Vec<BucketOwner>, Halt> {
+    async fn try_owners(
+        &self,
+        mut source: Option<&Source>,
+        buckets: &[BucketKey],
+    ) -> Result<Vec<BucketOwner>, AttemptError> {
         if buckets.is_empty() {
             return Ok(Vec::new());
         }
@@ -167,7 +177,7 @@ impl<'a> Tracer<'a> {
         Ok(owners)
     }
 
-    async fn try_holdings(&self, question: &HoldingsQuestion) -> Result<Holdings, Halt> {
+    async fn try_holdings(&self, question: &HoldingsQuestion) -> Result<Holdings, AttemptError> {
         let request = question.device.request()?;
         let (checkpoint, deployed) = self.published().await?;
         let store = self.storage.serve();
@@ -179,7 +189,7 @@ impl<'a> Tracer<'a> {
     }
 
     /// What a device that connects now is served from.
-    async fn published(&self) -> Result<(Checkpoint, Deployed), Halt> {
+    async fn published(&self) -> Result<(Checkpoint, Deployed), AttemptError> {
         let checkpoint = self.storage.serve().checkpoint().await?;
         let checkpoint = checkpoint.ok_or_else(|| Refusal::new(Kind::NoCheckpoint, "No rules are active yet"))?;
         let deployed = Deployed::load(self.storage, checkpoint.deployment).await;
@@ -215,12 +225,12 @@ async fn owner_of(
     }))
 }
 
-async fn until_steady<T, F: Future<Output = Result<T, Halt>>>(attempt: impl Fn() -> F) -> Result<T, Refusal> {
+async fn until_steady<T, F: Future<Output = Result<T, AttemptError>>>(attempt: impl Fn() -> F) -> Result<T, Refusal> {
     for _ in 0..ATTEMPTS_MAX {
         match attempt().await {
             Ok(answer) => return Ok(answer),
-            Err(Halt::Refused(refusal)) => return Err(refusal),
-            Err(Halt::Moved) => {}
+            Err(AttemptError::Refused(refusal)) => return Err(refusal),
+            Err(AttemptError::Moved) => {}
         }
     }
     Err(Refusal::new(Kind::Unavailable, "The checkpoint was compacted away while it was read: try again"))

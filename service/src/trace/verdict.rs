@@ -38,7 +38,7 @@ pub struct StreamTrace {
     /// Whether the device gets a row through this stream.
     pub is_sent: Option<bool>,
     /// One for each way in which the stream holds the document. Those that are granted come first.
-    pub placements: Vec<Placement>,
+    pub placements: Vec<RowInBucket>,
     /// This counts each row once for each of its buckets.
     pub placement_count: usize,
     /// What keeps the document out of a branch of a query.
@@ -51,7 +51,7 @@ pub struct StreamTrace {
 
 /// A row in a bucket. It stands for all the rows that the same conditions put in its table.
 #[derive(Serialize)]
-pub struct Placement {
+pub struct RowInBucket {
     pub bucket: String,
     /// How many more rows and buckets it stands for.
     pub alike: usize,
@@ -237,7 +237,7 @@ impl<'a> Case<'a> {
     }
 
     /// Groups the view's stored rows by the way that leads to them, so that 60 readers of one array are listed once.
-    fn placements(&self, stream: &SyncStream, stored: &InView, branches: &[Verdict]) -> Vec<Placement> {
+    fn placements(&self, stream: &SyncStream, stored: &InView, branches: &[Verdict]) -> Vec<RowInBucket> {
         let mut ways = BTreeMap::<_, Vec<_>>::new();
         for entry in &stored.entries {
             let bucket = self.grants().and_then(|grants| grants.bucket(entry.key.as_bucket()));
@@ -262,7 +262,7 @@ impl<'a> Case<'a> {
                 Some(_) if buckets.is_empty() => vec!["The device has no bucket with the stored values".into()],
                 Some(grants) => grants.denials(Wanted { stream, view: stored.index, buckets: &buckets }),
             };
-            placements.push(Placement {
+            placements.push(RowInBucket {
                 bucket: self.deployed.bucket_name(stored.index, parameters.unwrap_or("[…]")),
                 alike: rows.len() - 1,
                 is_granted,

@@ -6,7 +6,7 @@
 use super::{
     fetch::Fetch,
     lookahead::{Cut, Lookahead, Reading},
-    version::{Outcome, Version},
+    version::{LastChanges, Version},
 };
 use crate::{
     Demand, Error, Exactness, Feed, Outlet, Passed, Source, Start, Time,
@@ -69,7 +69,7 @@ impl Resolver {
     /// Returns the events that it read ahead and has not sent.
     async fn resolve(&mut self, run: Run) -> Result<Option<Run>, Error> {
         let time = run.time();
-        let Outcome { known: mut versions, dirty } = Outcome::of(&run.events);
+        let LastChanges { known: mut versions, dirty } = LastChanges::of(&run.events);
         let mut fetch = match self.exactness {
             Exactness::Exact | Exactness::NoFence => Fetch::at(&self.source, time, dirty)?,
             Exactness::NoExactRead => Fetch::after(&self.source, time, dirty)?,
@@ -91,7 +91,7 @@ impl Resolver {
     async fn look_ahead(&mut self, mut lookahead: Lookahead) -> Result<Option<Run>, Error> {
         'readings: for _ in 0..LOOKAHEAD_READINGS_MAX {
             let from = self.source.head().await?.time;
-            let mut fetch = Fetch::after(&self.source, from, Outcome::of(&lookahead.run().events).dirty)?;
+            let mut fetch = Fetch::after(&self.source, from, LastChanges::of(&lookahead.run().events).dirty)?;
             let mut versions = Vec::new();
             if !fill(&mut versions, &mut fetch).await? {
                 break;
@@ -116,7 +116,7 @@ impl Resolver {
             }
         }
         let run = lookahead.into_run();
-        let Outcome { known, dirty } = Outcome::of(&run.events);
+        let LastChanges { known, dirty } = LastChanges::of(&run.events);
         let fetch = Fetch::at(&self.source, run.time(), dirty)?;
         self.send(run, known, fetch).await?;
         Ok(None)

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use foldhash::HashMap;
 
-use super::version::{Outcome, Version};
+use super::version::{LastChanges, Version};
 use crate::{Error, Id, Lsn, Namespace, Time, stream::Run};
 
 /// Present versions, each from some moment between the two times.
@@ -93,7 +93,8 @@ impl Lookahead {
         for event in events {
             touched.entry((&event.namespace, event.key()?)).or_default().push(event.time);
         }
-        let Outcome { mut known, dirty } = Outcome::of(&events[..events.partition_point(|event| event.time <= time)]);
+        let LastChanges { mut known, dirty } =
+            LastChanges::of(&events[..events.partition_point(|event| event.time <= time)]);
         for document in &dirty {
             let touched = touched.get(&(&document.namespace, &document.key))?;
             let holds = |reading: &&Reading| {

@@ -38,12 +38,12 @@ pub struct Dirty {
 
 /// Each changed document once, by its last event.
 #[derive(Default)]
-pub(super) struct Outcome {
+pub(super) struct LastChanges {
     pub known: Vec<Version>,
     pub dirty: Vec<Dirty>,
 }
 
-impl Outcome {
+impl LastChanges {
     pub fn of(events: &[Event]) -> Self {
         let mut outcome = Self::default();
         let mut seen = HashSet::with_capacity_and_hasher(events.len(), foldhash::fast::RandomState::default());

@@ -137,7 +137,7 @@ impl Inspector {
             checkpoint_op: row.try_get("checkpoint_op")?,
             checkpoint_lsn: row.try_get("checkpoint_lsn")?,
             checkpoint_at_ms: row.try_get("checkpoint_at_ms")?,
-            floor: row.try_get("floor")?,
+            horizon: row.try_get("floor")?,
             report: row.try_get::<Json<_>, _>("report")?.0,
             report_age_ms: row.try_get::<i64, _>("report_age_ms")? as u64,
             reconciling: row.try_get::<Json<_>, _>("reconciling")?.0,

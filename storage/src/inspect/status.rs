@@ -23,7 +23,7 @@ pub struct Status {
     pub checkpoint_op: OpId,
     pub checkpoint_lsn: Option<String>,
     pub checkpoint_at_ms: Option<i64>,
-    pub floor: OpId,
+    pub horizon: OpId,
     pub report: Report,
     pub report_age_ms: u64,
     /// The collections that are being reconciled, or compared with the next rules.

@@ -8,7 +8,7 @@ use sqlx::{Connection, Executor, PgConnection, Row, types::Json};
 
 use super::{
     commit::{Commit, Publication},
-    compact::{self, ChoreRule, Rewrite},
+    compact::{self, CompactionRule, Rewrite},
     position::Position,
     retire::Retirement,
     statement::{self, Swap},
@@ -148,18 +148,18 @@ impl Lease {
         Ok(goes_on.then_some(retirement))
     }
 
-    /// Raises the floor to an op id that was a checkpoint, and surveys one page. Returns whether more is left.
-    pub async fn raise_floor(&mut self, op: OpId, rule: impl ChoreRule) -> Result<bool, Error> {
+    /// Raises the horizon to an op id that was a checkpoint, and surveys one page. Returns whether more is left.
+    pub async fn raise_horizon(&mut self, op: OpId, rule: impl CompactionRule) -> Result<bool, Error> {
         assert!(op <= self.checkpoint_op, "compaction works only on published history");
-        self.write(async |connection| compact::raise_floor(connection, op, &rule).await).await
+        self.write(async |connection| compact::raise_horizon(connection, op, &rule).await).await
     }
 
-    /// Deletes some lookup entries that ended at or below the floor, and expired checkpoint requests. Returns how many.
+    /// Deletes some lookup entries that ended at or below the horizon, and expired checkpoint requests. Returns how many.
     pub async fn collect(&mut self) -> Result<i64, Error> {
         self.write(compact::collect).await
     }
 
-    /// Replaces runs of segments, and ends the chores of the `done` buckets.
+    /// Replaces runs of segments, and ends the tasks of the `done` buckets.
     pub async fn rewrite(&mut self, rewrites: Vec<Rewrite>, done: &[BucketKey]) -> Result<(), Error> {
         assert!(rewrites.iter().all(|one| one.run.last <= self.checkpoint_op), "only published history is rewritten");
         self.write(async |connection| compact::rewrite(connection, rewrites, done).await).await

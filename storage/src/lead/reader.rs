@@ -13,11 +13,11 @@ use crate::{
         segment::BucketState,
     },
     ids::{BucketKey, CollectionId, DocumentKey, Generation, ViewId},
-    postgres::{LONG, Line, Pool, rows},
+    postgres::{DedicatedConnection, LONG, Pool, rows},
 };
 
 /// The writer's second connection, so that it can read the ledger for one batch while another commits.
-pub struct LeadReader(Line);
+pub struct LeadReader(DedicatedConnection);
 
 /// A place among the documents that are read again, which are in the order of their second and then their key.
 ///
@@ -50,7 +50,7 @@ pub struct DueDocuments {
 
 impl LeadReader {
     pub(super) fn new(pool: &Pool) -> Self {
-        Self(Line::new(pool))
+        Self(DedicatedConnection::new(pool))
     }
 
     /// Every view's row for these documents, as the commit in flight leaves it, whether or not that is stored by now.

@@ -9,7 +9,7 @@ use crate::{
     postgres::Pool,
 };
 
-/// Each deletes some rows whose key lies between two. Chores go first, so that compaction leaves the view alone.
+/// Each deletes some rows whose key lies between two. Tasks go first, so that compaction leaves the view alone.
 const DELETES: [&str; 5] = [
     "DELETE FROM sakia.chores WHERE ctid = ANY(ARRAY(SELECT ctid FROM sakia.chores WHERE bucket > $1 AND bucket < $2 LIMIT 5000))",
     "DELETE FROM sakia.segments WHERE ctid = ANY(ARRAY(SELECT ctid FROM sakia.segments WHERE bucket > $1 AND bucket < $2 LIMIT 250))",

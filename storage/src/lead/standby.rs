@@ -3,8 +3,8 @@
 use sqlx::PgConnection;
 
 use super::{
+    leader_lock::LeaderLock,
     lease::{Handover, Lease},
-    presence::Presence,
 };
 use crate::{error::Error, postgres::Pool};
 
@@ -13,9 +13,9 @@ pub struct Standby {
     connection: Option<PgConnection>,
 }
 
-/// One process's time as the leader. It ends with the presence.
+/// One process's time as the leader. It ends with the lock.
 pub struct Term {
-    pub presence: Presence,
+    pub leader_lock: LeaderLock,
     pub lease: Lease,
     pub handover: Handover,
 }
@@ -27,8 +27,8 @@ impl Standby {
 
     /// `None` while another process leads.
     pub async fn try_lead(&mut self, name: &str) -> Result<Option<Term>, Error> {
-        let Some(presence) = Presence::try_lock(&self.pool, &mut self.connection).await? else { return Ok(None) };
+        let Some(leader_lock) = LeaderLock::try_lock(&self.pool, &mut self.connection).await? else { return Ok(None) };
         let (lease, handover) = Lease::take(&self.pool, name).await?;
-        Ok(Some(Term { presence, lease, handover }))
+        Ok(Some(Term { leader_lock, lease, handover }))
     }
 }

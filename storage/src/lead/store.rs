@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{
-    compact::{self, Backlog, Chores, Job, Run},
+    compact::{self, Backlog, CompactionTasks, Job, Run},
     reader::LeadReader,
     retire::Retirement,
     standby::Standby,
@@ -43,9 +43,9 @@ impl LeadStore {
         compact::backlog(&self.pool, download_max).await
     }
 
-    /// Plans some chores. The survey must have reached the floor.
-    pub async fn jobs(&self, chores: Chores) -> Result<Vec<Job>, Error> {
-        compact::jobs(&self.pool, chores).await
+    /// Plans some tasks. The survey must have reached the horizon.
+    pub async fn jobs(&self, tasks: CompactionTasks) -> Result<Vec<Job>, Error> {
+        compact::jobs(&self.pool, tasks).await
     }
 
     /// The segments of each run.

@@ -3,8 +3,8 @@
 //! connections pass through the tunnel.
 
 pub(crate) mod copy;
+mod dedicated;
 mod hints;
-mod line;
 mod pool;
 mod pooler;
 pub(crate) mod rows;
@@ -14,9 +14,9 @@ mod tls;
 mod tunnel;
 mod uri;
 
+pub(crate) use dedicated::DedicatedConnection;
 pub(crate) use hints::Channel;
 pub use hints::Hints;
-pub(crate) use line::Line;
 pub(crate) use pool::{LONG, Pool, Query, SHORT, within};
 pub use settings::{ClientIdentity, Settings, SslMode};
 pub use uri::UriExtras;

@@ -14,7 +14,7 @@ use crate::{
     error::Error,
     format::segment::BucketState,
     ids::{BucketKey, DeviceKey, LookupKey, OpId, WriteCheckpoint},
-    postgres::{Line, Pool, SHORT, rows, schema},
+    postgres::{DedicatedConnection, Pool, SHORT, rows, schema},
 };
 
 /// A commit with no more row data than this brings it along, which saves a single edit one round trip.
@@ -87,13 +87,16 @@ pub struct BucketChange {
 
 /// A hub's own connections.
 pub struct Follower {
-    primary: Line,
-    replica: Option<(Replica, Line)>,
+    primary: DedicatedConnection,
+    replica: Option<(Replica, DedicatedConnection)>,
 }
 
 impl Follower {
     pub(super) fn new(pool: &Pool, replica: Option<&Replica>) -> Self {
-        Self { primary: Line::new(pool), replica: replica.map(|replica| (replica.clone(), Line::new(replica.pool()))) }
+        Self {
+            primary: DedicatedConnection::new(pool),
+            replica: replica.map(|replica| (replica.clone(), DedicatedConnection::new(replica.pool()))),
+        }
     }
 
     /// `None` until the first snapshot is published. Fewer than `changes_max` changes are listed.
@@ -116,7 +119,7 @@ impl Follower {
         since: Option<&Checkpoint>,
         changes_max: usize,
     ) -> Result<Option<Followed>, Error> {
-        let Some((replica, line)) = self.replica.as_mut().filter(|(replica, _)| replica.bypass().is_none()) else {
+        let Some((replica, dedicated)) = self.replica.as_mut().filter(|(replica, _)| replica.bypass().is_none()) else {
             return Ok(None);
         };
         let rows = self.primary.fetch(SHORT, sqlx::query(Checkpoint::NEWEST)).await?;
@@ -124,8 +127,9 @@ impl Follower {
             return Ok(None);
         };
         let read = async {
-            wait_for(line, Mark { lease: newest.lease, commit: newest.commit }, replica.settings().lag_max).await?;
-            let followed = follow(line, since, Some(&newest), changes_max).await?;
+            wait_for(dedicated, Mark { lease: newest.lease, commit: newest.commit }, replica.settings().lag_max)
+                .await?;
+            let followed = follow(dedicated, since, Some(&newest), changes_max).await?;
             followed.filter(|followed| followed.checkpoint == newest).ok_or(Error::Moved)
         };
         Ok(replica.attempt(read).await)
@@ -138,8 +142,8 @@ impl Follower {
         buckets: &[BucketKey],
         after: OpId,
     ) -> Result<Vec<Served>, Error> {
-        if let Some((replica, line)) = &mut self.replica
-            && let Some(segments) = replica.attempt(segments(line, at, buckets, after)).await
+        if let Some((replica, dedicated)) = &mut self.replica
+            && let Some(segments) = replica.attempt(segments(dedicated, at, buckets, after)).await
         {
             return Ok(segments);
         }
@@ -155,7 +159,7 @@ impl Follower {
 
 /// Goes no further than `until`: a replica may show a commit that the primary does not show yet, or has lost.
 async fn follow(
-    line: &mut Line,
+    dedicated: &mut DedicatedConnection,
     since: Option<&Checkpoint>,
     until: Option<&Checkpoint>,
     changes_max: usize,
@@ -165,7 +169,7 @@ async fn follow(
     let query =
         sqlx::query(FOLLOW).bind(from.op).bind(from.commit).bind(limit as i64).bind(INLINE_BYTES).bind(from.lease);
     let query = query.bind(LOOKUP_VALUE_BYTES).bind(until.map(|until| until.op)).bind(until.map(|until| until.commit));
-    let rows = line.fetch(SHORT, query).await?;
+    let rows = dedicated.fetch(SHORT, query).await?;
     let state = rows.first().ok_or(Error::Damaged("state"))?;
     schema::check(state)?;
     let Some(checkpoint) = Checkpoint::from_state(state)? else { return Ok(None) };
@@ -179,12 +183,17 @@ async fn follow(
     Ok(Some(Followed { checkpoint, delta }))
 }
 
-async fn segments(line: &mut Line, at: &Checkpoint, buckets: &[BucketKey], after: OpId) -> Result<Vec<Served>, Error> {
+async fn segments(
+    dedicated: &mut DedicatedConnection,
+    at: &Checkpoint,
+    buckets: &[BucketKey],
+    after: OpId,
+) -> Result<Vec<Served>, Error> {
     let sql = guarded!(
         "SELECT bucket, last_op, checksum, body, supersedes FROM sakia.segments
          WHERE bucket = ANY($5) AND last_op > $6 AND last_op <= $3 ORDER BY bucket, last_op"
     );
-    let rows = line.fetch(SHORT, query_at(at, sql).bind(buckets).bind(after)).await?;
+    let rows = dedicated.fetch(SHORT, query_at(at, sql).bind(buckets).bind(after)).await?;
     found(rows)?.iter().map(Served::from_row).collect()
 }
 

@@ -6,7 +6,7 @@ use super::checkpoint::Checkpoint;
 use crate::{error::Error, postgres::Query};
 
 /// Wraps a query so that it gives no row at all unless, in the same snapshot, the checkpoint can still be read: it is
-/// not below the floor, its views are not retired, and Postgres has not gone back. An empty result is one row of NULLs.
+/// not below the horizon, its views are not retired, and Postgres has not gone back. An empty result is one row of NULLs.
 /// Each row also has `read_at`, the newest commit in that snapshot.
 ///
 /// `$2` is the checkpoint's commit and `$3` its op id. The query's own parameters start at `$5`.

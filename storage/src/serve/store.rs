@@ -52,7 +52,7 @@ impl ServeStore {
         Checkpoint::from_state(&self.pool.fetch_one(|| sqlx::query(Checkpoint::NEWEST)).await?)
     }
 
-    /// Empty buckets are left out. No segment spans a checkpoint above the floor, so each state is one index probe.
+    /// Empty buckets are left out. No segment spans a checkpoint above the horizon, so each state is one index probe.
     pub async fn bucket_states(
         &self,
         at: &Checkpoint,

@@ -11,7 +11,7 @@ use sakia_storage::{BucketKey, Checkpoint, DeviceIdentity, LookupKey, OpId};
 
 use super::{
     pages::{Fetched, Pages, SMALL_PAGE_BYTES},
-    progress::{Held, Progress, Stage, Step},
+    progress::{ClientBucket, NextStep, Progress, Stage},
     release::{Past, needs_release},
 };
 use crate::hub::{Account, Current, Hub, Mail, News, Size, SlowDownload, Watch, Watcher};
@@ -103,13 +103,13 @@ impl Connection {
         account.hold(request.bytes())?;
         // Another process may have served this client a newer checkpoint than this one has seen. Its positions need not
         // show that, yet they may have passed PUTs that were hidden there, and that an older checkpoint needs.
-        let look = (!request.positions.is_empty()).then(|| hub.looks().ask());
+        let poll = (!request.positions.is_empty()).then(|| hub.polls().ask());
         hub.unless_out(async {
             let _turn = hub.admit().await?;
             // Boxed, so that those who wait for their turn stay small.
             Box::pin(async {
-                if let Some(look) = look {
-                    hub.looks().until(look).await;
+                if let Some(poll) = poll {
+                    hub.polls().until(poll).await;
                 }
                 let current = hub.current().await?;
                 let opening = async {
@@ -175,21 +175,23 @@ impl Connection {
             }
             // The rare paths are boxed, so that an idle connection stays small.
             let mut outcome = match self.progress.step() {
-                Step::Send(line) => {
+                NextStep::Send(line) => {
                     self.lines.push(line);
                     continue;
                 }
-                Step::Download(_) if self.lines.iter().map(Bytes::len).sum::<usize>() >= SMALL_PAGE_BYTES / 2 => break,
-                Step::Download(_) if self.should_skip_ahead() => Box::pin(self.advance()).await,
-                Step::Download(keys) => match self.pages.at_hand(&self.hub, &self.progress, &keys) {
+                NextStep::Download(_) if self.lines.iter().map(Bytes::len).sum::<usize>() >= SMALL_PAGE_BYTES / 2 => {
+                    break;
+                }
+                NextStep::Download(_) if self.should_skip_ahead() => Box::pin(self.advance()).await,
+                NextStep::Download(keys) => match self.pages.at_hand(&self.hub, &self.progress, &keys) {
                     Some(fetched) => {
                         self.send(fetched);
                         continue;
                     }
                     None => Box::pin(self.send_page(&keys)).await,
                 },
-                Step::Wait if !self.lines.is_empty() => break,
-                Step::Wait => {
+                NextStep::Wait if !self.lines.is_empty() => break,
+                NextStep::Wait => {
                     self.watcher.until_mail().await;
                     Box::pin(self.advance()).await
                 }
@@ -338,7 +340,7 @@ impl Connection {
             let reasons = bucket.reasons.iter().map(Into::into).collect();
             let key = key_of(bucket.view, &bucket.parameters);
             let description = self.hub.descriptions().share(key, name, bucket.priority, reasons);
-            (key, Held::new(description, claimed.unwrap_or(OpId::ZERO), self.checkpoint.op))
+            (key, ClientBucket::new(description, claimed.unwrap_or(OpId::ZERO), self.checkpoint.op))
         });
         let added = self.progress.grant(granted).into_iter().map(Watch::Bucket);
         self.watcher.watch(added.clone(), &self.checkpoint);

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use foldhash::HashMap;
 use sakia_storage::{BucketKey, Checkpoint, CommitNumber, Error, Known, OpId, Page, PageSize};
 
-use super::progress::{Held, Progress};
+use super::progress::{ClientBucket, Progress};
 use crate::hub::{Hub, hold};
 use crate::protocol::download::{Cursor, Download};
 use crate::protocol::line::Format;
@@ -58,7 +58,7 @@ impl Pages {
     }
 
     /// `None` leaves the bucket to be read from storage, which also reports any damage.
-    fn add_tails(&self, hub: &Hub, key: BucketKey, held: &Held, fetched: &mut Fetched) -> Option<()> {
+    fn add_tails(&self, hub: &Hub, key: BucketKey, held: &ClientBucket, fetched: &mut Fetched) -> Option<()> {
         let tails = hub.tails().get(held.tails())?;
         let first = tails.first()?;
         if !tails.iter().any(|tail| tail.supersedes_since(first)) {

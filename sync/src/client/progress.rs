@@ -18,7 +18,7 @@ use crate::protocol::line::{self, Decimal, Format, Line};
 const BUCKETS_MAX: usize = 500;
 
 /// A bucket that the client has access to.
-pub struct Held {
+pub struct ClientBucket {
     description: Arc<Description>,
     cursor: Cursor,
     /// The checkpoint at which the client began with none of its ops, or zero.
@@ -28,7 +28,7 @@ pub struct Held {
     tails: Vec<TailId>,
 }
 
-impl Held {
+impl ClientBucket {
     /// `claimed` is the client's own word on its position.
     pub fn new(description: Arc<Description>, claimed: OpId, checkpoint: OpId) -> Self {
         let is_empty = claimed == OpId::ZERO;
@@ -79,7 +79,7 @@ impl Held {
     }
 }
 
-pub enum Step {
+pub enum NextStep {
     /// Send these buckets' ops.
     Download(Vec<BucketKey>),
     Send(Bytes),
@@ -98,7 +98,7 @@ pub enum Stage {
 #[derive(Default)]
 struct Untold {
     updated: Vec<BucketKey>,
-    removed: HashMap<BucketKey, Held>,
+    removed: HashMap<BucketKey, ClientBucket>,
     has_write_checkpoint: bool,
 }
 
@@ -110,7 +110,7 @@ impl Untold {
 
 pub struct Progress {
     format: Format,
-    buckets: HashMap<BucketKey, Held>,
+    buckets: HashMap<BucketKey, ClientBucket>,
     /// Of their descriptions.
     shared_bytes: usize,
     write_checkpoint: Option<WriteCheckpoint>,
@@ -151,7 +151,7 @@ impl Progress {
 
     /// About how much memory it takes. A map keeps an eighth of its room free, and a B-tree up to half.
     pub fn size(&self) -> Size {
-        let buckets = self.buckets.capacity() * size_of::<(BucketKey, Held)>() * 8 / 7;
+        let buckets = self.buckets.capacity() * size_of::<(BucketKey, ClientBucket)>() * 8 / 7;
         Size { own: buckets + self.unsent.len() * 2 * size_of::<(i32, BucketKey)>(), shared: self.shared_bytes }
     }
 
@@ -159,8 +159,8 @@ impl Progress {
         self.buckets.contains_key(key)
     }
 
-    /// For a bucket of [`Step::Download`].
-    pub fn held(&self, key: &BucketKey) -> &Held {
+    /// For a bucket of [`NextStep::Download`].
+    pub fn held(&self, key: &BucketKey) -> &ClientBucket {
         &self.buckets[key]
     }
 
@@ -170,7 +170,7 @@ impl Progress {
     }
 
     /// Adds buckets, or gives them another priority or other reasons. Returns the new ones, whose state must be read.
-    pub fn grant(&mut self, granted: impl Iterator<Item = (BucketKey, Held)>) -> Vec<BucketKey> {
+    pub fn grant(&mut self, granted: impl Iterator<Item = (BucketKey, ClientBucket)>) -> Vec<BucketKey> {
         let mut added = Vec::new();
         for (key, new) in granted {
             let old = self.buckets.remove(&key);
@@ -180,12 +180,12 @@ impl Progress {
             let held = if let Some(old) = old {
                 self.unsent.remove(&(old.priority(), key));
                 self.shared_bytes -= old.description.bytes();
-                Held { description: new.description, ..old }
+                ClientBucket { description: new.description, ..old }
             } else {
                 added.push(key);
                 match self.untold.removed.remove(&key) {
                     // It came back before the client heard that it had left, so the client still holds its ops.
-                    Some(left) => Held { cursor: left.cursor, empty_at: left.empty_at, ..new },
+                    Some(left) => ClientBucket { cursor: left.cursor, empty_at: left.empty_at, ..new },
                     None => new,
                 }
             };
@@ -265,11 +265,11 @@ impl Progress {
     }
 
     /// Buckets go out by priority, and each priority ends with a completion line.
-    pub fn step(&mut self) -> Step {
-        let Stage::Sending(op) = self.stage else { return Step::Wait };
+    pub fn step(&mut self) -> NextStep {
+        let Stage::Sending(op) = self.stage else { return NextStep::Wait };
         if let Some(priority) = self.priority().filter(|unsent| self.open.first().is_none_or(|open| unsent <= open)) {
             let group = self.unsent.iter().take_while(|(of, _)| *of == priority);
-            return Step::Download(group.take(BUCKETS_MAX).map(|(_, key)| *key).collect());
+            return NextStep::Download(group.take(BUCKETS_MAX).map(|(_, key)| *key).collect());
         }
         let last_op_id = Decimal(op.0);
         let line = match self.open.pop_first() {
@@ -281,7 +281,7 @@ impl Progress {
                 Line::CheckpointComplete { last_op_id }
             }
         };
-        Step::Send(line.encode(self.format))
+        NextStep::Send(line.encode(self.format))
     }
 
     pub fn sent(&mut self, key: BucketKey, cursor: Cursor) {

@@ -1,7 +1,7 @@
 //! Tells the leader which checkpoints slow clients are still downloading, so that compaction waits for them.
 //!
 //! A download that loses its checkpoint goes on to a newer one. If its rows change faster than its link carries them, it
-//! would do so for ever. The reports only spare it that: each read still checks its checkpoint against the floor.
+//! would do so for ever. The reports only spare it that: each read still checks its checkpoint against the horizon.
 
 use std::{
     sync::{Arc, Weak},
@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use sakia_common::trouble::Failures;
 use sakia_storage::{OpId, Storage};
 
-/// Well within the time for which the floor trails a checkpoint by default, and for which a report counts.
+/// Well within the time for which the horizon trails a checkpoint by default, and for which a report counts.
 const REPORT_INTERVAL: Duration = Duration::from_secs(2);
 /// A download that asks for no page for so long makes no progress. A full page takes this long at 7 kB/s.
 const PAUSE_MAX: Duration = Duration::from_secs(300);

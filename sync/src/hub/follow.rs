@@ -41,8 +41,8 @@ async fn follow(hub: Arc<Hub>) {
     let mut follower = hub.storage().serve().follower();
     let mut trouble = Trouble::new("following checkpoints");
     loop {
-        let number = hub.looks().begin();
-        let outcome = watch_over(&hub, look(&hub, &mut follower)).await;
+        let number = hub.polls().begin();
+        let outcome = watch_over(&hub, poll(&hub, &mut follower)).await;
         hub.tails().evict(Instant::now());
         if let Err(error) = outcome {
             match error.downcast_ref() {
@@ -57,25 +57,25 @@ async fn follow(hub: Arc<Hub>) {
         trouble.end();
         tokio::select! {
             () = hints.wait() => {}
-            () = hub.looks().until_asked() => {}
+            () = hub.polls().until_asked() => {}
         }
     }
 }
 
-/// Begins an outage once no look has succeeded for too long, whether they fail or hang.
-async fn watch_over(hub: &Hub, look: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
-    let mut look = pin!(look);
+/// Begins an outage once no poll has succeeded for too long, whether they fail or hang.
+async fn watch_over(hub: &Hub, poll: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+    let mut poll = pin!(poll);
     if hub.outage().is_none() {
         let time_left = CUT_OFF_AFTER.saturating_sub(hub.staleness());
-        if let Ok(outcome) = tokio::time::timeout(time_left, &mut look).await {
+        if let Ok(outcome) = tokio::time::timeout(time_left, &mut poll).await {
             return outcome;
         }
         hub.begin_outage(Outage::CutOff);
     }
-    look.await
+    poll.await
 }
 
-async fn look(hub: &Hub, follower: &mut Follower) -> anyhow::Result<()> {
+async fn poll(hub: &Hub, follower: &mut Follower) -> anyhow::Result<()> {
     let known = hub.board().current.clone();
     let changes_max = if hub.board().watches.is_empty() { 0 } else { CHANGES_MAX };
     let followed = match follower.follow(known.as_ref().map(|known| &known.checkpoint), changes_max).await {

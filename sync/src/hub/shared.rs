@@ -15,8 +15,8 @@ use super::{
     budget::Budgets,
     descriptions::Descriptions,
     downloads::Downloads,
-    looks::{Look, Looks},
     memory::Memory,
+    polls::{Poll, PollCounter},
     superseded::SupersededLists,
     tails::Tails,
     watches::{Event, Watch, Watches},
@@ -78,7 +78,7 @@ pub struct Hub {
     /// Bounds the segments that are being read and decoded.
     reads: Semaphore,
     admitted: Semaphore,
-    looks: Looks,
+    polls: PollCounter,
     followed_at: Mutex<Instant>,
     outage: watch::Sender<Option<Outage>>,
     progress: tokio::sync::Mutex<Option<(Instant, String)>>,
@@ -102,7 +102,7 @@ impl Hub {
             budgets: Budgets::default(),
             reads: Semaphore::new(limits.read_concurrency.clamp(1, 1024)),
             admitted: Semaphore::new(ADMITTED_MAX),
-            looks: Looks::default(),
+            polls: PollCounter::default(),
             followed_at: Mutex::new(Instant::now()),
             outage: watch::Sender::new(None),
             progress: tokio::sync::Mutex::default(),
@@ -157,8 +157,8 @@ impl Hub {
         &self.downloads
     }
 
-    pub(crate) fn looks(&self) -> &Looks {
-        &self.looks
+    pub(crate) fn polls(&self) -> &PollCounter {
+        &self.polls
     }
 
     pub(crate) fn failed_releases(&self) -> &Failures {
@@ -202,10 +202,10 @@ impl Hub {
         }
     }
 
-    /// Waits for a look at storage that starts after this call.
+    /// Waits for a poll of storage that starts after this call.
     pub(crate) async fn refresh(&self) -> Result<(), Refusal> {
         self.unless_out(async {
-            self.looks.until(self.looks.ask()).await;
+            self.polls.until(self.polls.ask()).await;
             Ok(())
         })
         .await
@@ -213,7 +213,7 @@ impl Hub {
 
     /// What is being served, or why nothing is. Call it through [`Self::unless_out`].
     pub(crate) async fn current(&self) -> Result<Current, Refusal> {
-        self.looks.until(Look::FIRST).await;
+        self.polls.until(Poll::FIRST).await;
         if let Some(current) = self.board().current.clone() {
             return Ok(current);
         }
@@ -241,10 +241,10 @@ impl Hub {
         self.board().watches.is_watched(key)
     }
 
-    pub(super) fn note_success(&self, look: Look) {
+    pub(super) fn note_success(&self, poll: Poll) {
         *self.followed_at.lock() = Instant::now();
         self.outage.send_if_modified(|outage| outage.take().is_some());
-        self.looks.succeed(look);
+        self.polls.succeed(poll);
     }
 
     /// Lets every client go, so that it reaches another process.

@@ -13,7 +13,7 @@ use super::{
     receipt::Receipt,
     recovery::Recovery,
     rejections::{self, Rejection},
-    session::Session,
+    session::MongoSession,
     turns::Memory,
     unknown_errors::UnknownErrors,
     write,
@@ -69,7 +69,7 @@ impl Job<'_> {
     /// A fault that takes a wait is left to the caller, who gives the transaction's turn back first.
     pub async fn settle(
         &mut self,
-        session: &mut Session,
+        session: &mut MongoSession,
         mut plan: Result<Vec<Step<'_>>, Refused>,
     ) -> Result<Outcome, Fault> {
         if let Some(Err(refused)) = &self.lessons.hook_answer {
@@ -104,7 +104,7 @@ impl Job<'_> {
     }
 
     /// `None` if a receipt is in the way.
-    async fn apply(&mut self, session: &mut Session, steps: &[Step<'_>]) -> Result<Option<Answer>, Stop> {
+    async fn apply(&mut self, session: &mut MongoSession, steps: &[Step<'_>]) -> Result<Option<Answer>, Stop> {
         self.lessons.locks.take(session).await?;
         let mut answer = Answer::default();
         if !self.claim(session, &answer).await? {
@@ -138,7 +138,7 @@ impl Job<'_> {
     }
 
     /// `None` if a receipt is in the way.
-    async fn reject(&self, session: &mut Session, refused: &Refused) -> Result<Option<Answer>, Fault> {
+    async fn reject(&self, session: &mut MongoSession, refused: &Refused) -> Result<Option<Answer>, Fault> {
         let mut answer = Answer::refusing(refused.clone());
         if !self.claim(session, &answer).await? {
             return Ok(None);
@@ -151,7 +151,7 @@ impl Job<'_> {
         Ok(Some(answer))
     }
 
-    async fn claim(&self, session: &mut Session, answer: &Answer) -> Result<bool, Fault> {
+    async fn claim(&self, session: &mut MongoSession, answer: &Answer) -> Result<bool, Fault> {
         let is_claimed = self.receipt.claim(session, self.at, answer).await?;
         if is_claimed && self.receipt.overturns_refusal() {
             rejections::withdraw(session, &self.receipt).await?;
@@ -160,7 +160,7 @@ impl Job<'_> {
     }
 
     /// Says whether all of `crud` is kept.
-    async fn keep(&self, session: &mut Session, crud: &str, refused: &Refused) -> Result<bool, Fault> {
+    async fn keep(&self, session: &mut MongoSession, crud: &str, refused: &Refused) -> Result<bool, Fault> {
         let Self { ref receipt, device, queued, at, .. } = *self;
         let (transaction_id, is_whole) = (queued.id, queued.is_whole());
         Rejection { receipt, device, transaction_id, crud, is_whole, refused, at }.store(session).await

@@ -12,7 +12,7 @@ use super::{
     fault::{Fault, Stop},
     read::portions,
     receipt::{RECEIPTS, Receipt, baseline_id},
-    session::Session,
+    session::MongoSession,
 };
 use crate::{
     baseline::Baseline,
@@ -29,7 +29,7 @@ const SPARE_BYTES: usize = 4 << 10;
 const BATCH_DOCUMENTS: usize = 100;
 
 /// What these rows hold now, each given by its collection and its id.
-pub async fn read(session: &mut Session, rules: &WriteRules, rows: &[(&str, String)]) -> Result<Baseline, Fault> {
+pub async fn read(session: &mut MongoSession, rules: &WriteRules, rows: &[(&str, String)]) -> Result<Baseline, Fault> {
     let mut ids: BTreeMap<&str, BTreeSet<&str>> = BTreeMap::new();
     let mut baseline = Baseline::default();
     for (collection, id) in rows {
@@ -63,7 +63,7 @@ pub async fn read(session: &mut Session, rules: &WriteRules, rows: &[(&str, Stri
 
 /// For the rejection that was just stored under this receipt.
 pub async fn record(
-    session: &mut Session,
+    session: &mut MongoSession,
     rules: &WriteRules,
     user: &str,
     receipt: &Receipt,
@@ -89,7 +89,7 @@ pub async fn record(
 }
 
 /// It is empty if none was recorded for this rejection.
-pub async fn load(session: &mut Session, rejection: &str, at: DateTime) -> Result<Baseline, Fault> {
+pub async fn load(session: &mut MongoSession, rejection: &str, at: DateTime) -> Result<Baseline, Fault> {
     let found = session.few(doc! { "find": RECEIPTS, "filter": { "_id": baseline_id(rejection), "at": at } }).await?;
     let Some(stored) = found.first() else { return Ok(Baseline::default()) };
     Ok(Baseline::from_bson(Document::try_from(stored.get_document("rows")?)?))

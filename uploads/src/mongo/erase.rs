@@ -8,7 +8,7 @@ use super::{
     fault::Fault,
     receipt::{RECEIPTS, Receipt},
     rejections::REJECTIONS,
-    session::Session,
+    session::MongoSession,
 };
 
 /// How many documents were deleted.
@@ -27,7 +27,7 @@ pub enum Reach {
     AllDevices,
 }
 
-pub async fn erase(session: &mut Session, user: &str, client_ids: &[&str], reach: Reach) -> Result<Erased, Fault> {
+pub async fn erase(session: &mut MongoSession, user: &str, client_ids: &[&str], reach: Reach) -> Result<Erased, Fault> {
     let own = doc! { "user_id": { "$eq": user } };
     let refused = session.run(doc! { "distinct": REJECTIONS, "key": "client_id", "query": &own }).await?;
     let refused = refused.get_array("values")?.into_iter().flatten().filter_map(|id| id.as_str());
@@ -42,7 +42,7 @@ pub async fn erase(session: &mut Session, user: &str, client_ids: &[&str], reach
     Ok(Erased { receipts, rejections: delete_all(session, REJECTIONS, own).await? })
 }
 
-async fn delete_all(session: &mut Session, collection: &str, filter: Document) -> Result<u64, Fault> {
+async fn delete_all(session: &mut MongoSession, collection: &str, filter: Document) -> Result<u64, Fault> {
     // Where nothing was ever uploaded, the login may have no right to delete.
     if session
         .few(doc! { "find": collection, "filter": &filter, "projection": { "_id": 1 }, "limit": 1 })

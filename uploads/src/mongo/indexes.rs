@@ -6,7 +6,7 @@ use bson::{RawDocument, RawDocumentBuf, doc};
 use sakia_rules::writes::WriteRules;
 use serde_json::Value as Json;
 
-use super::{fault::Fault, session::Session};
+use super::{fault::Fault, session::MongoSession};
 
 const NAMESPACE_NOT_FOUND: i32 = 26;
 
@@ -33,7 +33,7 @@ impl fmt::Display for MissingIndex {
     }
 }
 
-pub async fn missing(session: &mut Session, rules: &WriteRules) -> Result<BTreeSet<MissingIndex>, Fault> {
+pub async fn missing(session: &mut MongoSession, rules: &WriteRules) -> Result<BTreeSet<MissingIndex>, Fault> {
     let mut missing = BTreeSet::new();
     for lookup in &rules.lookups {
         let paths = lookup.paths();

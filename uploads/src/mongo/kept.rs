@@ -7,7 +7,7 @@ use serde_json::{Map, Value as Json, json};
 use super::{
     fault::{Fault, Stop},
     rejections::REJECTIONS,
-    session::Session,
+    session::MongoSession,
 };
 use crate::{
     refused::Code,
@@ -123,7 +123,7 @@ impl Filter {
     }
 }
 
-pub async fn find(session: &mut Session, filter: &Filter, order: Order, limit: usize) -> Result<KeptList, Fault> {
+pub async fn find(session: &mut MongoSession, filter: &Filter, order: Order, limit: usize) -> Result<KeptList, Fault> {
     let direction = if order == Order::OldestFirst { 1 } else { -1 };
     let find = doc! { "find": REJECTIONS, "filter": filter.to_query(), "sort": { "at": direction }, "limit": limit as i64 + 1 };
     let (mut list, mut count, mut bytes) = (KeptList::default(), 0, 0);

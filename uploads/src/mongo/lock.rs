@@ -7,7 +7,7 @@
 
 use bson::{Bson, Document, doc};
 
-use super::{fault::Fault, session::Session};
+use super::{fault::Fault, session::MongoSession};
 use crate::writes::{Change, Write};
 
 /// A lock is not worth its two change events for a conflict that the next attempt escapes by itself.
@@ -47,7 +47,7 @@ impl Locks {
     }
 
     /// Must be a transaction's first command. After [`Fault::LockRefused`], the next attempt tries another way.
-    pub async fn take(&mut self, session: &mut Session) -> Result<(), Fault> {
+    pub async fn take(&mut self, session: &mut MongoSession) -> Result<(), Fault> {
         if self.conflicts < CONFLICTS_BEFORE_LOCKING {
             return Ok(());
         }

@@ -27,5 +27,5 @@ pub use indexes::MissingIndex;
 pub use kept::{Filter, Kept, KeptList, Order, Row};
 pub use rejections::RuleRefusals;
 pub use replay::{Replayed, Replayer};
-pub use rights::{Need, needs};
+pub use rights::{NeededRight, needs};
 pub use uploader::Uploader;

@@ -7,7 +7,7 @@ use sakia_rules::{Collection, writes::id_filter};
 
 use super::{
     fault::Stop,
-    session::Session,
+    session::MongoSession,
     turns::{Memory, SMALL_BYTES_MAX},
 };
 use crate::{
@@ -36,7 +36,7 @@ const MEMORY_PER_BYTE: usize = 16;
 const SMALL_LOOKUP_DOCUMENTS: usize = 1000;
 
 pub async fn effects(
-    session: &mut Session,
+    session: &mut MongoSession,
     memory: &mut Memory<'_>,
     terms: Terms<'_>,
     adjustments: &Adjustments,
@@ -58,7 +58,7 @@ pub async fn effects(
 }
 
 struct Reader<'a, 's, 't> {
-    session: &'s mut Session,
+    session: &'s mut MongoSession,
     terms: Terms<'a>,
     stored: Stored,
     allowance: Allowance<'s, 't>,

@@ -15,7 +15,7 @@ use serde_json::{Value as Json, json};
 
 use super::{
     fault::{DUPLICATE_KEY, Fault},
-    session::Session,
+    session::MongoSession,
 };
 use crate::{
     admit::Step,
@@ -139,7 +139,7 @@ impl Receipt {
     }
 
     /// Turns the refusal that was given `at` that time into a success, so that a late repeat is not judged again.
-    pub async fn note_replay(&self, session: &mut Session, at: DateTime) -> Result<(), Fault> {
+    pub async fn note_replay(&self, session: &mut MongoSession, at: DateTime) -> Result<(), Fault> {
         let ids = [id_of(self.device, self.transaction), id_of(self.device, Digest::default())];
         let take =
             doc! { "findAndModify": RECEIPTS, "query": { "_id": { "$in": &ids[..] }, "at": at }, "remove": true };
@@ -173,7 +173,7 @@ impl Receipt {
     }
 
     /// False if another receipt is in the way. MongoDB has then aborted the transaction.
-    pub async fn claim(&self, session: &mut Session, at: DateTime, answer: &Answer) -> Result<bool, Fault> {
+    pub async fn claim(&self, session: &mut MongoSession, at: DateTime, answer: &Answer) -> Result<bool, Fault> {
         if let Some(Stored { at, claims, latest, .. }) = &self.outdated {
             let latest = latest.as_ref().map(|digests| digests.to_vec());
             delete(session, doc! { "_id": self.id(), "at": at, "claims": claims, "latest": latest }).await?;
@@ -186,12 +186,12 @@ impl Receipt {
     }
 
     /// Changes the answer of a receipt that this transaction has claimed.
-    pub async fn amend(&self, session: &mut Session, at: DateTime, answer: &Answer) -> Result<(), Fault> {
+    pub async fn amend(&self, session: &mut MongoSession, at: DateTime, answer: &Answer) -> Result<(), Fault> {
         delete(session, doc! { "_id": self.id() }).await?;
         self.insert(session, at, answer).await
     }
 
-    async fn insert(&self, session: &mut Session, at: DateTime, answer: &Answer) -> Result<(), Fault> {
+    async fn insert(&self, session: &mut MongoSession, at: DateTime, answer: &Answer) -> Result<(), Fault> {
         let latest = match &self.kind {
             Kind::Unstored => return Ok(()),
             Kind::Numbered => None,
@@ -206,7 +206,7 @@ impl Receipt {
 
     /// Reads the receipt that was in the way, and gives its answer if this is a repeat. Otherwise the next claim gets
     /// past it. It waits for a majority, since until then a failover could undo what a receipt promises.
-    pub async fn first_answer(&mut self, session: &mut Session) -> Result<Option<Answer>, Fault> {
+    pub async fn first_answer(&mut self, session: &mut MongoSession) -> Result<Option<Answer>, Fault> {
         let find = doc! { "find": RECEIPTS, "filter": { "_id": self.id() }, "readConcern": { "level": "majority" } };
         let found = session.few(find).await?.pop().ok_or(Fault::UnsettledReceipt)?;
         Ok(self.meet(bson::deserialize_from_slice(found.as_bytes())?))
@@ -241,7 +241,7 @@ impl Receipt {
     }
 
     /// Makes the transaction conflict with any other that does this for the user, so that they run one by one.
-    pub async fn lock_user(session: &mut Session, user: &str, at: DateTime) -> Result<(), Fault> {
+    pub async fn lock_user(session: &mut MongoSession, user: &str, at: DateTime) -> Result<(), Fault> {
         let id = id_of(user_digest(user), Digest::default());
         delete(session, doc! { "_id": &id }).await?;
         session.run(doc! { "insert": RECEIPTS, "documents": [{ "_id": id, "at": at }] }).await.map(drop)
@@ -263,7 +263,7 @@ impl Receipt {
     }
 
     /// Deletes all but the newest receipts of this one's device.
-    pub async fn prune(&self, session: &mut Session) -> Result<(), Fault> {
+    pub async fn prune(&self, session: &mut MongoSession) -> Result<(), Fault> {
         let own = ids_of(self.device);
         let find = doc! {
             "find": RECEIPTS,
@@ -280,7 +280,7 @@ impl Receipt {
     }
 }
 
-async fn delete(session: &mut Session, filter: Document) -> Result<(), Fault> {
+async fn delete(session: &mut MongoSession, filter: Document) -> Result<(), Fault> {
     session.run(doc! { "delete": RECEIPTS, "deletes": [{ "q": filter, "limit": 1 }] }).await.map(drop)
 }
 

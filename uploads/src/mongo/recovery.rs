@@ -8,7 +8,7 @@ use std::sync::{Mutex, PoisonError};
 use bson::{DateTime, doc};
 use sakia_rules::writes::WriteRules;
 
-use super::{baselines, fault::Fault, kept::Kept, receipt::Receipt, rejections::REJECTIONS, session::Session};
+use super::{baselines, fault::Fault, kept::Kept, receipt::Receipt, rejections::REJECTIONS, session::MongoSession};
 use crate::{
     baseline::{Baseline, Written},
     writes::Write,
@@ -38,7 +38,7 @@ impl<'a> Recovery<'a> {
     }
 
     /// Fails with [`Fault::Skipped`] if the writes would go over somebody's later edit.
-    pub async fn check(&self, session: &mut Session, rules: &WriteRules, writes: &[Write]) -> Result<(), Fault> {
+    pub async fn check(&self, session: &mut MongoSession, rules: &WriteRules, writes: &[Write]) -> Result<(), Fault> {
         let Some(baseline) = &self.baseline else { return Ok(()) };
         let rows: Vec<_> =
             writes.iter().filter_map(|write| Some((&write.collection[..], rules.mapping.id(&write.id)?))).collect();
@@ -47,7 +47,7 @@ impl<'a> Recovery<'a> {
         baseline.conflict(&now, self.written, rules, writes).map_or(Ok(()), |why| Err(Fault::Skipped(why)))
     }
 
-    pub async fn take(&self, session: &mut Session, rules: &WriteRules, writes: &[Write]) -> Result<(), Fault> {
+    pub async fn take(&self, session: &mut MongoSession, rules: &WriteRules, writes: &[Write]) -> Result<(), Fault> {
         let Kept { id, at, crud, .. } = self.kept;
         // Another replay may have applied part of it, and kept the rest under this id.
         let delete = doc! { "q": { "_id": id, "at": at, "crud": { "$eq": crud } }, "limit": 1 };

@@ -4,7 +4,7 @@ use bson::{Bson, DateTime, RawDocumentBuf, doc, rawdoc};
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
-use super::{fault::Fault, receipt::Receipt, session::Session};
+use super::{fault::Fault, receipt::Receipt, session::MongoSession};
 use crate::{
     json,
     limits::{ATLAS_DEPTH_MAX, HELD_BYTES_MAX, LARGE_REJECTIONS_BYTES_MAX, REJECTIONS_BYTES_MAX, START_BYTES},
@@ -45,7 +45,7 @@ pub struct Rejection<'a> {
 impl Rejection<'_> {
     /// Stores as much as the user's share has room for, and says whether that is all. Older work is never pushed
     /// out, since its device was told that it is kept. A repeat replaces its earlier rejection.
-    pub async fn store(&self, session: &mut Session) -> Result<bool, Fault> {
+    pub async fn store(&self, session: &mut MongoSession) -> Result<bool, Fault> {
         let is_large = self.crud.len() > START_BYTES;
         if is_large {
             Receipt::lock_user(session, self.device.user, self.at).await?;
@@ -80,7 +80,7 @@ impl Rejection<'_> {
         Ok(document.try_into()?)
     }
 
-    async fn bytes_used(&self, session: &mut Session) -> Result<usize, Fault> {
+    async fn bytes_used(&self, session: &mut MongoSession) -> Result<usize, Fault> {
         let others = doc! { "user_id": { "$eq": self.device.user }, "_id": { "$ne": self.receipt.to_hex() } };
         let sum = doc! { "_id": null, "bytes": { "$sum": { "$toLong": { "$bsonSize": "$$ROOT" } } } };
         let pipeline = [doc! { "$match": others }, doc! { "$group": sum }];
@@ -90,7 +90,7 @@ impl Rejection<'_> {
 }
 
 /// Deletes the rejection of a transaction that is being judged again.
-pub async fn withdraw(session: &mut Session, receipt: &Receipt) -> Result<(), Fault> {
+pub async fn withdraw(session: &mut MongoSession, receipt: &Receipt) -> Result<(), Fault> {
     let delete = doc! { "q": { "_id": receipt.to_hex() }, "limit": 1 };
     session.run(doc! { "delete": REJECTIONS, "deletes": [delete] }).await.map(drop)
 }
@@ -114,7 +114,7 @@ fn is_tame(json: &Json, depth: usize) -> bool {
 }
 
 /// The most frequent first.
-pub async fn count(session: &mut Session, since: DateTime) -> Result<Vec<RuleRefusals>, Fault> {
+pub async fn count(session: &mut MongoSession, since: DateTime) -> Result<Vec<RuleRefusals>, Fault> {
     let group = doc! {
         "_id": "$rule",
         "count": { "$sum": 1 },

@@ -7,17 +7,17 @@ use sakia_rules::writes::{Action, WriteRules};
 use super::{receipt::RECEIPTS, rejections::REJECTIONS};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Need<'a> {
+pub struct NeededRight<'a> {
     pub database: &'a str,
     pub collection: &'a str,
     /// As MongoDB's privileges name it.
     pub action: &'static str,
 }
 
-pub fn needs<'a>(rules: &'a WriteRules, database: &'a str) -> BTreeSet<Need<'a>> {
+pub fn needs<'a>(rules: &'a WriteRules, database: &'a str) -> BTreeSet<NeededRight<'a>> {
     let mut needs = BTreeSet::new();
     let mut add = |database, collection, actions: &[&'static str]| {
-        needs.extend(actions.iter().map(|action| Need { database, collection, action }));
+        needs.extend(actions.iter().map(|action| NeededRight { database, collection, action }));
     };
     add(database, RECEIPTS, &["find", "insert", "remove", "createIndex"]);
     add(database, REJECTIONS, &["find", "insert", "update", "remove", "createIndex"]);

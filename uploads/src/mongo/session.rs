@@ -13,12 +13,12 @@ const COMMITS_MAX: usize = 3;
 /// So that the server does not go on with a scan that nobody waits for.
 const FIND_MILLISECONDS_MAX: i32 = 15_000;
 
-pub struct Session {
+pub struct MongoSession {
     session: ClientSession,
     database: String,
 }
 
-impl Session {
+impl MongoSession {
     pub async fn start(client: &Client, database: &str) -> Result<Self, Fault> {
         Ok(Self { session: client.start_session().causal_consistency(false).await?, database: database.to_owned() })
     }

@@ -2,7 +2,7 @@
 
 use bson::{Bson, doc};
 
-use super::{fault::Fault, receipt::RECEIPTS, rejections::REJECTIONS, session::Session};
+use super::{fault::Fault, receipt::RECEIPTS, rejections::REJECTIONS, session::MongoSession};
 use crate::limits::KEPT_FOR;
 
 /// How the sessions of uploads are known in MongoDB.
@@ -13,7 +13,7 @@ const ABANDONED_MICROSECONDS: i64 = 3_000_000;
 const INDEX_OPTIONS_CONFLICT: i32 = 85;
 
 /// Also creates the collections, which transactions that run at once would conflict over.
-pub async fn create_indexes(session: &mut Session) -> Result<(), Fault> {
+pub async fn create_indexes(session: &mut MongoSession) -> Result<(), Fault> {
     let expiry = doc! { "key": { "at": 1 }, "name": "at_1", "expireAfterSeconds": KEPT_FOR.as_secs() as i32 };
     let by_user = doc! { "key": { "user_id": 1 }, "name": "user_id_1" };
     for (collection, index) in [(RECEIPTS, &expiry), (REJECTIONS, &expiry), (REJECTIONS, &by_user)] {
@@ -28,7 +28,7 @@ pub async fn create_indexes(session: &mut Session) -> Result<(), Fault> {
 /// Ends the open transactions of killed processes, which MongoDB would let block their documents for a minute.
 ///
 /// Any user may do this to its own sessions. A live transaction that is ended by mistake is only tried again.
-pub async fn end_abandoned(session: &mut Session) -> Result<(), Fault> {
+pub async fn end_abandoned(session: &mut MongoSession) -> Result<(), Fault> {
     let is_abandoned = doc! {
         "type": "idleSession",
         "appName": APP_NAME,

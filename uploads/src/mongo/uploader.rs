@@ -28,7 +28,7 @@ use super::{
     receipt::{Receipt, Sequence},
     recovery::Recovery,
     rejections::{self, RuleRefusals},
-    session::Session,
+    session::MongoSession,
     turns::{LARGE_POOL_BYTES, Memory, PLACES, SMALL_BYTES_MAX, Turn, Turns},
     unknown_errors::UnknownErrors,
     upkeep,
@@ -341,7 +341,7 @@ impl Uploader {
     }
 
     /// A server that answers but refuses the indexes does not stop uploads.
-    async fn prepare(&self, session: &mut Session) -> Result<(), Fault> {
+    async fn prepare(&self, session: &mut MongoSession) -> Result<(), Fault> {
         let prepare = async || match upkeep::create_indexes(session).await {
             Err(fault) if fault.code().is_some() => {
                 tracing::warn!("receipts and rejections of uploads will not expire: {fault}");
@@ -363,8 +363,8 @@ impl Uploader {
         Terms { rules, claims: device.claims, database: &self.settings.database, now_ms: at.timestamp_millis() }
     }
 
-    pub(super) async fn session(&self) -> Result<Session, Fault> {
-        Session::start(&self.client().await?, &self.settings.database).await
+    pub(super) async fn session(&self) -> Result<MongoSession, Fault> {
+        MongoSession::start(&self.client().await?, &self.settings.database).await
     }
 
     async fn client(&self) -> Result<Client, Fault> {

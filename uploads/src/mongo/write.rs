@@ -4,7 +4,7 @@ use bson::{Document, RawArrayBuf, RawBsonRef, RawDocumentBuf, doc, rawdoc};
 
 use super::{
     fault::{Fault, Stop},
-    session::Session,
+    session::MongoSession,
 };
 use crate::{
     limits::ATLAS_DEPTH_MAX,
@@ -21,7 +21,7 @@ struct Command<'w> {
     operation_indexes: Vec<usize>,
 }
 
-pub async fn send(session: &mut Session, writes: &[Write]) -> Result<(), Stop> {
+pub async fn send(session: &mut MongoSession, writes: &[Write]) -> Result<(), Stop> {
     let database = session.database().to_owned();
     for Command { first, statements, operation_indexes } in commands(writes)? {
         let collection = first.collection.as_str();

@@ -76,11 +76,11 @@ impl HeaderLines {
     }
 }
 
-type Session = Box<dyn FnOnce(Socket) -> BoxFuture<'static, ()> + Send>;
+type SocketHandler = Box<dyn FnOnce(Socket) -> BoxFuture<'static, ()> + Send>;
 
 /// Extensions must be `Clone` and `Sync`; a session is neither.
 #[derive(Clone)]
-struct Takeover(Arc<Mutex<Option<Session>>>);
+struct Takeover(Arc<Mutex<Option<SocketHandler>>>);
 
 /// Stands in for the response that `session` writes.
 pub fn take_over<F>(session: impl FnOnce(Socket) -> F + Send + 'static) -> Response

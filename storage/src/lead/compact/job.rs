@@ -77,7 +77,7 @@ impl Rewrite {
 }
 
 impl Job {
-    /// `outlines` are all of the bucket's segments up to the floor.
+    /// `outlines` are all of the bucket's segments up to the horizon.
     pub fn new(bucket: BucketKey, mut outlines: Vec<Outline>) -> Self {
         let lists = outlines.iter().filter_map(|outline| outline.supersedes.as_deref());
         let mut superseded: Vec<OpId> = lists.flat_map(superseded_ids).collect();
@@ -173,7 +173,7 @@ impl Job {
         Ok(Rewrite { run, segments, dropped: dropped - i64::from(kept.puts + kept.removes) })
     }
 
-    /// What the bucket holds up to the floor.
+    /// What the bucket holds up to the horizon.
     pub fn totals(&self) -> Totals {
         let sum = |count: fn(&Tally) -> i32| self.outlines.iter().map(|one| i64::from(count(&one.tally))).sum::<i64>();
         Totals { puts: sum(|tally| tally.puts), removes: sum(|tally| tally.removes), moves: sum(|tally| tally.moves) }

@@ -14,15 +14,15 @@ use crate::{
 
 /// Whether anything is waiting to be compacted.
 pub struct Backlog {
-    pub floor: OpId,
-    /// A survey is unfinished, a chore is due, or a record has expired.
+    pub horizon: OpId,
+    /// A survey is unfinished, a task is due, or a record has expired.
     pub has_work: bool,
     /// The oldest checkpoint that a slow client is still downloading.
     pub downloaded: Option<OpId>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Chores {
+pub enum CompactionTasks {
     Due,
     All,
 }
@@ -35,13 +35,13 @@ pub async fn backlog(pool: &Pool, download_max: Duration) -> Result<Backlog, Err
             AND began_at > now() - make_interval(secs => $1)) AS downloaded FROM sakia.state";
     let row = pool.fetch_one(|| sqlx::query(sql).bind(download_max.as_secs_f64())).await?;
     Ok(Backlog {
-        floor: row.try_get("floor")?,
+        horizon: row.try_get("floor")?,
         has_work: row.try_get("has_work")?,
         downloaded: row.try_get("downloaded")?,
     })
 }
 
-pub async fn jobs(pool: &Pool, chores: Chores) -> Result<Vec<Job>, Error> {
+pub async fn jobs(pool: &Pool, tasks: CompactionTasks) -> Result<Vec<Job>, Error> {
     // The window takes whole buckets until about 4 MB of superseded ids and segment rows.
     let sql = "SELECT s.last_op, s.checksum, s.count, s.live, c.bucket, s.size, s.puts, s.removes, s.moves, s.supersedes
         FROM (SELECT bucket, sum(superseded + segments * 16) OVER (ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS before
@@ -50,7 +50,7 @@ pub async fn jobs(pool: &Pool, chores: Chores) -> Result<Vec<Job>, Error> {
         LEFT JOIN sakia.segments s ON s.bucket = c.bucket AND s.last_op <= (SELECT floor FROM sakia.state)
         WHERE coalesce(before, 0) < 500000 ORDER BY c.bucket, s.last_op";
     let mut buckets: Vec<(BucketKey, Vec<Outline>)> = Vec::new();
-    for row in pool.fetch(|| sqlx::query(sql).bind(chores == Chores::All)).await? {
+    for row in pool.fetch(|| sqlx::query(sql).bind(tasks == CompactionTasks::All)).await? {
         let bucket = row.try_get("bucket")?;
         if buckets.last().is_none_or(|(last, _)| *last != bucket) {
             buckets.push((bucket, Vec::new()));

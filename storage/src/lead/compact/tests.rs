@@ -15,7 +15,7 @@ use crate::{
 enum Event {
     /// Rows to write, with the size of their data, or to remove.
     Commit(Vec<(u8, Option<usize>)>),
-    /// Raises the floor to this many checkpoints ago, and crashes after this many runs.
+    /// Raises the horizon to this many checkpoints ago, and crashes after this many runs.
     Compact(usize, usize),
 }
 
@@ -53,7 +53,7 @@ impl Client {
 #[derive(Default)]
 struct World {
     segments: Vec<Segment>,
-    floor: OpId,
+    horizon: OpId,
     checkpoints: Vec<OpId>,
     /// It has seen every op as it was written.
     truth: Client,
@@ -86,8 +86,8 @@ impl World {
     }
 
     fn compact(&mut self, age: usize, runs: usize) {
-        self.floor = self.floor.max(self.checkpoints.iter().rev().nth(age).copied().unwrap_or_default());
-        let below = self.segments.iter().filter(|segment| segment.state.last_op <= self.floor);
+        self.horizon = self.horizon.max(self.checkpoints.iter().rev().nth(age).copied().unwrap_or_default());
+        let below = self.segments.iter().filter(|segment| segment.state.last_op <= self.horizon);
         let outlines =
             below.map(|one| Outline { state: one.state, tally: one.tally, supersedes: one.supersedes.clone() });
         let mut job = Job::new(BucketKey::new(ViewId(1), "[]"), outlines.collect());

@@ -9,7 +9,7 @@ use crate::{
     error::Error,
     format::index::{Section, unpack},
     ids::ViewId,
-    postgres::{LONG, Line},
+    postgres::{DedicatedConnection, LONG},
 };
 
 /// Fewer ranges of one section are found sooner one by one than with a statement of their own.
@@ -35,14 +35,14 @@ const LAST_BOUND: &str =
 type Pack = (Vec<u8>, Vec<u8>);
 
 pub struct Index<'a> {
-    line: &'a mut Line,
+    dedicated: &'a mut DedicatedConnection,
     in_flight: Option<&'a IndexWrites>,
     written: IndexWrites,
 }
 
 impl<'a> Index<'a> {
-    pub(in crate::lead) fn new(line: &'a mut Line, in_flight: Option<&'a IndexWrites>) -> Self {
-        Self { line, in_flight, written: IndexWrites::default() }
+    pub(in crate::lead) fn new(dedicated: &'a mut DedicatedConnection, in_flight: Option<&'a IndexWrites>) -> Self {
+        Self { dedicated, in_flight, written: IndexWrites::default() }
     }
 
     /// What stores the changes so far.
@@ -112,21 +112,21 @@ impl<'a> Index<'a> {
         }
         let [packs_each, packs_max] = [packs_each, packs_max].map(|count| i32::try_from(count).unwrap_or(i32::MAX));
         let query = sqlx::query(RANGES).bind(floors).bind(lows).bind(highs).bind(packs_each).bind(packs_max);
-        let rows = self.line.fetch(LONG, query).await?;
+        let rows = self.dedicated.fetch(LONG, query).await?;
         rows.iter().map(|row| Ok((row.try_get("bound")?, row.try_get("body")?))).collect()
     }
 
     /// The stored runs of a view's children under one parent view, in order.
     pub async fn runs(&mut self, view: ViewId, parent: ViewId) -> Result<Vec<u32>, Error> {
         let [low, high] = all_runs(view, parent);
-        let rows = self.line.fetch(LONG, sqlx::query(RUNS).bind(low).bind(high)).await?;
+        let rows = self.dedicated.fetch(LONG, sqlx::query(RUNS).bind(low).bind(high)).await?;
         rows.iter().map(|row| Ok(Section::split(row.try_get("bound")?)?.0.run)).collect()
     }
 
     /// A run that has no entry yet.
     pub async fn new_run(&mut self, view: ViewId, parent: ViewId) -> Result<u32, Error> {
         let [low, high] = all_runs(view, parent);
-        let stored = self.line.fetch(LONG, sqlx::query(LAST_BOUND).bind(&low).bind(&high)).await?.pop();
+        let stored = self.dedicated.fetch(LONG, sqlx::query(LAST_BOUND).bind(&low).bind(&high)).await?.pop();
         let stored: Option<Vec<u8>> = stored.map(|row| row.try_get("bound")).transpose()?;
         let layers = self.in_flight.into_iter().chain([&self.written]);
         let unstored = layers.filter_map(|layer| Some(layer.0.range::<Vec<u8>, _>(&low..&high).next_back()?.0));

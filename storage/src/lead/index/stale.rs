@@ -6,7 +6,7 @@ use crate::{
     error::Error,
     format::index::{Section, Zone},
     ids::{CommitNumber, Version, ViewId},
-    postgres::{LONG, Line},
+    postgres::{DedicatedConnection, LONG},
 };
 
 #[derive(Clone, Debug)]
@@ -35,12 +35,12 @@ impl StaleWrites {
 }
 
 /// The first stale parts of these views, in the order of the views.
-pub async fn stale(line: &mut Line, views: &[ViewId], limit: usize) -> Result<Vec<Stale>, Error> {
+pub async fn stale(dedicated: &mut DedicatedConnection, views: &[ViewId], limit: usize) -> Result<Vec<Stale>, Error> {
     let sql =
         "SELECT s.* FROM unnest($1::integer[]) WITH ORDINALITY wanted(view, number), LATERAL (SELECT * FROM sakia.stale
             WHERE prefix > int4send(view) AND prefix < int4send(view + 1) ORDER BY prefix LIMIT $2) s
         ORDER BY number, prefix LIMIT $2";
-    let rows = line.fetch(LONG, sqlx::query(sql).bind(views).bind(limit as i64)).await?;
+    let rows = dedicated.fetch(LONG, sqlx::query(sql).bind(views).bind(limit as i64)).await?;
     let stale = |row: &sqlx::postgres::PgRow| {
         Ok(Stale { prefix: row.try_get("prefix")?, after: row.try_get("after")?, commit: row.try_get("commit")? })
     };

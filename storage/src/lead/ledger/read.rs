@@ -9,7 +9,7 @@ use crate::{
     error::Error,
     format::pack::Pack,
     ids::DocumentKey,
-    postgres::{LONG, Line, rows},
+    postgres::{DedicatedConnection, LONG, rows},
 };
 
 /// Of one statement. About 8 MB.
@@ -46,7 +46,7 @@ pub struct LedgerRead {
 
 /// A scan's documents are neighbours, so their packs are read as a run. Those that it does not reach are looked up.
 pub async fn read(
-    line: &mut Line,
+    dedicated: &mut DedicatedConnection,
     mut documents: Vec<DocumentKey>,
     row_bytes_max: usize,
     in_flight: &LedgerWrites,
@@ -59,7 +59,7 @@ pub async fn read(
     if documents.len() >= RUN_FROM_DOCUMENTS {
         let limit = (documents.len() / 4).min(PACKS_MAX);
         let query = sqlx::query(RUN).bind(documents[0].as_bytes()).bind(documents[documents.len() - 1].as_bytes());
-        let (run, loose) = split(line.fetch(LONG, query.bind(limit as i64)).await?)?;
+        let (run, loose) = split(dedicated.fetch(LONG, query.bind(limit as i64)).await?)?;
         beyond_run = beyond(&run, limit, &documents);
         if loose.is_empty() {
             maybe_loose = &[];
@@ -73,7 +73,7 @@ pub async fn read(
     if !beyond_run.is_empty() || !maybe_loose.is_empty() {
         let query = sqlx::query(ONE_BY_ONE).bind(bytes(beyond_run)).bind(PACKS_MAX as i64).bind(bytes(maybe_loose));
         let query = query.bind(i32::try_from(row_bytes_max).unwrap_or(i32::MAX));
-        let (found, loose) = split(line.fetch(LONG, query).await?)?;
+        let (found, loose) = split(dedicated.fetch(LONG, query).await?)?;
         unread = beyond(&found, PACKS_MAX, beyond_run);
         packs.extend(found);
         for row in &loose {

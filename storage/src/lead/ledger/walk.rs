@@ -10,7 +10,7 @@ use crate::{
         pack::{Pack, PackedRow, unpack},
     },
     ids::{CollectionId, DocumentKey, Generation, ViewId},
-    postgres::{LONG, Line, Query, rows},
+    postgres::{DedicatedConnection, LONG, Query, rows},
 };
 
 const PAGE_PACKS: usize = 1000;
@@ -73,7 +73,7 @@ impl Rest {
 
 /// One step of a sweep: the documents that `generation` has not seen.
 pub async fn unseen(
-    line: &mut Line,
+    dedicated: &mut DedicatedConnection,
     collection: CollectionId,
     views: &[ViewId],
     generation: Generation,
@@ -81,7 +81,7 @@ pub async fn unseen(
 ) -> Result<Unseen, Error> {
     let rest = Rest::new(collection, after);
     let mut documents = Vec::new();
-    let (_, packed_to) = rest.visit(&line.fetch(LONG, rest.next_packs()).await?, |row| {
+    let (_, packed_to) = rest.visit(&dedicated.fetch(LONG, rest.next_packs()).await?, |row| {
         if row.generation != generation && views.contains(&row.view) {
             documents.push(row.document);
         }
@@ -93,7 +93,7 @@ pub async fn unseen(
             WHERE document > $1 AND document <= last AND view = ANY($4) AND generation <> $5) AS unseen FROM page"
     );
     let query = sqlx::query(sql).bind(&rest.start).bind(packed_to).bind(PAGE_LOOSE_ROWS).bind(views).bind(generation);
-    let page = line.fetch(LONG, query).await?.pop().ok_or(Error::Damaged("ledger data"))?;
+    let page = dedicated.fetch(LONG, query).await?.pop().ok_or(Error::Damaged("ledger data"))?;
     let last: Vec<u8> = page.try_get("last")?;
     documents.retain(|document| *document.as_bytes() <= *last);
     for loose in page.try_get::<Vec<Vec<u8>>, _>("unseen")? {
@@ -105,10 +105,14 @@ pub async fn unseen(
 }
 
 /// The whole ledger's next rows, in key order, and where it goes on if it does. No commit may come between its reads.
-pub async fn page(line: &mut Line, after: &[u8]) -> Result<(Vec<LedgerRow>, Option<Vec<u8>>), Error> {
+pub async fn page(
+    dedicated: &mut DedicatedConnection,
+    after: &[u8],
+) -> Result<(Vec<LedgerRow>, Option<Vec<u8>>), Error> {
     let rest = Rest { start: after.to_vec(), end: vec![u8::MAX] };
     let mut found = Vec::new();
-    let (_, packed_to) = rest.visit(&line.fetch(LONG, rest.next_packs()).await?, |row| found.push(row.to_row()))?;
+    let (_, packed_to) =
+        rest.visit(&dedicated.fetch(LONG, rest.next_packs()).await?, |row| found.push(row.to_row()))?;
 
     // Loose rows can be large, so their page ends by size, at a whole document.
     let sql = "WITH page AS MATERIALIZED (SELECT coalesce((SELECT document FROM (
@@ -116,7 +120,7 @@ pub async fn page(line: &mut Line, after: &[u8]) -> Result<(Vec<LedgerRow>, Opti
             FROM sakia.ledger WHERE document > $1 AND document <= $2 ORDER BY document, view) sizes
             WHERE bytes > 2000000 LIMIT 1), $2) AS last)
         SELECT * FROM page LEFT JOIN sakia.ledger ON document > $1 AND document <= last";
-    let loose = line.fetch(LONG, sqlx::query(sql).bind(&rest.start).bind(packed_to)).await?;
+    let loose = dedicated.fetch(LONG, sqlx::query(sql).bind(&rest.start).bind(packed_to)).await?;
     let last: Vec<u8> = loose.first().ok_or(Error::Damaged("ledger data"))?.try_get("last")?;
     found.retain(|row| *row.document.as_bytes() <= *last);
     for row in &loose {

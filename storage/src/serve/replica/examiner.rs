@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     error::Error,
-    postgres::{Line, Pool, within},
+    postgres::{DedicatedConnection, Pool, within},
 };
 
 /// Why the replica is bypassed, and the cure. It may repeat an error.
@@ -44,12 +44,12 @@ impl fmt::Display for Fault {
 pub struct Examiner {
     primary: Pool,
     replica: Replica,
-    line: Line,
+    dedicated: DedicatedConnection,
 }
 
 impl Examiner {
     pub(crate) fn new(primary: &Pool, replica: &Replica) -> Self {
-        Self { primary: primary.clone(), replica: replica.clone(), line: Line::new(replica.pool()) }
+        Self { primary: primary.clone(), replica: replica.clone(), dedicated: DedicatedConnection::new(replica.pool()) }
     }
 
     pub fn replica(&self) -> &Replica {
@@ -74,7 +74,8 @@ impl Examiner {
         // A leader commits every few seconds, so a replica that stands still is noticed on an idle source too.
         let state = self.primary.fetch_one(|| sqlx::query("SELECT lease, commit FROM sakia.state")).await?;
         let wanted = Mark::from_state(&state)?;
-        let cause = match within(self.replica.deadline(), wait_for(&mut self.line, wanted, settings.lag_max)).await {
+        let cause = match within(self.replica.deadline(), wait_for(&mut self.dedicated, wanted, settings.lag_max)).await
+        {
             Ok(replayed) => BypassCause::of(wanted, replayed, self.is_in_history(replayed.mark).await?),
             Err(error) if error.is_unmigrated() => Some(BypassCause::OtherHistory),
             Err(error) => return Ok(Some(Fault::unreadable(error))),

@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep_until};
 use crate::{
     error::Error,
     ids::{CommitNumber, LeaseToken},
-    postgres::{Line, SHORT},
+    postgres::{DedicatedConnection, SHORT},
 };
 
 /// A replica cannot `LISTEN`, so it is polled. One nearby is about a millisecond behind.
@@ -39,11 +39,15 @@ pub(in crate::serve) struct Replayed {
 }
 
 /// Where the replica is once it has reached `wanted`, or else after `patience`.
-pub(in crate::serve) async fn wait_for(line: &mut Line, wanted: Mark, patience: Duration) -> Result<Replayed, Error> {
+pub(in crate::serve) async fn wait_for(
+    dedicated: &mut DedicatedConnection,
+    wanted: Mark,
+    patience: Duration,
+) -> Result<Replayed, Error> {
     let deadline = Instant::now() + patience;
     let mut pause = FIRST_PAUSE;
     loop {
-        let state = line.fetch(SHORT, sqlx::query(REPLAYED)).await?.pop().ok_or(Error::Damaged("state"))?;
+        let state = dedicated.fetch(SHORT, sqlx::query(REPLAYED)).await?.pop().ok_or(Error::Damaged("state"))?;
         let mark = Mark::from_state(&state)?;
         if mark >= wanted || Instant::now() >= deadline {
             return Ok(Replayed { mark, is_in_recovery: state.try_get("is_in_recovery")? });

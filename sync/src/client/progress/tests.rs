@@ -43,7 +43,7 @@ fn last_lines(history: &[Given]) -> String {
             Grant(buckets) => {
                 progress.grant(buckets.iter().map(|(name, priority, claimed)| {
                     let description = Descriptions::default().share(key(name), name.to_string(), *priority, [].into());
-                    (key(name), Held::new(description, OpId(*claimed), OpId(10)))
+                    (key(name), ClientBucket::new(description, OpId(*claimed), OpId(10)))
                 }));
             }
             Revoke(name) => progress.revoke(key(name)),
@@ -56,9 +56,9 @@ fn last_lines(history: &[Given]) -> String {
         }
         while let Finish(_) = given {
             match progress.step() {
-                Step::Wait => break,
-                Step::Send(line) => told.push(tell(&line)),
-                Step::Download(keys) => {
+                NextStep::Wait => break,
+                NextStep::Send(line) => told.push(tell(&line)),
+                NextStep::Download(keys) => {
                     let held = progress.held(&keys[0]);
                     told.push(format!("{} after {}", held.name(), held.position()));
                     progress.sent(keys[0], held.end());

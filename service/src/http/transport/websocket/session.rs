@@ -69,7 +69,7 @@ async fn set_up(
     socket: &TcpStream,
     may_compress: bool,
     sdk: Option<String>,
-) -> Result<Session, Refusal> {
+) -> Result<SocketSession, Refusal> {
     #[derive(Deserialize)]
     struct Metadata {
         token: Option<String>,
@@ -91,7 +91,7 @@ async fn set_up(
     let metadata: Metadata = parse_object(&metadata_type.to_json(&setup.metadata)?)?;
     let token = state.verify(metadata.token.as_deref()).await?;
     reader.raise_limit(BODY_BYTES_MAX, state.hub()?.memory().account(&token.user));
-    Ok(Session {
+    Ok(SocketSession {
         _slot: state.websocket_slots.take(&token.user)?,
         hub: state.hub()?.clone(),
         failures: state.failed_requests.clone(),
@@ -134,7 +134,7 @@ impl MimeType {
     }
 }
 
-struct Session {
+struct SocketSession {
     _slot: Slot,
     hub: Arc<Hub>,
     failures: Failures,
@@ -183,7 +183,7 @@ impl From<Refusal> for End {
     }
 }
 
-impl Session {
+impl SocketSession {
     async fn serve(
         &mut self,
         reader: &mut MessageReader,

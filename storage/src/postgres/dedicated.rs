@@ -8,7 +8,7 @@ use super::pool::{Pool, Query, check_rested, within};
 use crate::error::{Error, is_disconnect};
 
 /// A dedicated connection that is opened when it is needed, and discarded after any error or cancellation.
-pub(crate) struct Line {
+pub(crate) struct DedicatedConnection {
     pool: Pool,
     resting: Option<Resting>,
 }
@@ -18,7 +18,7 @@ struct Resting {
     since: Instant,
 }
 
-impl Line {
+impl DedicatedConnection {
     pub fn new(pool: &Pool) -> Self {
         Self { pool: pool.clone(), resting: None }
     }

@@ -11,12 +11,12 @@ use tokio::{sync::watch, time::Instant};
 /// second.
 const HEADS: Rate = Rate { burst: 100, interval: Duration::from_millis(50) };
 
-pub struct Stamped {
+pub struct PendingCheckpoints {
     pub requests: Vec<(DeviceKey, WriteCheckpoint)>,
     pub head: Time,
 }
 
-pub fn stamp(source: Source, mut inbox: watch::Receiver<Inbox>, demand: Demand) -> Feed<Stamped> {
+pub fn read_heads(source: Source, mut inbox: watch::Receiver<Inbox>, demand: Demand) -> Feed<PendingCheckpoints> {
     Feed::spawn(async move |outlet| {
         let mut rested_at = Instant::now();
         inbox.mark_changed();
@@ -30,7 +30,7 @@ pub fn stamp(source: Source, mut inbox: watch::Receiver<Inbox>, demand: Demand) 
             let requests = inbox.borrow_and_update().write_checkpoints.clone();
             let head = source.head().await?.time;
             demand.want(head);
-            outlet.send(Stamped { requests, head }).await;
+            outlet.send(PendingCheckpoints { requests, head }).await;
         }
         Ok(())
     })

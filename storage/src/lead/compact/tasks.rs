@@ -14,7 +14,7 @@ use crate::{
 /// The segments that one survey looks at.
 const SURVEY_SEGMENTS: i64 = 2000;
 
-/// What a bucket has gathered at or below the floor since it was last compacted.
+/// What a bucket has gathered at or below the horizon since it was last compacted.
 #[derive(Clone, Copy, Debug)]
 pub struct Garbage {
     pub superseded: i64,
@@ -23,12 +23,12 @@ pub struct Garbage {
     pub live: i64,
     /// Of its new segments, before compression.
     pub new_bytes: i64,
-    /// Of all its segments. It is measured only if `new_bytes` has reached [`ChoreRule::many_bytes`].
+    /// Of all its segments. It is measured only if `new_bytes` has reached [`CompactionRule::many_bytes`].
     pub all_bytes: Option<i64>,
 }
 
-/// Decides when chores are due.
-pub trait ChoreRule {
+/// Decides when tasks are due.
+pub trait CompactionRule {
     /// A segment below this size is small.
     fn small_segment_bytes(&self) -> i32;
 
@@ -54,7 +54,7 @@ const SURVEY: &str = "
             THEN (SELECT sum(size) FROM sakia.segments s WHERE s.bucket = f.bucket AND s.last_op <= f.last_op) END AS all_bytes
     FROM found f LEFT JOIN sakia.chores c USING (bucket)";
 
-const NOTE_CHORES: &str = "
+const NOTE_TASKS: &str = "
     INSERT INTO sakia.chores AS c (bucket, superseded, segments, bytes, due_at)
     SELECT bucket, superseded, segments, bytes, coalesce(now() + make_interval(secs => wait), 'infinity')
     FROM unnest($1::bytea[], $2::bigint[], $3::bigint[], $4::bigint[], $5::float8[]) found(bucket, superseded, segments, bytes, wait)
@@ -69,7 +69,7 @@ const COLLECT: &str = "
             SELECT key FROM sakia.write_checkpoints WHERE expires_at < now() LIMIT 5000)) RETURNING 1)
     SELECT (SELECT count(*) FROM lookups) + (SELECT count(*) FROM requests)";
 
-pub async fn raise_floor(connection: &mut PgConnection, op: OpId, rule: &impl ChoreRule) -> Result<bool, Error> {
+pub async fn raise_horizon(connection: &mut PgConnection, op: OpId, rule: &impl CompactionRule) -> Result<bool, Error> {
     sqlx::query("UPDATE sakia.state SET floor = $1 WHERE floor < $1").bind(op).execute(&mut *connection).await?;
     let survey = sqlx::query(SURVEY).bind(rule.small_segment_bytes()).bind(SURVEY_SEGMENTS).bind(rule.many_bytes());
     let mut buckets: Vec<BucketKey> = Vec::new();
@@ -89,7 +89,7 @@ pub async fn raise_floor(connection: &mut PgConnection, op: OpId, rule: &impl Ch
         last_op = last_op.max(row.try_get("last_op")?);
     }
     let wait = |garbage: &Garbage| rule.wait(*garbage).map(|wait| wait.as_secs_f64().min(1e9));
-    sqlx::query(NOTE_CHORES)
+    sqlx::query(NOTE_TASKS)
         .bind(buckets)
         .bind(found.iter().map(|garbage| garbage.superseded).collect::<Vec<_>>())
         .bind(found.iter().map(|garbage| garbage.small_segments).collect::<Vec<_>>())

@@ -26,16 +26,16 @@ pub(crate) use has_leader;
 
 /// The second is for a holder that freezes while Postgres sends it a long reply.
 const SILENCE_ENDS_IT: &str = "SET idle_session_timeout = '10s'; SET tcp_user_timeout = '10s'";
-/// Pending write checkpoints pile up while nothing can be published, and each look lists them all.
+/// Pending write checkpoints pile up while nothing can be published, and each read lists them all.
 const CROWD: usize = 1000;
 const CROWD_PAUSE: Duration = Duration::from_millis(100);
 
-pub struct Presence {
+pub struct LeaderLock {
     inbox: watch::Receiver<Inbox>,
     task: JoinHandle<Error>,
 }
 
-impl Presence {
+impl LeaderLock {
     /// `None` while another process leads. `slot` keeps the connection between tries.
     pub(super) async fn try_lock(pool: &Pool, slot: &mut Option<PgConnection>) -> Result<Option<Self>, Error> {
         let mut connection = match slot.take() {
@@ -66,7 +66,7 @@ impl Presence {
     }
 }
 
-impl Drop for Presence {
+impl Drop for LeaderLock {
     fn drop(&mut self) {
         self.task.abort();
     }
