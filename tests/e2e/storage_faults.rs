@@ -158,8 +158,12 @@ async fn devices_that_are_ahead_of_a_promoted_replica_converge() {
         replica.start().await.unwrap();
         proxy.redirect(&replica.server().address());
         app.until_logged(&service, "read-only").await;
-        let status = app.command(&["status"]).await;
-        assert!(status.code == Some(3) && status.stdout.contains("stalled: Postgres is read-only"), "{status:?}");
+        // For a few seconds the last report is still fresh, and each try for the lease looks like a leader.
+        let names_the_cause = async || {
+            let status = app.command(&["status"]).await;
+            status.code == Some(3) && status.stdout.contains("stalled: Postgres is read-only")
+        };
+        app.until("status names the cause", names_the_cause).await;
         sqlx::raw_sql("SELECT pg_promote()").execute(&mut replica.connect("postgres").await.unwrap()).await.unwrap();
     };
     assert_devices_ahead_converge(&app, &ann, fail_over).await;
