@@ -38,6 +38,8 @@ use super::settings::{ClientIdentity, Settings, SslMode};
 
 /// This message holds its own length, and the code that asks for TLS.
 const SSL_REQUEST: [u8; 8] = [0, 0, 0, 8, 4, 210, 22, 47];
+/// Newer releases of OpenSSL give this reason when the server closes the connection, and older ones give none.
+const SSL_R_UNEXPECTED_EOF_WHILE_READING: i32 = 294;
 pub(super) const HANDSHAKE_CURE: &str = "Check the server's TLS settings, and storage.client_certificate";
 
 pub(super) struct Tls {
@@ -103,13 +105,17 @@ impl Tls {
         let verdict = stream.ssl().verify_result();
         Err(match error.into_io_error() {
             Ok(error) => error,
-            Err(error) if error.ssl_error().is_none() => io::ErrorKind::UnexpectedEof.into(),
+            Err(error) if error.ssl_error().is_none_or(is_unexpected_eof) => io::ErrorKind::UnexpectedEof.into(),
             Err(_) if verdict != X509VerifyResult::OK && self.settings.ssl_mode != SslMode::NoVerify => {
                 io::Error::other(format!("invalid peer certificate: {verdict}. {}", cure(verdict, &self.settings)))
             }
             Err(error) => io::Error::other(error),
         })
     }
+}
+
+fn is_unexpected_eof(stack: &ErrorStack) -> bool {
+    stack.errors().iter().any(|error| error.reason_code() == SSL_R_UNEXPECTED_EOF_WHILE_READING)
 }
 
 fn public_authorities() -> Result<Vec<X509>, ErrorStack> {
