@@ -1,5 +1,6 @@
 //! What one run of a case works with: a source database, a storage database, a config and the server.
 
+use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -7,7 +8,7 @@ use bson::doc;
 use futures_util::future::try_join_all;
 use mongodb::Database;
 use sakia_testkit::{
-    ADMIN_TOKEN, AUDIENCE, Endpoint, Meter, Port, Reply, Service, Topology, Transport, http, shared_key,
+    ADMIN_TOKEN, AUDIENCE, Endpoint, Meter, Port, Proxy, Reply, Service, Topology, Transport, http, shared_key,
 };
 use serde_json::json;
 use sqlx::{AssertSqlSafe, Connection, PgConnection};
@@ -36,6 +37,9 @@ pub struct Rig<'a> {
     pub streams: String,
     /// The config's `uploads` section from then on.
     pub uploads: Option<serde_json::Value>,
+    /// How the server reaches the databases from then on.
+    pub server_mongo_url: String,
+    server_postgres_url: String,
     name: String,
     command: &'a str,
     databases: &'a Databases,
@@ -64,6 +68,8 @@ impl<'a> Rig<'a> {
             tasks,
             streams: OWN_TASKS.into(),
             uploads: None,
+            server_mongo_url: databases.mongo_url.clone(),
+            server_postgres_url: databases.postgres_url.clone(),
             name,
             command,
             databases,
@@ -107,6 +113,22 @@ impl<'a> Rig<'a> {
     /// A second database, for a case that changes sources.
     pub fn spare_source(&self) -> Database {
         self.source.client().database(&format!("{}_spare", self.name))
+    }
+
+    /// Has the server reach MongoDB and Postgres through these two from its next start on.
+    pub async fn relay_databases(&mut self) -> Result<[Proxy; 2]> {
+        let (mongo, mut mongo_url) = relay(&self.databases.mongo_url, 27017).await?;
+        // The driver would otherwise go to the addresses that the replica set gives.
+        let is_kept = |name: &str| !["replicaSet", "directConnection"].contains(&name);
+        let kept: Vec<_> = mongo_url.query_pairs().into_owned().filter(|(name, _)| is_kept(name)).collect();
+        mongo_url.query_pairs_mut().clear().extend_pairs(kept).append_pair("directConnection", "true");
+        let (postgres, postgres_url) = relay(&self.databases.postgres_url, 5432).await?;
+        (self.server_mongo_url, self.server_postgres_url) = (mongo_url.into(), postgres_url.into());
+        Ok([mongo, postgres])
+    }
+
+    pub fn server_storage_url(&self) -> Result<String> {
+        self.storage_url_on(&self.server_postgres_url)
     }
 
     /// Starts the server, or starts it again, and returns the moment of its first answer.
@@ -253,10 +275,10 @@ impl<'a> Rig<'a> {
     fn config(&self) -> Result<serde_json::Value> {
         let source = json!({
             "type": "mongodb",
-            "uri": self.databases.mongo_url,
+            "uri": self.server_mongo_url,
             "database": self.source.name(),
         });
-        let mut storage = json!({ "type": "postgresql", "uri": self.storage_url()?, "sslmode": "disable" });
+        let mut storage = json!({ "type": "postgresql", "uri": self.server_storage_url()?, "sslmode": "disable" });
         if let Some(url) = &self.databases.replica_url {
             storage["read_replica"] = json!({ "uri": self.storage_url_on(url)?, "sslmode": "disable" });
         }
@@ -279,6 +301,16 @@ impl<'a> Rig<'a> {
             "system": { "logging": { "level": "warn" } },
         }))
     }
+}
+
+/// A proxy before the URL's one host, and the URL that leads through it.
+async fn relay(url: &str, default_port: u16) -> Result<(Proxy, url::Url)> {
+    let mut url = url::Url::parse(url).context("this case needs URLs with one host each")?;
+    let host = url.host_str().context("a URL has no host")?;
+    let proxy = Proxy::to(&format!("{host}:{}", url.port().unwrap_or(default_port))).await;
+    let address: SocketAddr = proxy.address.parse()?;
+    url.set_ip_host(address.ip()).and(url.set_port(Some(address.port()))).ok().context("a URL takes no address")?;
+    Ok((proxy, url))
 }
 
 pub async fn create_collection(database: &Database, name: &str) -> Result<Documents> {

@@ -1,9 +1,13 @@
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::tcp::{ReadHalf, WriteHalf};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::watch;
+use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep_until};
 use tokio_util::task::AbortOnDropHandle;
 
 /// Connections are numbered as they arrive, so "all that exist now" is a bound on that number.
@@ -18,6 +22,8 @@ struct State {
     frozen_below: u64,
     fatal_request: Option<Vec<u8>>,
     replies_lost: usize,
+    /// In each direction.
+    delay: Duration,
 }
 
 /// A TCP proxy on loopback that plays a bad network.
@@ -60,6 +66,11 @@ impl Proxy {
     /// Sends later connections elsewhere.
     pub fn redirect(&self, target: &str) {
         self.state.send_modify(|state| state.targets = vec![target.trim_start_matches("http://").into()]);
+    }
+
+    /// From now on, bytes take this long in each direction.
+    pub fn delay(&self, one_way: Duration) {
+        self.state.send_modify(|state| state.delay = one_way);
     }
 
     /// How many connections have arrived.
@@ -138,30 +149,57 @@ async fn relay(mut client: TcpStream, number: usize, state: &watch::Sender<State
     server.write_all(&preamble).await?;
     client.set_nodelay(true)?;
     server.set_nodelay(true)?;
-    let (mut request, mut reply) = (vec![0; 1 << 16], vec![0; 1 << 16]);
-    let mut loses_reply = false;
-    loop {
-        tokio::select! {
-            length = client.read(&mut request) => {
-                let request = &request[..length?];
-                if request.is_empty() {
-                    return Ok(());
-                }
-                loses_reply |= state.send_if_modified(|state| {
-                    state.fatal_request.take_if(|bytes| memchr::memmem::find(request, bytes).is_some()).is_some()
-                });
-                server.write_all(request).await?;
-            }
-            length = server.read(&mut reply) => {
-                let reply = &reply[..length?];
-                if loses_reply {
-                    state.send_modify(|state| state.replies_lost += 1);
-                }
-                if loses_reply || reply.is_empty() {
-                    return Ok(());
-                }
-                client.write_all(reply).await?;
-            }
+    let ((from_client, to_client), (from_server, to_server)) = (client.split(), server.split());
+    let loses_reply = AtomicBool::new(false);
+    let requests = carry(from_client, to_server, state, |request| {
+        let is_fatal = state.send_if_modified(|state| {
+            state.fatal_request.take_if(|bytes| memchr::memmem::find(request, bytes).is_some()).is_some()
+        });
+        loses_reply.fetch_or(is_fatal, Ordering::Relaxed);
+        true
+    });
+    let replies = carry(from_server, to_client, state, |_| {
+        let is_lost = loses_reply.load(Ordering::Relaxed);
+        if is_lost {
+            state.send_modify(|state| state.replies_lost += 1);
         }
+        !is_lost
+    });
+    tokio::select! {
+        ended = requests => ended,
+        ended = replies => ended,
     }
+}
+
+/// One direction, until its end or the first bytes that may not pass. It reads on while earlier bytes are delayed.
+async fn carry(
+    mut from: ReadHalf<'_>,
+    mut to: WriteHalf<'_>,
+    state: &watch::Sender<State>,
+    may_pass: impl Fn(&[u8]) -> bool,
+) -> std::io::Result<()> {
+    let (sender, mut under_way) = mpsc::channel(8);
+    let reading = async move {
+        let mut buffer = vec![0; 1 << 16];
+        // A reset counts as the end, so that the bytes before it still arrive.
+        while let Ok(length) = from.read(&mut buffer).await
+            && may_pass(&buffer[..length])
+            && length > 0
+        {
+            let arrives_at = Instant::now() + state.borrow().delay;
+            let _ = sender.send((arrives_at, buffer[..length].to_vec())).await;
+        }
+        Ok(())
+    };
+    let writing = async {
+        while let Some((arrives_at, bytes)) = under_way.recv().await {
+            // Even a sleep that is over takes until the timer's next tick.
+            if arrives_at > Instant::now() {
+                sleep_until(arrives_at).await;
+            }
+            to.write_all(&bytes).await?;
+        }
+        Ok(())
+    };
+    tokio::try_join!(reading, writing).map(drop)
 }

@@ -3,6 +3,7 @@
 mod bystanders;
 mod contention;
 mod devices;
+mod distant;
 mod editing;
 mod relations;
 mod replicating;
@@ -27,6 +28,8 @@ pub enum Case {
     Backlog,
     /// From a write, or a request for a write checkpoint, to the client's checkpoint
     Latency,
+    /// From an insert or an update to the client's checkpoint, with a round trip of 20 ms to each database
+    Distant,
     /// A new client downloads 100,000 rows from a restarted server
     Download,
     /// 100 writes a second go to random ones of 1,000 clients
@@ -95,6 +98,7 @@ impl Case {
             Self::Snapshot => replicating::snapshot(rig, size).await,
             Self::Backlog => replicating::backlog(rig, size).await,
             Self::Latency => serving::latency(rig, size).await,
+            Self::Distant => distant::distant(rig, size).await,
             Self::Download => serving::download(rig, size).await,
             Self::Fanout => serving::fanout(rig, size).await,
             Self::SmallBuckets => replicating::small_buckets(rig, size).await,
