@@ -43,6 +43,7 @@ pub use postgres::{ClientIdentity, Hints, Settings, SslMode, UriExtras};
 pub use requests::{Requests, RulesHeartbeat};
 pub use serve::{
     BucketChange, Bypass, BypassCause, Changes, Checkpoint, Delta, DeviceHistory, Examiner, Fault, Followed, Follower,
-    Known, LookupChange, Page, PageSize, Record, Replica, ReplicaReads, ReplicaSettings, ServeStore, Served,
+    Known, LookupChange, OwnCommit, OwnCommits, Page, PageSize, Record, Replica, ReplicaReads, ReplicaSettings,
+    ServeStore, Served,
 };
 pub use storage::Storage;

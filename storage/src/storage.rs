@@ -7,7 +7,7 @@ use crate::{
     lead::LeadStore,
     postgres::{Pool, Settings, schema},
     requests::Requests,
-    serve::{Examiner, Fault, Replica, ReplicaSettings, ServeStore},
+    serve::{Examiner, Fault, OwnCommitSender, Replica, ReplicaSettings, ServeStore},
     verify::Verifications,
 };
 
@@ -26,10 +26,11 @@ impl Storage {
     /// Fails at once, and with the cause, if Postgres cannot be reached.
     pub async fn connect(settings: &Settings) -> Result<Self, Error> {
         let pool = Pool::connect(settings).await?;
+        let own_commits = OwnCommitSender::default();
         Ok(Self {
-            serve: ServeStore::new(pool.clone(), None),
+            serve: ServeStore::new(pool.clone(), own_commits.clone()),
             requests: Requests::new(pool.clone()),
-            lead: LeadStore::new(pool.clone()),
+            lead: LeadStore::new(pool.clone(), own_commits),
             inspect: Inspector::new(pool.clone()),
             devices: DeviceStore::new(pool.clone()),
             revocations: RevocationStore::new(pool.clone()),
@@ -40,7 +41,7 @@ impl Storage {
     /// Has serving read from a replica where it can. All else stays on the primary.
     pub fn with_replica(self, settings: Option<&ReplicaSettings>) -> Result<Self, Error> {
         let replica = settings.map(Replica::new).transpose()?;
-        Ok(Self { serve: ServeStore::new(self.pool.clone(), replica), ..self })
+        Ok(Self { serve: self.serve.with_replica(replica), ..self })
     }
 
     /// Why a process would bypass this replica now, if it would.

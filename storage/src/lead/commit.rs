@@ -20,6 +20,22 @@ pub struct Commit {
     pub collections: Vec<Collection>,
 }
 
+impl Commit {
+    /// Whether hubs must hear of it, if the last checkpoint ends at this op.
+    pub(super) fn concerns_clients(&self, checkpoint_op: OpId) -> bool {
+        match &self.publication {
+            Publication::None => false,
+            Publication::Unchanged => self.last_op > checkpoint_op,
+            Publication::New(checkpoint) => self.last_op > checkpoint_op || !checkpoint.is_empty(),
+        }
+    }
+
+    /// Whether its segments are all that it changes for clients.
+    pub(super) fn has_only_segments(&self) -> bool {
+        self.writes.lookups.is_empty() && !matches!(&self.publication, Publication::New(new) if !new.is_empty())
+    }
+}
+
 /// Whether clients get to see the ops up to the commit's last.
 pub enum Publication {
     None,

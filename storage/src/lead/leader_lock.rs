@@ -52,7 +52,7 @@ impl LeaderLock {
             return Ok(None);
         }
         let (post, inbox) = watch::channel(Inbox::default());
-        let task = tokio::spawn(read_inbox(connection, Hints::listen(pool, Channel::Inbox), post));
+        let task = tokio::spawn(read_inbox(connection, Hints::listen(pool, Channel::Inbox, |_| true), post));
         Ok(Some(Self { inbox, task }))
     }
 

@@ -2,7 +2,7 @@
 //!
 //! Safety rests on one thing: every write transaction first compares and swaps (lease token, commit number).
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use sqlx::{Connection, Executor, PgConnection, Row, types::Json};
 
@@ -19,6 +19,7 @@ use crate::{
     format::report::Report,
     ids::{BucketKey, CommitNumber, CompactionRequest, LeaseToken, OpId, Version, ViewId},
     postgres::{LONG, Pool, schema, within},
+    serve::{OwnCommit, OwnCommitSender},
 };
 
 /// The last leader may have frozen inside a transaction, with the state's row locked. Its writing connection is known by
@@ -45,6 +46,11 @@ pub struct Lease {
     token: LeaseToken,
     commit: CommitNumber,
     checkpoint_op: OpId,
+    /// The last op that is stored, published or not.
+    last_op: OpId,
+    /// The last commit that hubs were notified of, or else the one that took the lease.
+    notified: CommitNumber,
+    own_commits: OwnCommitSender,
 }
 
 /// What the last leader left.
@@ -58,7 +64,11 @@ pub struct Handover {
 }
 
 impl Lease {
-    pub(super) async fn take(pool: &Pool, leader: &str) -> Result<(Self, Handover), Error> {
+    pub(super) async fn take(
+        pool: &Pool,
+        leader: &str,
+        own_commits: OwnCommitSender,
+    ) -> Result<(Self, Handover), Error> {
         let mut connection = pool.dedicated().await?;
         let taken = within(LONG, async {
             connection.execute(EVICT).await?;
@@ -83,6 +93,9 @@ impl Lease {
             token: row.try_get("lease")?,
             commit: row.try_get("commit")?,
             checkpoint_op: row.try_get("checkpoint_op")?,
+            last_op: handover.last_op,
+            notified: row.try_get("commit")?,
+            own_commits,
         };
         Ok((lease, handover))
     }
@@ -99,10 +112,26 @@ impl Lease {
         let swap = Swap { token: self.token, commit: self.commit, checkpoint_op: self.checkpoint_op };
         within(LONG, statement::store(&mut self.connection, commit, swap)).await?;
         self.commit = self.commit.next();
+        if commit.concerns_clients(self.checkpoint_op) {
+            self.tell_own_hub(commit);
+        }
+        self.last_op = commit.last_op;
         if !matches!(commit.publication, Publication::None) {
             self.checkpoint_op = commit.last_op;
         }
         Ok(())
+    }
+
+    fn tell_own_hub(&mut self, commit: &Commit) {
+        // A commit also publishes the ops that earlier ones have stored and withheld.
+        let is_listed = self.last_op == self.checkpoint_op && commit.has_only_segments();
+        self.own_commits.send_replace(Some(Arc::new(OwnCommit {
+            lease: self.token,
+            unchanged_from: std::mem::replace(&mut self.notified, self.commit),
+            commit: self.commit,
+            op: commit.last_op,
+            segments: if is_listed { OwnCommit::copy_if_small(&commit.writes.segments) } else { None },
+        })));
     }
 
     /// Gives a requested deployment its views.

@@ -44,9 +44,8 @@ pub(super) async fn store(connection: &mut PgConnection, commit: &Commit, swap: 
     if let Some(checkpoint) = checkpoint {
         statement.reach_write_checkpoints(checkpoint);
     }
-    let has_new_ops = !matches!(commit.publication, Publication::None) && commit.last_op > swap.checkpoint_op;
-    if has_new_ops || checkpoint.is_some_and(|checkpoint| !checkpoint.is_empty()) {
-        statement.0.push(" SELECT pg_notify('sakia_checkpoints', '') FROM swap");
+    if commit.concerns_clients(swap.checkpoint_op) {
+        statement.0.push(" SELECT pg_notify('sakia_checkpoints', ").push_bind(swap.token).push("::text) FROM swap");
     } else {
         statement.0.push(" TABLE swap");
     }

@@ -14,20 +14,22 @@ use crate::{
     format::segment::Stored,
     ids::{BucketKey, OpId},
     postgres::Pool,
+    serve::OwnCommitSender,
 };
 
 #[derive(Clone)]
 pub struct LeadStore {
     pool: Pool,
+    own_commits: OwnCommitSender,
 }
 
 impl LeadStore {
-    pub(crate) fn new(pool: Pool) -> Self {
-        Self { pool }
+    pub(crate) fn new(pool: Pool, own_commits: OwnCommitSender) -> Self {
+        Self { pool, own_commits }
     }
 
     pub fn standby(&self) -> Standby {
-        Standby::new(self.pool.clone())
+        Standby::new(self.pool.clone(), self.own_commits.clone())
     }
 
     pub fn reader(&self) -> LeadReader {

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use sqlx::{Execute, PgConnection, postgres::PgRow};
 
-use super::pool::{Pool, Query, check_rested, within};
+use super::pool::{PING_DEADLINE, Pool, Query, TRUSTED_IDLE, within};
 use crate::error::{Error, is_disconnect};
 
 /// A dedicated connection that is opened when it is needed, and discarded after any error or cancellation.
@@ -27,10 +27,12 @@ impl DedicatedConnection {
     pub async fn fetch(&mut self, deadline: Duration, mut query: Query<'_>) -> Result<Vec<PgRow>, Error> {
         let arguments = query.take_arguments().map_err(sqlx::Error::Encode)?.unwrap_or_default();
         let sql = query.sql();
-        if let Some(Resting { mut connection, since }) = self.resting.take()
-            && check_rested(&mut connection, since.elapsed()).await.is_ok()
-        {
-            match self.run(connection, deadline, sqlx::query_with(sql.clone(), arguments.clone())).await {
+        if let Some(Resting { connection, since }) = self.resting.take() {
+            // After a rest the statement stands in for the ping, which would cost a lone write a round trip.
+            let is_trusted = since.elapsed() < TRUSTED_IDLE;
+            let patience = if is_trusted { deadline } else { PING_DEADLINE };
+            match self.run(connection, patience, sqlx::query_with(sql.clone(), arguments.clone())).await {
+                Err(_) if !is_trusted => {}
                 Err(Error::Postgres(error)) if is_disconnect(&error) => {}
                 outcome => return outcome,
             }

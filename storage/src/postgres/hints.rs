@@ -13,7 +13,12 @@ use super::pool::{Pool, check_rested};
 /// A connection that a network device has forgotten is silent too, so after this much silence it is asked.
 const SILENCE_MAX: Duration = Duration::from_secs(10);
 
-async fn listen(options: &PgConnectOptions, channel: Channel, heard: &Notify) -> Result<(), sqlx::Error> {
+async fn listen(
+    options: &PgConnectOptions,
+    channel: Channel,
+    is_news: &impl Fn(&str) -> bool,
+    heard: &Notify,
+) -> Result<(), sqlx::Error> {
     let own = PgPoolOptions::new()
         .max_connections(1)
         .acquire_timeout(Duration::from_secs(2))
@@ -30,7 +35,8 @@ async fn listen(options: &PgConnectOptions, channel: Channel, heard: &Notify) ->
     heard.notify_one();
     loop {
         match tokio::time::timeout(SILENCE_MAX, listener.try_recv()).await {
-            Ok(Ok(Some(_))) => heard.notify_one(),
+            Ok(Ok(Some(notification))) if is_news(notification.payload()) => heard.notify_one(),
+            Ok(Ok(Some(_))) => {}
             Ok(lost) => return lost.map(drop),
             Err(_) => check_rested(listener.acquire().await?, SILENCE_MAX).await?,
         }
@@ -39,7 +45,7 @@ async fn listen(options: &PgConnectOptions, channel: Channel, heard: &Notify) ->
 
 #[derive(Clone, Copy)]
 pub(crate) enum Channel {
-    /// The writer tells hubs of a new checkpoint.
+    /// The writer tells hubs of a new checkpoint. The payload is its lease token.
     Checkpoints,
     /// Any process tells the writer of a new request.
     Inbox,
@@ -51,14 +57,19 @@ pub struct Hints {
 }
 
 impl Hints {
-    pub(crate) fn listen(pool: &Pool, channel: Channel) -> Self {
+    /// `is_news` judges a notification by its payload.
+    pub(crate) fn listen(
+        pool: &Pool,
+        channel: Channel,
+        is_news: impl Fn(&str) -> bool + Send + Sync + 'static,
+    ) -> Self {
         let heard = Arc::new(Notify::new());
         let listener = tokio::spawn({
             let heard = heard.clone();
             let pool = pool.clone();
             async move {
                 loop {
-                    if let Err(error) = listen(&pool.connect_options(), channel, &heard).await {
+                    if let Err(error) = listen(&pool.connect_options(), channel, &is_news, &heard).await {
                         tracing::debug!(%error, "lost the notification channel");
                     }
                     tokio::time::sleep(Duration::from_millis(250)).await;

@@ -20,8 +20,8 @@ pub(crate) const LONG: Duration = Duration::from_secs(60);
 
 /// A connection that has rested this long proves that it lives before it is used. One that a network device has
 /// forgotten would otherwise cost its next statement the whole deadline.
-const TRUSTED_IDLE: Duration = Duration::from_secs(2);
-const PING_DEADLINE: Duration = Duration::from_secs(2);
+pub(super) const TRUSTED_IDLE: Duration = Duration::from_secs(2);
+pub(super) const PING_DEADLINE: Duration = Duration::from_secs(2);
 
 /// Every statement here is a series of index probes. Left alone, the planner would keep a sequential scan that it chose
 /// while a table was empty. The server's own timeout is replaced because a batch must be able to finish.

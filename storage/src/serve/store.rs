@@ -7,6 +7,7 @@ use super::{
     device::DeviceHistory,
     follow::Follower,
     guard::{found, guarded, query_at},
+    own::{OwnCommitSender, OwnCommits},
     page::{Known, Page, PageSize},
     replica::{Examiner, Replica},
 };
@@ -22,11 +23,16 @@ use crate::{
 pub struct ServeStore {
     pool: Pool,
     replica: Option<Replica>,
+    own_commits: OwnCommitSender,
 }
 
 impl ServeStore {
-    pub(crate) fn new(pool: Pool, replica: Option<Replica>) -> Self {
-        Self { pool, replica }
+    pub(crate) fn new(pool: Pool, own_commits: OwnCommitSender) -> Self {
+        Self { pool, replica: None, own_commits }
+    }
+
+    pub(crate) fn with_replica(self, replica: Option<Replica>) -> Self {
+        Self { replica, ..self }
     }
 
     pub fn replica(&self) -> Option<&Replica> {
@@ -42,9 +48,16 @@ impl ServeStore {
         Follower::new(&self.pool, self.replica())
     }
 
-    /// Of new checkpoints. They come from the primary, since a replica cannot `LISTEN`.
+    /// Of new checkpoints, other than those among [`Self::own_commits`]. They come from the primary, since a replica
+    /// cannot `LISTEN`.
     pub fn hints(&self) -> Hints {
-        Hints::listen(&self.pool, Channel::Checkpoints)
+        let own = self.own_commits();
+        Hints::listen(&self.pool, Channel::Checkpoints, move |payload| !own.covers(payload))
+    }
+
+    /// The new checkpoints of a leader in this process.
+    pub fn own_commits(&self) -> OwnCommits {
+        OwnCommits(self.own_commits.subscribe())
     }
 
     /// The newest. `None` until the first snapshot is published.

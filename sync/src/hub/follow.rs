@@ -8,7 +8,10 @@ use std::{
 
 use sakia_common::deployed::Deployed;
 use sakia_common::trouble::Trouble;
-use sakia_storage::{BucketKey, Changes, Checkpoint, Delta, Error, Followed, Follower, OpId, Storage};
+use sakia_storage::{
+    BucketChange, BucketKey, Changes, Checkpoint, Delta, Error, Followed, Follower, Hints, OpId, OwnCommit, OwnCommits,
+    Storage,
+};
 
 use super::{
     shared::{Current, Hub, Outage},
@@ -38,6 +41,7 @@ pub fn start_hub(storage: Storage, limits: Limits, metrics: Arc<Metrics>) -> Arc
 
 async fn follow(hub: Arc<Hub>) {
     let hints = hub.storage().serve().hints();
+    let mut own_commits = hub.storage().serve().own_commits();
     let mut follower = hub.storage().serve().follower();
     let mut trouble = Trouble::new("following checkpoints");
     loop {
@@ -55,11 +59,31 @@ async fn follow(hub: Arc<Hub>) {
         }
         hub.note_success(number);
         trouble.end();
-        tokio::select! {
-            () = hints.wait() => {}
-            () = hub.polls().until_asked() => {}
-        }
+        until_poll_is_due(&hub, &hints, &mut own_commits).await;
     }
+}
+
+/// Meanwhile it publishes the commits of a leader in this process, as long as they need no query.
+async fn until_poll_is_due(hub: &Hub, hints: &Hints, own_commits: &mut OwnCommits) {
+    let publishing = async { while publish_own(hub, &*own_commits.next().await).is_some() {} };
+    tokio::select! {
+        () = publishing => {}
+        () = hints.wait() => {}
+        () = hub.polls().until_asked() => {}
+    }
+}
+
+/// `None` leaves it to a poll.
+fn publish_own(hub: &Hub, commit: &OwnCommit) -> Option<()> {
+    // A poll waits for the replica to have the checkpoint, without which clients' reads would go to the primary.
+    let known = hub.board().current.clone().filter(|_| hub.storage().serve().replica().is_none())?;
+    let Followed { checkpoint, delta: Delta::Listed(mut changes) } = commit.follow(&known.checkpoint)? else {
+        return None;
+    };
+    changes.buckets.iter_mut().for_each(|(key, change)| _ = keep_if_watched(hub, *key, change));
+    let events = events(hub, changes, known.checkpoint.op);
+    hub.publish(Some(Current { checkpoint, deployed: known.deployed }), Some(&events));
+    Some(())
 }
 
 /// Begins an outage once no poll has succeeded for too long, whether they fail or hang.
@@ -116,9 +140,7 @@ async fn fetch_tails(
 ) -> Result<(), Error> {
     let mut lacking = Vec::new();
     for (key, change) in &mut changes.buckets {
-        if !hub.is_watched(Watch::Bucket(*key)) {
-            change.segments = None;
-        } else if change.segments.is_none() && change.bytes <= TAIL_BYTES_MAX {
+        if keep_if_watched(hub, *key, change) && change.segments.is_none() && change.bytes <= TAIL_BYTES_MAX {
             lacking.push((change.bytes, *key));
         }
     }
@@ -143,6 +165,13 @@ async fn fetch_tails(
         }
     }
     Ok(())
+}
+
+/// Drops the segments of a bucket that no client of this process holds. Returns whether one does.
+fn keep_if_watched(hub: &Hub, key: BucketKey, change: &mut BucketChange) -> bool {
+    let is_watched = hub.is_watched(Watch::Bucket(key));
+    change.segments.take_if(|_| !is_watched);
+    is_watched
 }
 
 fn events(hub: &Hub, changes: Changes, after: OpId) -> Vec<Event> {
