@@ -2,9 +2,10 @@
 
 use std::{collections::VecDeque, convert::Infallible, future::pending, sync::Arc, time::Instant};
 
+use bytes::Bytes;
 use futures_util::FutureExt;
-use sakia_source::{Demand, Dirty, Feed, Fetch, Time, Witness};
-use sakia_storage::{DocumentId, DueDocuments, Inbox};
+use sakia_source::{Demand, Dirty, Feed, Fetch, Id, Namespace, Preview, Time, Witness};
+use sakia_storage::{DocumentId, DocumentKey, DueDocuments, Inbox};
 use tokio::sync::{Notify, watch};
 
 use crate::context::Context;
@@ -29,6 +30,7 @@ pub struct Driver<'a> {
 
     // The tasks that bring events.
     changes: Feed<ChangeBatch>,
+    preview: Preview,
     /// Those of the running scan.
     pages: Option<Feed<Page>>,
     write_checkpoints: Feed<PendingCheckpoints>,
@@ -50,7 +52,7 @@ impl<'a> Driver<'a> {
         context: &'a Context,
         writer: &'a Writer,
         mut inbox: watch::Receiver<Inbox>,
-        Opened { session, demand, changes, warnings }: Opened,
+        Opened { session, demand, changes, preview, warnings }: Opened,
     ) -> Self {
         let (source, filter) = (&context.source, session.plan().filter());
         let due = watch::Sender::new(None);
@@ -60,6 +62,7 @@ impl<'a> Driver<'a> {
         inbox.mark_unchanged();
         let mut driver = Self {
             changes: read::follow(source.clone(), changes, session.targets(), context.metrics.clone()),
+            preview,
             pages: None,
             write_checkpoints: read::read_heads(source.clone(), inbox.clone(), demand.clone()),
             catalogs: read::watch_catalog(source.clone(), filter.clone(), catalog_hint.clone()),
@@ -117,6 +120,7 @@ impl<'a> Driver<'a> {
         // Among the branches that are ready one is chosen at random, so none starves another.
         let event = tokio::select! {
             batch = self.changes.next() => Event::Changes(self.with_waiting_batches(batch?)),
+            documents = self.preview.next_documents() => return self.read_ahead(documents).await,
             page = next_page(&mut self.pages) => Event::Page(page?),
             Some(job) = async { sweep } => Event::Page(self.read_unseen(job).await),
             Some(step) = async { step } => return self.reread(step).await,
@@ -171,6 +175,17 @@ impl<'a> Driver<'a> {
         send_if_new(&self.due, self.session.next_due_second());
         send_if_new(&self.witness_need, self.session.witness_need());
         effects.into()
+    }
+
+    /// Has the writer read these documents' ledger rows while the source closes their time.
+    async fn read_ahead(&mut self, documents: Vec<(Namespace, Bytes)>) -> Result<(), Error> {
+        let mut keys = Vec::new();
+        for (namespace, document) in documents {
+            let Some(collection) = self.session.collections().id_of(&namespace) else { return Ok(()) };
+            keys.push(DocumentKey::new(collection, &Id::of(&document)?.key()));
+        }
+        self.writer.read_ahead(keys).await;
+        Ok(())
     }
 
     /// Adds the batches that wait behind this one: none when idle, megabytes behind a backlog.

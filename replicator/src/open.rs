@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use futures_util::FutureExt;
-use sakia_source::{Break, Changes, Demand, Feed, Identity, Lsn, Start, Time};
+use sakia_source::{Break, Changes, Demand, Feed, Identity, Lsn, Preview, Start, Time};
 
 use super::{
     adopt::load_plan,
@@ -30,6 +30,7 @@ pub struct Opened {
     pub session: Session,
     pub demand: Demand,
     pub changes: Feed<Changes>,
+    pub preview: Preview,
     pub warnings: Vec<String>,
 }
 
@@ -78,7 +79,7 @@ pub async fn open(context: &Context, writer: &Writer, attempt: &Attempt) -> Resu
         previous_filter: place.identity.filter(),
         missed_deadlines: attempt.missed_deadlines,
     };
-    let changes = Changes::follow(source, start, demand.clone(), context.faults.exactness()).await?;
+    let (changes, preview) = Changes::follow(source, start, demand.clone(), context.faults.exactness()).await?;
 
     collections.align(&plan, &catalog.collections, history);
     if collections.starts_scan() {
@@ -92,5 +93,5 @@ pub async fn open(context: &Context, writer: &Writer, attempt: &Attempt) -> Resu
 
     let start = session::Start { history, waits, listed_at, clock: before.clock };
     let session = Session::new(plan, collections, place, start);
-    Ok(Opened { session, demand, changes, warnings: catalog.warnings })
+    Ok(Opened { session, demand, changes, preview, warnings: catalog.warnings })
 }

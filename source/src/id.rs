@@ -52,7 +52,7 @@ impl<'a> Id<'a> {
     }
 
     /// What [`Self::write_key`] writes.
-    pub(crate) fn key(self) -> Vec<u8> {
+    pub fn key(self) -> Vec<u8> {
         let mut key = Vec::with_capacity(self.value.len() + 5);
         self.write_key(&mut key);
         key

@@ -38,6 +38,6 @@ pub use lsn::{BadLsn, Lsn, Time};
 pub use scan::Scan;
 pub use server::{Head, Source};
 pub use settings::{PostImages, Settings};
-pub use stream::{Demand, IDLE_WAIT, Passed, Reshape, Start};
+pub use stream::{Demand, IDLE_WAIT, Passed, Preview, Reshape, Start};
 pub use uri::Login;
 pub use witness::Witness;

@@ -103,7 +103,9 @@ async fn reshape_collections(post_images: Value) {
     ann.shows("todos", []).await;
     app.collection("archive").aggregate([doc! { "$limit": 4 }, doc! { "$out": "todos" }]).await.unwrap();
     mirrored_and_live("written by $out").await;
-    app.collection("archive").aggregate([doc! { "$skip": 3 }, doc! { "$out": "todos" }]).await.unwrap();
+    // MongoDB fails it if the service turns post-images on meanwhile.
+    let (archive, replace) = (app.collection("archive"), [doc! { "$skip": 3 }, doc! { "$out": "todos" }]);
+    app.until("$out has run", async || archive.aggregate(replace.clone()).await.is_ok()).await;
     mirrored_and_live("replaced by $out").await;
 
     app.insert("log_a", [doc! { "_id": "a", "n": 1 }]).await;

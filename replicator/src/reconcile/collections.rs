@@ -48,6 +48,10 @@ impl Collections {
         self.all.last_key_value().map_or(CollectionId(1), |(last, _)| last.next())
     }
 
+    pub fn id_of(&self, namespace: &Namespace) -> Option<CollectionId> {
+        self.ids.get(namespace).copied()
+    }
+
     /// The first collection from this id on.
     pub fn first_from(&self, id: CollectionId) -> Option<CollectionId> {
         self.all.range(id..).next().map(|(id, _)| *id)

@@ -48,6 +48,9 @@ pub struct Pipeline {
     committed_at: Instant,
     store: LeadStore,
     reader: LeadReader,
+    /// Some documents in order, and their ledger rows. They cannot go stale, since whatever changes the ledger
+    /// first takes them, in [`Self::next_part`] or [`Self::lend_lease`].
+    read_ahead: Option<(Vec<DocumentKey>, Excerpt)>,
     /// Stored with the next commit. It must never be ahead of the ops that go with it.
     position: Position,
     last_op: OpId,
@@ -67,6 +70,7 @@ impl Pipeline {
             in_flight: None,
             committed_at: now,
             reader: store.reader(),
+            read_ahead: None,
             store,
             position: handover.position,
             last_op: handover.last_op,
@@ -91,6 +95,20 @@ impl Pipeline {
             self.reporter.note_commit(took);
         }
         Ok(self.lease.as_mut().expect("a commit gives the lease back, or ends the writer"))
+    }
+
+    /// For a write that is no commit.
+    pub async fn lend_lease(&mut self) -> Result<&mut Lease, Error> {
+        self.read_ahead = None;
+        self.await_commit().await
+    }
+
+    pub async fn read_ahead(&mut self, mut documents: Vec<DocumentKey>) -> Result<(), Error> {
+        documents.sort_unstable();
+        documents.dedup();
+        // One part may leave out documents with large rows, and the others are then not the batch.
+        self.read_ahead = Some(self.next_part(&mut Batch::new(documents), |document| *document).await?);
+        Ok(())
     }
 
     /// Fails as soon as the commit in flight does. Cancel-safe.
@@ -314,6 +332,12 @@ impl Pipeline {
         key: impl Fn(&T) -> DocumentKey,
     ) -> Result<(Vec<T>, Excerpt), Error> {
         let Part { mut items, row_bytes_max } = batch.next_part();
+        if let Some((documents, excerpt)) = self.read_ahead.take()
+            && documents.len() == items.len()
+            && documents.iter().all(|document| items.iter().any(|item| key(item) == *document))
+        {
+            return Ok((items, excerpt));
+        }
         let settled = LedgerWrites::default();
         let in_flight = self.in_flight.as_ref().map_or(&settled, |one| &one.commit.writes.ledger);
         let read = self.reader.ledger(items.iter().map(&key).collect(), row_bytes_max, in_flight).await?;

@@ -4,7 +4,7 @@ use std::{convert::Infallible, future::pending, sync::Arc};
 
 use futures_util::{FutureExt, future::BoxFuture};
 use sakia_storage::{
-    BucketKey, Error, Handover, LeadReader, LeadStore, Lease, Position, compact::Rewrite, segment::Decoded,
+    BucketKey, DocumentKey, Error, Handover, LeadReader, LeadStore, Lease, Position, compact::Rewrite, segment::Decoded,
 };
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::task::AbortOnDropHandle;
@@ -66,6 +66,11 @@ impl Writer {
         self.ask(|pipeline| pipeline.apply(apply).boxed()).await
     }
 
+    /// Reads the ledger for the next [`Self::apply`], in case that has exactly these documents.
+    pub async fn read_ahead(&self, documents: Vec<DocumentKey>) {
+        self.ask(|pipeline| pipeline.read_ahead(documents).boxed()).await
+    }
+
     /// Stages the documents that the next rules change, and returns what they will cost the switch.
     pub async fn compare(&self, comparison: Comparison) -> u64 {
         self.ask(|pipeline| pipeline.compare(comparison).boxed()).await
@@ -91,7 +96,7 @@ impl Writer {
         &self,
         write: impl FnOnce(&mut Lease) -> Work<'_, T> + Send + 'static,
     ) -> T {
-        self.ask(|pipeline| async { write(pipeline.await_commit().await?).await }.boxed()).await
+        self.ask(|pipeline| async { write(pipeline.lend_lease().await?).await }.boxed()).await
     }
 
     /// Runs a read that sees every earlier request.

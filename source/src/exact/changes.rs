@@ -1,7 +1,10 @@
 //! The change stream as versions of documents.
 //!
 //! An update's event names only its document, unless there is a post-image. One read for all of a run's dirty
-//! documents, at the run's own time, gives versions that existed together.
+//! documents, at the run's own time, gives versions that existed together. After a lone write, that read is made while
+//! its time closes.
+
+use bytes::Bytes;
 
 use super::{
     fetch::Fetch,
@@ -9,8 +12,8 @@ use super::{
     version::{LastChanges, Version},
 };
 use crate::{
-    Demand, Error, Exactness, Feed, Outlet, Passed, Source, Start, Time,
-    stream::{Event, Run},
+    Demand, Error, Exactness, Feed, Outlet, Passed, Preview, Source, Start, Time,
+    stream::{Event, PreviewSender, Run},
     topology::Topology,
 };
 
@@ -37,23 +40,42 @@ impl Changes {
         start: Start<'_>,
         demand: Demand,
         exactness: Exactness,
-    ) -> Result<Feed<Self>, Error> {
-        let runs = start.open(source, demand.clone(), exactness).await?;
+    ) -> Result<(Feed<Self>, Preview), Error> {
+        let sender = PreviewSender::default();
+        let (mut preview, for_caller) = (sender.subscribe(), sender.subscribe());
+        let runs = start.open(source, demand.clone(), sender, exactness).await?;
         let source = source.clone();
-        Ok(Feed::spawn(async move |outlet| {
+        let changes = Feed::spawn(async move |outlet| {
             let mut resolver = Resolver { source, runs, demand, exactness, outlet };
+            let mut early = None;
             loop {
-                let mut next = Some(resolver.runs.next().await?);
-                while let Some(run) = next {
-                    next = resolver.resolve(run).await?;
+                tokio::select! {
+                    biased;
+                    run = resolver.runs.next() => resolver.resolve_all(run?, early.take()).await?,
+                    events = preview.next() => early = resolver.read_early(&events).await?,
                 }
             }
-        }))
+        });
+        Ok((changes, for_caller))
     }
 
     fn passing(run: Run, versions: Vec<Version>, as_of: Time) -> Self {
         let transactions = run.events.chunk_by(|a, b| a.time == b.time).count();
         Self { versions, as_of, passed: Some(run.passed), transactions }
+    }
+}
+
+/// The versions that some events leave, which were read at the events' time before that was closed.
+struct EarlyRead {
+    /// Of the events.
+    tokens: Vec<Bytes>,
+    versions: Vec<Version>,
+}
+
+impl EarlyRead {
+    /// If the run has no other event, none of its documents has changed between the events' time and its own.
+    fn is_of(&self, run: &Run) -> bool {
+        run.passed.reshapes.is_empty() && run.events.iter().map(|event| &event.token).eq(&self.tokens)
     }
 }
 
@@ -66,6 +88,31 @@ struct Resolver {
 }
 
 impl Resolver {
+    /// `None` unless the versions are exact and fit one message.
+    async fn read_early(&self, events: &[Event]) -> Result<Option<EarlyRead>, Error> {
+        let LastChanges { known: mut versions, dirty } = LastChanges::of(events);
+        if dirty.is_empty() || self.exactness != Exactness::Exact {
+            return Ok(None);
+        }
+        let time = events[0].time;
+        let mut fetch = Fetch::at(&self.source, time, dirty)?;
+        let is_exact = fill(&mut versions, &mut fetch).await? && fetch.as_of() == time;
+        Ok(is_exact.then(|| EarlyRead { tokens: events.iter().map(|event| event.token.clone()).collect(), versions }))
+    }
+
+    async fn resolve_all(&mut self, run: Run, early: Option<EarlyRead>) -> Result<(), Error> {
+        if let Some(EarlyRead { versions, .. }) = early.filter(|early| early.is_of(&run)) {
+            let as_of = run.time();
+            self.outlet.send(Changes::passing(run, versions, as_of)).await;
+            return Ok(());
+        }
+        let mut next = Some(run);
+        while let Some(run) = next {
+            next = self.resolve(run).await?;
+        }
+        Ok(())
+    }
+
     /// Returns the events that it read ahead and has not sent.
     async fn resolve(&mut self, run: Run) -> Result<Option<Run>, Error> {
         let time = run.time();
@@ -145,4 +192,25 @@ async fn fill(versions: &mut Vec<Version>, fetch: &mut Fetch) -> Result<bool, Er
         versions.extend(page);
     }
     Ok(fetch.is_done())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Lsn, stream::Change};
+
+    #[test]
+    fn an_early_read_serves_only_a_run_of_exactly_its_events() {
+        let update = |time, index| Event::sample(time, index, Change::Dirty { key: Bytes::new(), must_exist: true });
+        let early = EarlyRead { tokens: vec![update(5, 0).token], versions: Vec::new() };
+        for (what, events, expected) in [
+            ("the same event", vec![update(5, 0)], true),
+            ("more of its transaction", vec![update(5, 0), update(5, 1)], false),
+            ("a later write", vec![update(5, 0), update(6, 0)], false),
+            ("another event alone", vec![update(6, 0)], false),
+            ("a drop after it", vec![update(5, 0), Event::sample(6, 0, Change::Drop)], false),
+        ] {
+            assert_eq!(early.is_of(&Run::new(events, Lsn::before(Time(9)), Some(Time(7)))), expected, "{what}");
+        }
+    }
 }

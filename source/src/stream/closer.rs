@@ -38,6 +38,11 @@ impl Closer {
         self.closed
     }
 
+    /// The events of a time that is not closed yet.
+    pub fn held(&self) -> &[Event] {
+        &self.held
+    }
+
     /// Whether more events of the last time may follow, so that the next batch should not wait.
     pub fn is_inside_time(&self) -> bool {
         self.is_inside_time

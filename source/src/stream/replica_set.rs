@@ -6,6 +6,7 @@ use super::{
     closer::{Closer, Reply},
     demand::Demand,
     event::Parser,
+    preview::PreviewSender,
     run::Run,
 };
 use crate::{
@@ -26,12 +27,20 @@ pub(super) struct SetFollower {
     /// The last post-batch token.
     reached: Lsn,
     demand: Demand,
+    preview: PreviewSender,
     missed_deadlines: u32,
 }
 
 impl SetFollower {
-    pub fn new(source: Source, parser: Parser, start: Lsn, demand: Demand, missed_deadlines: u32) -> Self {
-        Self { source, parser, closer: Closer::new(start.clone()), reached: start, demand, missed_deadlines }
+    pub fn new(
+        source: Source,
+        parser: Parser,
+        start: Lsn,
+        demand: Demand,
+        preview: PreviewSender,
+        missed_deadlines: u32,
+    ) -> Self {
+        Self { source, parser, closer: Closer::new(start.clone()), reached: start, demand, preview, missed_deadlines }
     }
 
     /// A majority held `committed` before the cursor was opened.
@@ -93,7 +102,11 @@ impl SetFollower {
         let events = self.parser.parse(&batch.documents)?;
         self.reached = batch.reached()?;
         let reply = Reply { events, is_empty: batch.documents.is_empty(), reached: self.reached.clone(), committed };
-        for run in self.closer.push(reply)? {
+        let was_idle = !self.closer.is_inside_time();
+        let runs = self.closer.push(reply)?;
+        // In a busy stream more events would join these, and reading for them would only delay the runs before them.
+        self.preview.show(if was_idle && runs.is_empty() { self.closer.held() } else { &[] });
+        for run in runs {
             outlet.send(run).await;
         }
         Ok(())

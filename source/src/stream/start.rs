@@ -4,6 +4,7 @@ use super::{
     demand::Demand,
     event::Parser,
     pipeline::Scope,
+    preview::PreviewSender,
     replica_set::SetFollower,
     run::Run,
     sharded::{ShardedCursor, ShardedFollower},
@@ -22,7 +23,13 @@ pub struct Start<'a> {
 
 impl Start<'_> {
     /// Fails here or at the first run if the position cannot be resumed.
-    pub(crate) async fn open(&self, source: &Source, demand: Demand, exactness: Exactness) -> Result<Feed<Run>, Error> {
+    pub(crate) async fn open(
+        &self,
+        source: &Source,
+        demand: Demand,
+        preview: PreviewSender,
+        exactness: Exactness,
+    ) -> Result<Feed<Run>, Error> {
         let source = source.clone();
         let head = source.head().await?;
         let scope = Scope::new(&source.settings().database, self.filter);
@@ -37,7 +44,7 @@ impl Start<'_> {
             return Ok(Feed::spawn(async move |outlet| follower.follow(first, &outlet).await));
         }
         let (cursor, first) = parser.scope().open(&source, &from, FIRST_BATCH_SIZE, self.missed_deadlines).await?;
-        let follower = SetFollower::new(source, parser, position, demand, self.missed_deadlines);
+        let follower = SetFollower::new(source, parser, position, demand, preview, self.missed_deadlines);
         Ok(Feed::spawn(async move |outlet| follower.follow(cursor, first, head.committed, &outlet).await))
     }
 }
