@@ -76,9 +76,17 @@ async function connectAnn() {
   const post = (path, body) =>
     fetch(demo.url + path, { method: 'POST', headers, body: JSON.stringify(body), signal: abort.signal });
   const subscriptions = [{ stream: 'finished', parameters: null, override_priority: null }];
-  const stream = await post('/sync/stream', { client_id: 'anns-phone', streams: { subscriptions } });
-  assert.equal(stream.status, 200);
-  stream.body.pipeTo(new WritableStream()).catch(() => {});
+  // A stream that began under version 1 would end when the service hears of version 2.
+  const lines = await eventually(async () => {
+    const stream = await post('/sync/stream', { client_id: 'anns-phone', streams: { subscriptions } });
+    const text = stream.body.pipeThrough(new TextDecoderStream());
+    const reader = text.getReader();
+    const { value: start } = await reader.read();
+    if (!start.includes('"staff"')) await reader.cancel().then(() => assert.fail(start));
+    reader.releaseLock();
+    return text;
+  });
+  lines.pipeTo(new WritableStream()).catch(() => {});
   const crud = [{ op: 'DELETE', table: 'todos', id: 'workshop-000' }];
   assert.equal((await post('/api/data', { transactions: [{ crud }] })).status, 200);
 }
@@ -91,6 +99,14 @@ async function ask(page, fields, button, expected) {
     await page.locator('[aria-busy]').waitFor({ state: 'detached' });
     assert.match(await page.locator('main').innerText(), expected);
   });
+}
+
+const tab = (page, name) => page.getByRole('navigation').getByRole('link', { name });
+
+/** Waits for the tab to open, since the one before it may have fields of the same names. */
+async function openTab(page, name) {
+  await tab(page, name).click();
+  await tab(page, name).and(page.locator('[aria-current]')).waitFor();
 }
 
 /** Presses Enter on a control, which must still have the focus once the page has answered and polled again. */
@@ -118,7 +134,7 @@ test('console: no route answers without the admin token', async () => {
 for (const screen of Object.keys(SCREENS)) {
   test(`console: an operator's day, on a ${screen}`, async (t) => {
     const page = await openPage(t, `${demo.url}/console/`, screen);
-    const open = (tab) => pressKeepingFocus(page.getByRole('navigation').getByRole('link', { name: tab }));
+    const open = (name) => pressKeepingFocus(tab(page, name));
     async function look(name) {
       await screenshot(page, `console-${name}-${screen}`);
       await assertUsable(page, screen);
@@ -134,7 +150,7 @@ for (const screen of Object.keys(SCREENS)) {
       await signIn('“wrong”', 'not plain ASCII');
       await look('sign-in');
       await signIn(` Bearer ${demo.adminToken} `, 'Replicating');
-      await page.getByRole('button', { name: 'Sign out' }).click();
+      await Promise.all([page.waitForEvent('load'), page.getByRole('button', { name: 'Sign out' }).click()]);
       await page.getByLabel('Admin token').waitFor();
       await page.goto(`${demo.url}/console#token=${demo.adminToken}`);
       await page.getByText('Replicating').waitFor();
@@ -162,13 +178,13 @@ for (const screen of Object.keys(SCREENS)) {
       await page.getByText('For 42 s Because a collection is being scanned (snapshot).').waitFor();
 
       await page.route('**/api/health', () => {});
-      await page.getByRole('status').getByText('No answer').waitFor({ timeout: 15_000 });
+      await page.getByRole('status').getByText('No answer').waitFor();
       await page.getByRole('alert').getByText('The service does not answer. What is shown is from').waitFor();
       assert.match(await page.locator('.stale').evaluate((element) => getComputedStyle(element).filter), /grayscale/);
       await look('silent');
       await page.unrouteAll({ behavior: 'ignoreErrors' });
       await page.getByRole('status').getByText('Replicating').waitFor();
-      assert.equal(await page.locator('.stale').count(), 0);
+      await page.locator('.stale').waitFor({ state: 'detached' });
     });
 
     await t.test('rules opens the version in force, not the cancelled one after it', async () => {
@@ -280,8 +296,6 @@ async function connect(t, sub, client_id, subscriptions = []) {
   return () => abort.abort();
 }
 
-const openTab = (page, name) => page.getByRole('navigation').getByRole('link', { name }).click();
-
 test('console: a device is connected while its older stream is open', async (t) => {
   const page = await openConsole(t, '#devices');
   await connect(t, 'tabs', 'laptop', [{ stream: 'finished' }]);
@@ -357,10 +371,12 @@ test('console: an outage leaves a gap in the plots, and its errors clear', async
   for (let poll = 0; poll < 7; poll++) await page.waitForEvent('requestfailed');
   await page.context().setOffline(false);
   await page.getByRole('heading', { name: 'Largest buckets' }).waitFor();
-  assert.equal(await page.getByRole('alert').count(), 0);
+  await eventually(async () => assert.equal(await page.getByRole('alert').count(), 0));
   await openTab(page, 'Overview');
-  await eventually(async () => assert.match(await lines.last().getAttribute('d'), /L.*L/));
-  assert.ok((await lines.count()) >= 2);
+  await eventually(async () => {
+    assert.ok((await lines.count()) >= 2);
+    assert.match(await lines.last().getAttribute('d'), /L.*L/);
+  });
   await screenshot(page, 'console-gap');
 });
 

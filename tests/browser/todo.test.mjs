@@ -55,17 +55,17 @@ const texts = (page, list) => page.locator(`${list} .text:visible`).allInnerText
 const showsTexts = (page, list, expected) =>
   eventually(async () => assert.deepEqual(await texts(page, list), expected));
 
-let clickedAt = 0;
-
-/** Clicks at one place, as a mouse does. The events carry their own times, so a slow machine does not change them. */
-async function clickRepeatedly(button, count, gapMs) {
+/**
+ * Clicks at one place, as a mouse does. The events carry their own times, so the machine's speed does not change them.
+ * The page must not have Playwright's clock, which replaces those times with the time at which an event is handled.
+ */
+async function clickRepeatedly(button, count, gapMs, firstAt = Date.now()) {
   await button.scrollIntoViewIfNeeded();
   const { x, y, width, height } = await button.boundingBox();
   const session = await button.page().context().newCDPSession(button.page());
-  // Earlier clicks are to be long past, even those that were given times in the future.
-  clickedAt = Math.max(clickedAt + 1000, Date.now() + 1000);
-  for (let clickCount = 1; clickCount <= count; clickCount++, clickedAt += gapMs) {
-    const click = { x: x + width / 2, y: y + height / 2, button: 'left', clickCount, timestamp: clickedAt / 1000 };
+  for (let clickCount = 1; clickCount <= count; clickCount++) {
+    const timestamp = (firstAt + (clickCount - 1) * gapMs) / 1000;
+    const click = { x: x + width / 2, y: y + height / 2, button: 'left', clickCount, timestamp };
     for (const type of ['mousePressed', 'mouseReleased'])
       await session.send('Input.dispatchMouseEvent', { type, ...click });
   }
@@ -358,7 +358,6 @@ for (const screen of Object.keys(SCREENS)) {
       assert.equal((await fetch(`${app}/api/token?user=Bob`, { method: 'POST' })).status, 403);
       await assertUsable(page, screen);
       await screenshot(page, `todo-sign-in-${screen}`);
-      await page.clock.install();
       await page.getByRole('link', { name: 'Bob' }).click();
       await openList(page, list);
     });
@@ -382,6 +381,7 @@ for (const screen of Object.keys(SCREENS)) {
       assert.equal(await renameAsAnn('Meanwhile'), 'Half typed');
       await field.press('Enter');
       await eventually(async () => assert.equal((await stored(list))[0], '[ ] Half typed'));
+      await page.getByRole('checkbox', { name: 'Half typed' }).waitFor();
       await field.fill('Half typed ');
       await renameAsAnn('First');
       await field.press('Enter');
@@ -407,10 +407,13 @@ for (const screen of Object.keys(SCREENS)) {
       await eventually(async () => assert.equal((await stored(list)).at(-1), '[ ] Draft'));
     });
 
-    await t.test('a double click on delete removes one item', async () => {
+    await t.test('a double click on delete removes one item, even straight after a key has removed another', async () => {
+      const pressedAt = Date.now();
       await deleteButton(page, 'Draft').press('Enter');
       assert.equal(await page.locator(':focus').getAttribute('aria-label'), long);
-      await clickRepeatedly(deleteButton(page, 'First'), 2, 120);
+      // The page must have stopped moving before the pointer is placed.
+      await page.locator('#activity').getByText('Deleted “Draft”').waitFor();
+      await clickRepeatedly(deleteButton(page, 'First'), 2, 120, pressedAt);
       await tick(page, 'Second');
       const rest = ['[x] Second', '[ ] Third', mark(long)];
       await shows(page, rest);
@@ -420,6 +423,10 @@ for (const screen of Object.keys(SCREENS)) {
     });
 
     await t.test('an upload that hangs times out, and is sent again', async () => {
+      // The clock cannot take over timers that are already running.
+      await page.clock.install();
+      await page.reload();
+      await status(page, 'Synced');
       await page.route('**/api/data', () => {});
       await Promise.all([page.waitForRequest('**/api/data'), tick(page, 'Third')]);
       await page.clock.fastForward(10_000);

@@ -152,11 +152,16 @@ test('connector: it fetches a new token on 401, and waits as long as it is told 
 });
 
 test('connector: a silent server, half a reply and a hanging token each time out', async (t) => {
-  const half = (response) => response.writeHead(200).write('{"results":');
-  const { upload } = await arrange(t, ['a'], [() => {}, half], { timeoutMs: 200 });
+  // The time runs out only once the server has the request, however slow the machine is.
+  const runOut = () => t.mock.timers.tick(200);
+  const half = (response) => response.writeHead(200).write('{"results":', runOut);
+  const { connector, upload } = await arrange(t, ['a'], [runOut, half], { timeoutMs: 200 });
+  await connector.fetchCredentials();
+  t.mock.timers.enable({ apis: ['setTimeout'] });
   const timedOut = { name: 'TimeoutError', message: 'The upload timed out after 0.2 s' };
   await assert.rejects(upload(), timedOut);
   await assert.rejects(upload(), timedOut);
+  t.mock.timers.reset();
   const hanging = new SakiaConnector({ fetchCredentials: () => new Promise(() => {}), timeoutMs: 10 });
   await assert.rejects(hanging.uploadData(db), /Fetching a token timed out/);
   assert.deepEqual(await queued(), ['a']);

@@ -203,12 +203,15 @@ for (const [kind, { SakiaConnector, signIn, adoptWrites, discardWrites }] of Obj
     }
 
     assert.equal(await app.command(['devices', 'offboard', user]), 0);
+    const held = 'SELECT id FROM todos UNION ALL SELECT id FROM ps_crud UNION ALL SELECT row_id FROM ps_oplog';
+    const emptied = ({ db }) => app.until('it is empty', async () => (await db.getAll(held)).length === 0);
+    // This also shows that the service has heard, before the others upload.
+    await emptied(online);
     await queued.connect();
     await asking.connect({ checkpointMode: 'requests' });
-    const held = 'SELECT id FROM todos UNION ALL SELECT id FROM ps_crud UNION ALL SELECT row_id FROM ps_oplog';
-    for (const { db } of [online, queued, asking]) await app.until('it is empty', async () => (await db.getAll(held)).length === 0);
+    for (const phone of [queued, asking]) await emptied(phone);
     await online.db.execute("INSERT INTO todos (id, title) VALUES (uuid(), 'made afterwards')");
-    await app.until('it is empty again', async () => (await online.db.getAll(held)).length === 0);
+    await emptied(online);
     assert.deepEqual(queued.refusals, ['OFFBOARDED', 'OFFBOARDED']);
     const rejections = await app.db.collection('_sakia_rejections').countDocuments({ user_id: user });
     assert.deepEqual([await stored(), await app.todos.countDocuments({ owner: user }), rejections], [{ title: 'a' }, 1, 0]);

@@ -103,6 +103,11 @@ ownServer('a phone that is offline across two releases loses no edit', { config:
   await Third.updateOne({ _id: roof.id }, { $inc: { visits: 10 }, $push: { findings: { note: 'A nest' } } });
   await Third.updateOne({ _id: attic.id }, { status: 'closed' });
 
+  // The queue must meet the third rules, of which the service hears a moment after the command.
+  const witness = await app.device('ann');
+  await app.until('the third rules are served', () => witness.db.getOptional("SELECT 1 FROM ps_oplog WHERE data LIKE '%stars%'"));
+  await witness.disconnect();
+
   await sync('the queue is uploaded', async () => (await rows()).at(-1).visits === 12);
   assert.equal(told.length, 4, told.join('\n'));
   assert.equal(told.at(-1), 'A closed inspection cannot be changed.');
@@ -134,6 +139,8 @@ ownServer('a phone that is offline across two releases loses no edit', { config:
   // Ann leaves, with an edit queued. Her phone is emptied, and what she did before stays with the team.
   await edit(roof.id, "text = 'After she left'");
   await sakia('devices', 'offboard', 'ann');
+  await witness.connect();
+  await app.until('the service has heard', async () => !(await witness.db.getOptional('SELECT 1 FROM ps_oplog')));
   await sync('the phone is empty', async () => (await rows()).length === 0);
   assert.deepEqual([(await Third.findById(roof.id)).body, await Third.countDocuments()], ['Two tiles are loose', 4]);
   for (const name of ['_sakia_receipts', '_sakia_rejections']) assert.equal(await app.db.collection(name).countDocuments(), 0, name);

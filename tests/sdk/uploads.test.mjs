@@ -87,6 +87,7 @@ test('a repeated upload changes nothing, and two devices both count', async (app
   const takeThree = transaction(patch('todos', 'stock', { n: 97 }, { n: 100 }));
   await succeeds(Promise.all([phone(takeThree), tablet(takeThree)]).then((both) => both.flat()));
   await app.restart();
+  await app.serving();
   await succeeds(phone(takeThree));
   assert.equal((await app.todos.findOne({ _id: 'stock' })).n, 94);
 

@@ -48,14 +48,16 @@ export function byline(person: string, time: string): string {
 
 /** The browser's own count of clicks is no guide: it also rises while someone deletes one item after another. */
 const DOUBLE_CLICK_MS = 180;
-let lastActedAt = -Infinity;
+let lastClickedAt = -Infinity;
 
 /** Ignores the second half of a double click, which may land on whatever has moved under the pointer meanwhile. */
 export function onSingleClick(button: HTMLElement, act: () => Promise<void>): void {
   button.onclick = async ({ detail: clicks, timeStamp }) => {
-    const isByPointer = clicks > 0;
-    if (isByPointer && timeStamp - lastActedAt < DOUBLE_CLICK_MS) return;
-    lastActedAt = timeStamp;
+    // A key counts no clicks, and is neither half of a double click.
+    if (clicks > 0) {
+      if (timeStamp - lastClickedAt < DOUBLE_CLICK_MS) return;
+      lastClickedAt = timeStamp;
+    }
     await act();
   };
 }

@@ -9,7 +9,7 @@ import pg from 'pg';
 import { Device } from './device.mjs';
 import { SIMPLE_RULES } from './fixtures.mjs';
 import { ServiceProcess, freePort } from './process.mjs';
-import { ADMIN_TOKEN, AUDIENCE, SHARED_KEY } from './tokens.mjs';
+import { ADMIN_TOKEN, AUDIENCE, SHARED_KEY, makeToken } from './tokens.mjs';
 
 /** How long a condition may take. These bound a hang; they are not speed requirements. */
 const PATIENCE = 60_000;
@@ -119,6 +119,12 @@ export class App {
   async start() {
     this.launch(['start']).mustLive = true;
     await this.until('the port answers', () => this.request('/'));
+  }
+
+  /** Waits until the service has rules and a snapshot. An SDK waits for that by itself, but a bare request does not. */
+  async serving() {
+    const token = await makeToken('warm-up');
+    await this.until('streams are served', async () => (await this.request('/sync/stream', { token, body: {} })).status === 200);
   }
 
   /** Stops all processes with SIGTERM. */

@@ -1,7 +1,6 @@
 import { basename } from 'node:path';
 import { after, test } from 'node:test';
 import { App } from './app.mjs';
-import { makeToken } from './tokens.mjs';
 
 Error.stackTraceLimit = 30;
 const TEST_LIMIT = { timeout: 600_000 };
@@ -46,9 +45,7 @@ export function sharedServer({ prepare, ...options } = {}) {
     await app.open(options);
     await prepare?.(app);
     await app.start();
-    const token = await makeToken('warm-up');
-    const isServing = async () => (await app.request('/sync/stream', { token, body: {} })).status === 200;
-    await app.until('the first snapshot is served', isServing);
+    await app.serving();
   }
 
   return (name, body) =>

@@ -13,7 +13,8 @@ const checksumOf = (text) => createHash('sha256').update(text).digest().readUInt
 export class OldServer {
   /** The last write checkpoint that a device was given. */
   writeCheckpoint;
-  #server = createServer((request, response) => this.#answer(request, response));
+  // A device may hang up in the middle of a request.
+  #server = createServer((request, response) => this.#answer(request, response).catch(() => response.destroy()));
 
   /** Op ids and write checkpoints count on from `lastOpId` and `lastWriteCheckpoint`. */
   static async start(app, user, { lastOpId = 1000n, lastWriteCheckpoint = 56n } = {}) {
