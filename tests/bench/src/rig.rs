@@ -37,6 +37,8 @@ pub struct Rig<'a> {
     pub streams: String,
     /// The config's `uploads` section from then on.
     pub uploads: Option<serde_json::Value>,
+    /// The config's `api.parameters` from then on. At first they are too high to matter.
+    pub limits: serde_json::Value,
     /// How the server reaches the databases from then on.
     pub server_mongo_url: String,
     server_postgres_url: String,
@@ -68,6 +70,11 @@ impl<'a> Rig<'a> {
             tasks,
             streams: OWN_TASKS.into(),
             uploads: None,
+            limits: json!({
+                "max_concurrent_connections": 1_000_000,
+                "max_buckets_per_connection": 1_000_000,
+                "max_parameter_query_results": 1_000_000,
+            }),
             server_mongo_url: databases.mongo_url.clone(),
             server_postgres_url: databases.postgres_url.clone(),
             name,
@@ -289,14 +296,7 @@ impl<'a> Rig<'a> {
             "host": "127.0.0.1",
             "port": self.port.number(),
             "sync_config": { "content": self.rules() },
-            "api": {
-                "tokens": [ADMIN_TOKEN],
-                "parameters": {
-                    "max_concurrent_connections": 1_000_000,
-                    "max_buckets_per_connection": 1_000_000,
-                    "max_parameter_query_results": 1_000_000,
-                },
-            },
+            "api": { "tokens": [ADMIN_TOKEN], "parameters": self.limits },
             "client_auth": { "audience": [AUDIENCE], "jwks": { "keys": [shared_key()] } },
             "system": { "logging": { "level": "warn" } },
         }))

@@ -19,7 +19,7 @@ const ADDITIONS_OF_DEVICE: usize = 10;
 const PULSE: Duration = Duration::from_millis(20);
 
 /// No stream reads these tables, so the figures are those of uploads alone.
-const WRITES: &str = "
+pub const WRITES: &str = "
 writes:
   counters: { columns: { n: counter }, update: true }
   tracks: { columns: { points: json }, insert: true }";
@@ -38,13 +38,18 @@ pub async fn hot_counter(rig: &mut Rig<'_>, size: Size) -> Result<Figures> {
 /// A size below 1 makes the uploads smaller too, and one above makes only more of them.
 pub async fn large_uploads(rig: &mut Rig<'_>, size: Size) -> Result<Figures> {
     let (devices, rows) = (size.of(12), size.of(190).min(190));
+    beside_bystander(rig, devices, 1, |device| large_rows(device, rows)).await
+}
+
+/// Operations of 40 kB each, which take far more once they are parsed.
+pub fn large_rows(device: usize, rows: usize) -> String {
     let points = Value::from_iter((0..20_000).map(|n| n % 10)).to_string();
-    let crud = |device| {
-        let put =
-            |row| format!(r#"{{"op":"PUT","table":"tracks","id":"{device}-{row}","op_data":{{"points":{points}}}}}"#);
-        format!("[{}]", (0..rows).map(put).collect::<Vec<_>>().join(","))
-    };
-    beside_bystander(rig, devices, 1, crud).await
+    let put = |row| format!(r#"{{"op":"PUT","table":"tracks","id":"{device}-{row}","op_data":{{"points":{points}}}}}"#);
+    format!("[{}]", (0..rows).map(put).collect::<Vec<_>>().join(","))
+}
+
+pub fn one_row(number: usize) -> String {
+    json!([{ "op": "PUT", "table": "tracks", "id": format!("small-{number}") }]).to_string()
 }
 
 /// Each device sends its operations in `each` transactions, one after another.
@@ -57,7 +62,6 @@ async fn beside_bystander(
     rig.streams += WRITES;
     rig.start_serving().await?;
     let url = &format!("{}/api/data", rig.server()?.url);
-    let one_row = |number| json!([{ "op": "PUT", "table": "tracks", "id": format!("small-{number}") }]).to_string();
     deliver(url, "bystander", 0, &one_row(0)).await?;
     let cruds: Vec<_> = (0..devices).map(crud).collect();
 
@@ -89,7 +93,7 @@ async fn beside_bystander(
 }
 
 /// Sends one transaction until it is applied, as a connector does.
-async fn deliver(url: &str, user: &str, number: usize, crud: &str) -> Result<()> {
+pub async fn deliver(url: &str, user: &str, number: usize, crud: &str) -> Result<()> {
     loop {
         let body = format!(r#"{{"client_id":"phone","transactions":[{{"transaction_id":{number},"crud":{crud}}}]}}"#);
         let pause_ms = match Reply::to(http().post(url).bearer_auth(token(user)).body(body)).await {

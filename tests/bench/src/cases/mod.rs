@@ -10,6 +10,7 @@ mod replicating;
 mod serving;
 mod upkeep;
 mod uploads;
+mod worst_mix;
 
 use std::str::FromStr;
 
@@ -86,6 +87,8 @@ pub enum Case {
     HotCounter,
     /// 12 devices upload 7 MiB each, beside another user's uploads of one row
     LargeUploads,
+    /// 13,000 sockets make an API process hold all that they can, under default limits
+    WorstMix,
 }
 
 impl Case {
@@ -126,6 +129,7 @@ impl Case {
             Self::Uploads => uploads::uploads(rig, size).await,
             Self::HotCounter => contention::hot_counter(rig, size).await,
             Self::LargeUploads => contention::large_uploads(rig, size).await,
+            Self::WorstMix => worst_mix::worst_mix(rig, size).await,
             Self::Idle => upkeep::idle(rig, size).await,
         }
     }
