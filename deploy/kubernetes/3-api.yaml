@@ -49,8 +49,8 @@ spec:
             preStop:
               sleep: { seconds: 5 }
           resources:
-            requests: { cpu: "1", memory: 1Gi }
-            limits: { memory: 1Gi }
+            requests: { cpu: "1", memory: 1536Mi }
+            limits: { memory: 1536Mi }
           securityContext:
             runAsNonRoot: true
             readOnlyRootFilesystem: true

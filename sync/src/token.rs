@@ -2,6 +2,8 @@
 
 use serde_json::{Map, Value};
 
+use crate::protocol::request::map_bytes;
+
 /// A verified client token.
 #[derive(Clone, Debug)]
 pub struct Token {
@@ -12,4 +14,11 @@ pub struct Token {
     pub issued_at: i64,
     /// Seconds since the epoch.
     pub expires_at: i64,
+}
+
+impl Token {
+    /// About how much memory it takes, with the copies of the user's name that limits keep.
+    pub fn bytes(&self) -> usize {
+        map_bytes(&self.claims) + 4 * self.user.len()
+    }
 }

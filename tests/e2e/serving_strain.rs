@@ -4,6 +4,8 @@ use bson::doc;
 use sakia_testkit::*;
 use serde_json::json;
 use sqlx::Executor;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
 
 async fn until_ready_is(app: &App, service: &Service, status: u16) -> Reply {
     app.until(&format!("readiness is {status}"), async || {
@@ -268,4 +270,92 @@ async fn no_key_makes_a_client_s_text_be_read_as_json() {
             assert_eq!(request.bearer_auth(&token).body(body).send().await.unwrap().status(), 400, "{path}");
         }
     }
+}
+
+/// Sends bytes on a new socket. One that the server closes meanwhile is returned all the same.
+async fn send(app: &App, bytes: &str) -> TcpStream {
+    let mut socket = TcpStream::connect(app.url.trim_start_matches("http://")).await.unwrap();
+    _ = socket.write_all(bytes.as_bytes()).await;
+    socket
+}
+
+/// All that the server sends until it closes the socket.
+async fn answer(mut socket: TcpStream) -> String {
+    let mut answer = String::new();
+    _ = socket.read_to_string(&mut answer).await;
+    answer
+}
+
+fn unfinished_request(token: &str, body_start: &str) -> String {
+    format!(
+        "POST /sync/checkpoint-request HTTP/1.1\r\nhost: sakia\r\nconnection: close\r\nauthorization: Bearer {token}\r\n\
+         content-type: application/json\r\ncontent-length: {}\r\n\r\n{body_start}",
+        body_start.len() + 1
+    )
+}
+
+#[tokio::test]
+async fn strangers_who_fill_the_lobby_close_only_each_other_s_sockets() {
+    let app = App::new().await;
+    let service = app.start().await;
+    let ann = app.client("ann");
+    ann.synced().await;
+    let mut websocket = Socket::syncing(&app, &token("bea"), 1).await;
+    websocket.line().await;
+    let large_body = format!(r#"{}{{"client_id":"phone","checkpoint_request_id":"1""#, " ".repeat(200_000));
+    let mut with_token = send(&app, &unfinished_request(&token("cat"), &large_body)).await;
+    let held = async || service.metric("sakia_client_memory_bytes").await;
+    app.until("the body is Cat's", async || held().await > 200_000.0).await;
+    let mut small = send(&app, "GET /probes/liveness HTTP/1.1\r\nconnection: close\r\n").await;
+
+    let mut strangers = Vec::new();
+    for _ in 0..200 {
+        strangers.push(send(&app, &unfinished_request(&"x".repeat(60_000), &" ".repeat(60_000))).await);
+    }
+    app.until_logged(&service, "the oldest are closed").await;
+    assert_eq!(answer(strangers.remove(0)).await, "", "one that ran out of time would be told so");
+
+    with_token.write_all(b"}").await.unwrap();
+    small.write_all(b"\r\n").await.unwrap();
+    for socket in [with_token, small] {
+        let answer = answer(socket).await;
+        assert!(answer.starts_with("HTTP/1.1 200"), "{answer}");
+    }
+    websocket.round_trip().await;
+    ann.caught_up().await;
+    assert_eq!(ann.connections().opened, 1);
+}
+
+#[tokio::test]
+async fn tokens_waiting_requests_and_unsent_changes_count_as_their_user_s_memory() {
+    let mut app = App::new().await;
+    app.configure(json!({ "api": { "parameters": { "max_client_memory_mb": 8 } } }));
+    let service = app.start().await;
+    app.client("first").synced().await;
+    let holds = async |what: &str, kilobytes: std::ops::Range<usize>| {
+        let held = async || service.metric("sakia_client_memory_bytes").await as usize >> 10;
+        app.until(what, async || kilobytes.contains(&held().await)).await;
+    };
+
+    let large_token = token_with("ann", &json!({ "groups": vec![0; 15_000] }));
+    let waiting = send(&app, &unfinished_request(&large_token, "{")).await;
+    holds("the claims count", 1000..4000).await;
+    drop(waiting);
+    holds("they are given back", 0..20).await;
+
+    let mut paused = Socket::syncing(&app, &token("ann"), 3).await;
+    while paused.line().await.get("checkpoint_complete").is_none() {}
+    app.insert("todos", [doc! { "owner": "ann", "title": noise(50_000) }]).await;
+    paused.line().await;
+    holds("the change that it does not take counts", 45..200).await;
+
+    // A sender who has fallen silent gives way at once, and not at its deadline.
+    let silent = send(&app, &unfinished_request(&token("bea"), &" ".repeat(4_000_000))).await;
+    holds("the body counts", 4000..8192).await;
+    let mut others = Vec::new();
+    for user in 0..8 {
+        others.push(send(&app, &unfinished_request(&token(&user.to_string()), &" ".repeat(300_000))).await);
+    }
+    let answer = answer(silent).await;
+    assert!(answer.starts_with("HTTP/1.1 429"), "{answer}");
 }

@@ -50,12 +50,16 @@ impl Verifier {
             let refusal = Refusal::new(Kind::NoToken, "Authentication required");
             return Err(refusal.with_details("Send `Authorization: Token <jwt>` or `Authorization: Bearer <jwt>`"));
         };
-        let jwt = Jwt::parse(text)?;
+        let mut jwt = Jwt::parse(text)?;
         let mut terms = self.check_signature(&jwt);
         if terms.is_err() && !self.keys.iter().any(|key| key.is_named_by(&jwt) && key.signs_for_issuer_of(&jwt)) {
             // The key may be newer than the cache. A provider that hangs must not hold up one that answers.
             let mut refreshes: FuturesUnordered<_> = self.providers.iter().map(Provider::refresh).collect();
-            while terms.is_err() && refreshes.next().await.is_some() {
+            while terms.is_err() && !refreshes.is_empty() {
+                // Parsed claims can be a hundred times their text, which is too much to hold for a stranger.
+                drop(jwt);
+                refreshes.next().await;
+                jwt = Jwt::parse(text)?;
                 terms = self.check_signature(&jwt);
             }
         }

@@ -8,7 +8,8 @@ use sakia_storage::{DeviceInfo, ExactRequest};
 use sakia_sync::Token;
 use sakia_sync::refusal::excerpt;
 use sakia_sync::request::SyncRequest;
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde_json::{Map, Value};
 
 const SUBSCRIPTIONS_MAX: usize = 20;
 const APP_METADATA_ENTRIES_MAX: usize = 8;
@@ -43,9 +44,14 @@ fn app_metadata(request: &SyncRequest) -> BTreeMap<String, String> {
 }
 
 fn exact(token: &Token, request: &SyncRequest) -> Option<ExactRequest> {
-    let listed =
-        request.subscriptions.iter().map(|each| json!({ "stream": each.stream, "parameters": each.parameters }));
-    let subscriptions = listed.collect::<Value>().to_string();
+    #[derive(Serialize)]
+    struct Listed<'a> {
+        stream: &'a str,
+        parameters: &'a Option<Map<String, Value>>,
+    }
+    let listed = request.subscriptions.iter().map(|each| Listed { stream: &each.stream, parameters: &each.parameters });
+    let mut subscriptions = serde_json::to_string(&listed.collect::<Vec<_>>()).ok()?;
+    subscriptions.shrink_to_fit();
     let sub = token.claims.get("sub")?.to_string();
     (sub.len() + subscriptions.len() <= EXACT_BYTES_MAX).then_some(ExactRequest { sub, subscriptions })
 }

@@ -13,6 +13,8 @@ const LAG_IGNORED: Duration = Duration::from_secs(2);
 const REWRITE_AFTER: Duration = Duration::from_mins(15);
 /// While Postgres takes no writes, the ends of further streams are dropped, unless it has them as open.
 const UNWRITTEN_ENDS_MAX: usize = 20_000;
+/// Once those have texts of this size, further ones keep little more than their user.
+const UNWRITTEN_END_BYTES_MAX: usize = 8 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct StreamNumber(i64);
@@ -72,6 +74,7 @@ pub struct Roster {
     entries: HashMap<StreamNumber, RosterEntry>,
     opened: i64,
     unwritten_ends: usize,
+    unwritten_end_bytes: usize,
     /// For each revoked user, the earliest `iat` that is accepted.
     revoked: HashMap<UserKey, i64>,
     offboarded: HashSet<UserKey>,
@@ -142,6 +145,12 @@ impl Roster {
             self.entries.remove(&stream);
             return;
         }
+        if self.unwritten_end_bytes > UNWRITTEN_END_BYTES_MAX {
+            let DeviceInfo { user, client_id, .. } = &*entry.opener.info;
+            entry.opener.info =
+                Arc::new(DeviceInfo { user: user.clone(), client_id: client_id.clone(), ..DeviceInfo::default() });
+        }
+        self.unwritten_end_bytes += entry.opener.info.bytes();
         entry.state = StreamState::Ended;
         entry.error = error;
         self.unwritten_ends += 1;
@@ -184,7 +193,7 @@ impl Roster {
     pub fn mark_written(&mut self, batch: DueRecords) {
         for (number, state, written) in batch.covers {
             if state == StreamState::Ended {
-                self.entries.remove(&number);
+                self.unwritten_end_bytes -= self.entries.remove(&number).map_or(0, |entry| entry.opener.info.bytes());
                 self.unwritten_ends -= 1;
             } else if let Some(entry) = self.entries.get_mut(&number) {
                 entry.written = Some(written);
@@ -338,6 +347,21 @@ mod tests {
         assert_eq!(roster.entries.len(), UNWRITTEN_ENDS_MAX + 1);
         assert_eq!(write(&mut roster, now).len(), 2);
         assert!(roster.is_empty());
+    }
+
+    #[test]
+    fn ends_with_long_texts_are_bounded_in_bytes() {
+        let now = Instant::now();
+        let mut roster = Roster::default();
+        let info = Arc::new(DeviceInfo { subscriptions: vec!["x".repeat(64 << 10)], ..DeviceInfo::default() });
+        for _ in 0..1000 {
+            let stream = roster.open(Opener { info: info.clone(), ..opener("ann", 0) }, now);
+            roster.end(stream, None);
+        }
+        let held: usize = roster.entries.values().map(|entry| entry.opener.info.bytes()).sum();
+        assert!(held <= UNWRITTEN_END_BYTES_MAX + info.bytes(), "{held}");
+        write(&mut roster, now);
+        assert_eq!(roster.unwritten_end_bytes, 0);
     }
 
     #[test]

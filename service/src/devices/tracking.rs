@@ -56,8 +56,9 @@ impl Devices {
             info: Arc::new(info(token, request, sdk)),
             revoked: revoked.clone(),
         };
+        let bytes = opener.info.bytes() + 4 * token.user.len();
         let stream = self.roster().open(opener, Instant::now());
-        TrackedStream { devices: self.clone(), stream, user, is_offboarded, revoked, error: None }
+        TrackedStream { devices: self.clone(), stream, user, is_offboarded, revoked, error: None, bytes }
     }
 
     pub(super) fn roster(&self) -> MutexGuard<'_, Roster> {
@@ -77,12 +78,18 @@ pub struct TrackedStream {
     is_offboarded: bool,
     revoked: CancellationToken,
     error: Option<String>,
+    bytes: usize,
 }
 
 impl TrackedStream {
     /// Whether the stream may only empty its device. The roster ends it when that changes.
     pub fn is_offboarded(&self) -> bool {
         self.is_offboarded
+    }
+
+    /// About what the roster and the limits keep of the client's own texts.
+    pub fn bytes(&self) -> usize {
+        self.bytes
     }
 
     /// There is something that the client has yet to take.

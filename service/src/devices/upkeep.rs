@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use sakia_common::process::process_name;
 use sakia_common::trouble::Trouble;
-use sakia_storage::{DeviceStore, Error, RevocationStore, ServingProcess, Storage};
+use sakia_storage::{DeviceRecord, DeviceStore, Error, RevocationStore, ServingProcess, Storage};
 use tokio::time::{sleep, timeout};
 
 use super::tracking::Devices;
@@ -15,6 +15,8 @@ const WRITE_INTERVAL: Duration = Duration::from_secs(2);
 const EXPIRY_INTERVAL: Duration = Duration::from_secs(60);
 /// One batch at a time, on one pooled connection, so that a crowd of new streams keeps the rest of the pool.
 const BATCH_STREAMS: usize = 2000;
+/// Of a batch's texts, which are copied several times on their way.
+const BATCH_BYTES: usize = 2 << 20;
 /// A process that stops does not wait longer to say that its streams have ended.
 const LAST_WRITE_DEADLINE: Duration = Duration::from_secs(1);
 
@@ -90,9 +92,22 @@ async fn write(devices: &Devices, store: &DeviceStore, process: &ServingProcess)
     }
     store.beat(process).await?;
     let batch = devices.roster().due(Instant::now());
-    for records in batch.records.chunks(BATCH_STREAMS) {
+    let mut rest = &batch.records[..];
+    while !rest.is_empty() {
+        let (records, later) = rest.split_at(batch_length(rest));
         store.record(process, records).await?;
+        rest = later;
     }
     devices.roster().mark_written(batch);
     Ok(())
+}
+
+/// How many of the first records go into one statement.
+fn batch_length(records: &[DeviceRecord]) -> usize {
+    let mut bytes = 0;
+    let fitting = records.iter().take(BATCH_STREAMS).take_while(|record| {
+        bytes += record.info.bytes();
+        bytes <= BATCH_BYTES
+    });
+    fitting.count().max(1)
 }

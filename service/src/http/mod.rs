@@ -1,6 +1,7 @@
 //! The service's port: routes for clients and operators. `docs/api.md` describes them.
 
 mod answer;
+mod caller;
 mod limits;
 mod router;
 mod routes;

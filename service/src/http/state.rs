@@ -2,17 +2,15 @@
 
 use std::sync::Arc;
 
-use axum::http::HeaderMap;
 use sakia_common::trouble::Failures;
 use sakia_source::Source;
 use sakia_storage::Storage;
 use sakia_sync::Hub;
-use sakia_sync::Token;
 use sakia_sync::refusal::{Kind, Refusal};
 use sakia_uploads::Uploader;
 
 use super::limits::{Rates, Slots};
-use crate::auth::{self, Keyring};
+use crate::auth::Keyring;
 use crate::config::Config;
 use crate::devices::Devices;
 use crate::observe::upload_metrics::UploadMetrics;
@@ -62,18 +60,5 @@ impl State {
     pub(super) fn hub(&self) -> Result<&Arc<Hub>, Refusal> {
         let description = "This process only replicates: connect to one started with `-r api` or `-r unified`";
         self.hub.as_ref().ok_or_else(|| Refusal::new(Kind::NotFound, description))
-    }
-
-    pub(super) async fn token(&self, headers: &HeaderMap) -> Result<Token, Refusal> {
-        self.verify(auth::authorization(headers)).await
-    }
-
-    pub(super) async fn verify(&self, authorization: Option<&str>) -> Result<Token, Refusal> {
-        let admitted = async {
-            let token = self.keyring.verify(authorization).await?;
-            self.devices.admit(&token).await?;
-            Ok(token)
-        };
-        admitted.await.inspect_err(|error| tracing::debug!("refused a token: {error}"))
     }
 }

@@ -36,6 +36,14 @@ impl DeviceInfo {
     pub fn app_version(&self) -> Option<&str> {
         Self::VERSION_KEYS.iter().find_map(|key| self.app_metadata.get(*key)).map(String::as_str)
     }
+
+    /// Of its texts.
+    pub fn bytes(&self) -> usize {
+        let exact = self.exact.iter().flat_map(|exact| [&exact.sub, &exact.subscriptions]);
+        let metadata = self.app_metadata.iter().flat_map(|(key, value)| [key, value]);
+        let texts = [&self.user].into_iter().chain(&self.client_id).chain(&self.sdk).chain(&self.subscriptions);
+        texts.chain(exact).chain(metadata).map(String::capacity).sum()
+    }
 }
 
 /// The known devices that last connected with one version of the app.

@@ -55,7 +55,7 @@ pub struct Connection {
 struct Greeting {
     positions: HashMap<String, OpId>,
     streams: Vec<Subscribed>,
-    /// Of the request, which these are most of.
+    /// Of the token and the request, which are held until then.
     bytes: usize,
 }
 
@@ -100,7 +100,7 @@ impl Connection {
         format: Format,
     ) -> Result<Self, Refusal> {
         hub.memory().admit(&token.user)?;
-        account.hold(request.bytes())?;
+        account.hold(token.bytes() + request.bytes())?;
         // Another process may have served this client a newer checkpoint than this one has seen. Its positions need not
         // show that, yet they may have passed PUTs that were hidden there, and that an older checkpoint needs.
         let poll = (!request.positions.is_empty()).then(|| hub.polls().ask());
@@ -114,6 +114,7 @@ impl Connection {
                 let current = hub.current().await?;
                 let opening = async {
                     let mut connection = Self::new(hub.clone(), account, current, token, request, format)?;
+                    connection.count_memory().map_err(Halt::Failed)?;
                     connection.advance().await.map(|()| connection)
                 };
                 match opening.await {
@@ -135,14 +136,14 @@ impl Connection {
         request: SyncRequest,
         format: Format,
     ) -> Result<Self, Halt> {
-        let bytes = request.bytes();
+        let bytes = token.bytes() + request.bytes();
         let SyncRequest { positions, client_id, parameters, include_defaults, subscriptions, .. } = request;
         let request =
             sakia_rules::Request { claims: token.claims.clone(), parameters, include_defaults, subscriptions };
         let limits = sakia_rules::Limits { buckets: hub.limits().buckets, lookup_results: hub.limits().lookup_results };
         let (access, streams) = Access::new(&current.deployed.rules, &request, limits)?;
         let device = DeviceIdentity::new(&token.user, client_id.as_deref());
-        let watcher = Watcher::new(hub.clone());
+        let watcher = Watcher::new(hub.clone(), Some(account.sibling()));
         watcher.watch([Watch::Device(device.key())], &current.checkpoint);
         Ok(Self {
             hub,

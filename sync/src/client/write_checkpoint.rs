@@ -41,7 +41,7 @@ pub async fn await_head(hub: &Arc<Hub>, token: &Token) -> Result<OpId, Refusal> 
     let device = DeviceIdentity::new(&token.user, Some("\0head"));
     let reached = hub.unless_out(async {
         let checkpoint = hub.current().await?.checkpoint;
-        let waiter = Waiter { watcher: Watcher::new(hub.clone()), device: device.key() };
+        let waiter = Waiter { watcher: Watcher::new(hub.clone(), None), device: device.key() };
         waiter.watcher.watch([Watch::Device(waiter.device)], &checkpoint);
         let number = hub.storage().requests().allocate_write_checkpoint(&device).await.map_err(refusal)?;
         waiter.until_reached(hub, number).await

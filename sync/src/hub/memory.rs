@@ -20,9 +20,6 @@ use tokio_util::sync::CancellationToken;
 
 use crate::refusal::{Kind, Refusal};
 
-/// A smaller change is not worth the lock.
-const STEP_BYTES: usize = 1 << 10;
-
 pub struct Memory {
     limit: usize,
     /// What connections have in common, counted once.
@@ -134,13 +131,24 @@ impl Accounts {
 }
 
 impl Account {
+    /// A smaller change is not worth the lock.
+    pub const STEP_BYTES: usize = 1 << 10;
+
+    /// Another account of the same holder. When either is refused or evicted, both are.
+    pub fn sibling(&self) -> Self {
+        let (memory, user, evicted) = (self.memory.clone(), self.user.clone(), self.evicted.clone());
+        Self { memory, user, id: None, size: Size::default(), evicted }
+    }
+
     /// For bytes that nobody else holds. After a refusal the caller must let go of them.
     pub fn hold(&mut self, bytes: usize) -> Result<(), Refusal> {
         self.resize(Size { own: bytes, shared: 0 })
     }
 
     pub(crate) fn resize(&mut self, size: Size) -> Result<(), Refusal> {
-        if size.all().abs_diff(self.size.all()) < STEP_BYTES {
+        // Most connections are this small, and are then not listed at all.
+        let size = if size.all() < Self::STEP_BYTES { Size::default() } else { size };
+        if size.all().abs_diff(self.size.all()) < Self::STEP_BYTES {
             return Ok(());
         }
         let has_grown = size.all() > std::mem::replace(&mut self.size, size).all();
@@ -153,7 +161,10 @@ impl Account {
             accounts.last_id += 1;
             accounts.last_id
         });
-        accounts.insert(&self.user, id, size, self.evicted.clone());
+        match size.all() {
+            0 => _ = accounts.remove(&self.user, id),
+            _ => accounts.insert(&self.user, id, size, self.evicted.clone()),
+        }
         let mut excess = if has_grown { memory.used(&accounts).saturating_sub(memory.limit) } else { 0 };
         while excess > 0 {
             let Some(freed) = accounts.much_larger_than(&self.user).and_then(|user| accounts.evict_newest(&user))
@@ -195,6 +206,11 @@ impl Eviction {
         self.evicted.cancelled().await;
         self.memory.refusal()
     }
+
+    /// Drops `work` at the eviction.
+    pub async fn interrupt<T>(self, work: impl Future<Output = Result<T, Refusal>>) -> Result<T, Refusal> {
+        self.evicted.run_until_cancelled(work).await.unwrap_or_else(|| Err(self.memory.refusal()))
+    }
 }
 
 #[cfg(test)]
@@ -226,6 +242,17 @@ mod tests {
 
         drop((anns, bea));
         assert!(memory.gauge.get() == 0 && memory.accounts.lock().by_user.is_empty() && memory.admit("ann").is_ok());
+    }
+
+    #[tokio::test]
+    async fn the_eviction_of_an_account_interrupts_its_sibling_s_work() {
+        let memory = memory(4 * MB);
+        let ann = connect(&memory, "ann", MB).unwrap();
+        let mut sibling = ann.sibling();
+        sibling.hold(3 * MB).unwrap();
+        let waiting = ann.eviction().interrupt(std::future::pending::<Result<(), Refusal>>());
+        let (outcome, bea) = tokio::join!(waiting, async { connect(&memory, "bea", MB) });
+        assert!(outcome.is_err() && bea.is_ok());
     }
 
     #[test]

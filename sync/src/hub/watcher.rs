@@ -6,6 +6,7 @@ use sakia_storage::Checkpoint;
 use tokio::sync::Notify;
 
 use super::{
+    memory::Account,
     shared::{Current, Hub},
     watches::{Mail, Watch, WatcherId},
 };
@@ -18,9 +19,10 @@ pub struct Watcher {
 }
 
 impl Watcher {
-    pub fn new(hub: Arc<Hub>) -> Self {
+    /// `account` is for the mail of a watcher with many keys.
+    pub fn new(hub: Arc<Hub>, account: Option<Account>) -> Self {
         let bell = Arc::new(Notify::new());
-        let id = hub.board().watches.open(bell.clone());
+        let id = hub.board().watches.open(bell.clone(), account);
         Self { hub, id, bell }
     }
 
@@ -53,7 +55,7 @@ impl Watcher {
     /// What is being served, if anything, and the mail that leads there.
     pub fn take(&self) -> Option<(Current, Mail)> {
         let mut board = self.hub.board();
-        let mail = std::mem::take(board.watches.mail(self.id));
+        let mail = board.watches.take_mail(self.id);
         Some((board.current.clone()?, mail))
     }
 }

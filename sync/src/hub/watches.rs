@@ -1,15 +1,15 @@
 //! Who watches which key, what each watcher has yet to hear, and so who wakes. No I/O.
 //!
 //! A connection watches each key before it reads it. Its mail then covers exactly the way from the checkpoint that it
-//! took last to the one that it takes next. Mail holds no row data, so a client that does not take it costs others
-//! nothing.
+//! took last to the one that it takes next. Mail holds no rows and counts toward its owner's memory, so a client that
+//! does not take it costs others nothing.
 
 use std::{collections::BTreeSet, sync::Arc};
 
 use foldhash::{HashMap, HashSet};
 use sakia_storage::{BucketKey, DeviceKey, LookupChange, LookupKey, WriteCheckpoint, segment::BucketState};
 
-use super::tails::TailId;
+use super::{memory::Account, tails::TailId};
 
 /// A client that is further behind reads from storage.
 const TAILS_MAX: usize = 32;
@@ -43,6 +43,8 @@ pub struct Mail {
     /// For values of lookups, how many more entries give them. It may be short of some for a stale lookup.
     pub lookups: HashMap<(LookupKey, Arc<str>), i64>,
     pub write_checkpoint: Option<WriteCheckpoint>,
+    /// Of the lists of tails, and the lookups' values.
+    pub entry_bytes: usize,
 }
 
 #[derive(Debug, PartialEq)]
@@ -61,10 +63,20 @@ impl Mail {
             && self.write_checkpoint.is_none()
     }
 
+    /// About how much memory it takes.
+    fn bytes(&self) -> usize {
+        self.stale.capacity() * size_of::<Watch>()
+            + self.buckets.capacity() * size_of::<(BucketKey, News)>()
+            + self.lookups.capacity() * size_of::<((LookupKey, Arc<str>), i64)>()
+            + self.entry_bytes
+    }
+
     fn add(&mut self, event: &Event) {
         match *event {
             Event::Bucket { key, state, tail } => {
-                let tails = match (self.buckets.remove(&key), tail) {
+                let earlier = self.buckets.remove(&key);
+                self.entry_bytes -= earlier.as_ref().map_or(0, |news| news.tails.capacity() * size_of::<TailId>());
+                let tails = match (earlier, tail) {
                     (None, Some(tail)) => vec![tail],
                     (Some(News { mut tails, .. }), Some(tail)) if (1..TAILS_MAX).contains(&tails.len()) => {
                         tails.push(tail);
@@ -72,12 +84,16 @@ impl Mail {
                     }
                     _ => Vec::new(),
                 };
+                self.entry_bytes += tails.capacity() * size_of::<TailId>();
                 self.buckets.insert(key, News { state, tails });
             }
             Event::Lookup(LookupChange { key, value: Some(ref value), entries })
                 if self.lookups.len() < LOOKUP_VALUES_MAX =>
             {
-                *self.lookups.entry((key, value.clone())).or_default() += entries;
+                *self.lookups.entry((key, value.clone())).or_insert_with(|| {
+                    self.entry_bytes += value.len();
+                    0
+                }) += entries;
             }
             Event::Lookup(LookupChange { key, .. }) => _ = self.stale.insert(Watch::Lookup(key)),
             Event::Reached(_, number) => self.write_checkpoint = Some(number),
@@ -88,6 +104,16 @@ impl Mail {
 struct Mailbox<Bell> {
     mail: Mail,
     bell: Bell,
+    account: Option<Account>,
+}
+
+impl<Bell> Mailbox<Bell> {
+    /// A refusal evicts the owner.
+    fn count_memory(&mut self) {
+        if let Some(account) = &mut self.account {
+            let _ = account.hold(self.mail.bytes());
+        }
+    }
 }
 
 /// A `Bell` is whatever wakes a watcher. It is given out when a watcher's mail stops being empty.
@@ -102,9 +128,9 @@ impl<Bell: Clone> Watches<Bell> {
         Self { watches: BTreeSet::new(), boxes: HashMap::default(), last_id: WatcherId(0) }
     }
 
-    pub fn open(&mut self, bell: Bell) -> WatcherId {
+    pub fn open(&mut self, bell: Bell, account: Option<Account>) -> WatcherId {
         self.last_id.0 += 1;
-        self.boxes.insert(self.last_id, Mailbox { mail: Mail::default(), bell });
+        self.boxes.insert(self.last_id, Mailbox { mail: Mail::default(), bell, account });
         self.last_id
     }
 
@@ -130,7 +156,18 @@ impl<Bell: Clone> Watches<Bell> {
     }
 
     pub fn mail(&mut self, id: WatcherId) -> &mut Mail {
-        &mut self.boxes.get_mut(&id).expect("a box is open as long as its owner lives").mail
+        &mut self.mailbox(id).mail
+    }
+
+    pub fn take_mail(&mut self, id: WatcherId) -> Mail {
+        let mailbox = self.mailbox(id);
+        let mail = std::mem::take(&mut mailbox.mail);
+        mailbox.count_memory();
+        mail
+    }
+
+    fn mailbox(&mut self, id: WatcherId) -> &mut Mailbox<Bell> {
+        self.boxes.get_mut(&id).expect("a box is open as long as its owner lives")
     }
 
     /// Returns whom to wake.
@@ -148,6 +185,7 @@ impl<Bell: Clone> Watches<Bell> {
                     bells.push(mailbox.bell.clone());
                 }
                 mailbox.mail.add(event);
+                mailbox.count_memory();
             }
         }
         bells
@@ -172,7 +210,7 @@ fn watchers(watches: &BTreeSet<(Watch, WatcherId)>, key: Watch) -> impl Iterator
 mod tests {
     use sakia_storage::{ViewId, ViewKey};
 
-    use super::*;
+    use super::{super::memory::Memory, *};
 
     fn key(parameters: &str) -> ViewKey {
         ViewKey::new(ViewId(1), parameters)
@@ -214,8 +252,8 @@ mod tests {
             (vec![Event::Reached(phone, WriteCheckpoint(1))], vec!["bea"]),
         ] {
             let mut watches = Watches::new();
-            let ann = watches.open("ann");
-            let bea = watches.open("bea");
+            let ann = watches.open("ann", None);
+            let bea = watches.open("bea", None);
             for (id, parameters) in [(ann, "ann"), (ann, "team"), (bea, "team"), (bea, "other")] {
                 watches.watch(id, Watch::Bucket(key(parameters).as_bucket()));
             }
@@ -225,6 +263,20 @@ mod tests {
             assert_eq!(watches.deliver(&events), expected);
             assert_eq!(watches.deliver_everything().len(), 2);
         }
+    }
+
+    #[test]
+    fn mail_counts_as_its_owner_s_memory_until_it_is_taken() {
+        let gauge = prometheus_client::metrics::gauge::Gauge::default();
+        let memory = Arc::new(Memory::new(1 << 20, Arc::default(), gauge.clone()));
+        let mut watches = Watches::new();
+        let ann = watches.open("ann", Some(memory.account("ann")));
+        for list in (0..1000).map(|list| list.to_string()) {
+            watches.watch(ann, Watch::Bucket(key(&list).as_bucket()));
+            watches.deliver(&[grown(&list, Some(1)), grown(&list, Some(2))]);
+        }
+        assert!(gauge.get() > 100_000, "{}", gauge.get());
+        assert_eq!((watches.take_mail(ann).buckets.len(), gauge.get()), (1000, 0));
     }
 
     #[test]

@@ -114,12 +114,13 @@ impl SyncRequest {
 }
 
 /// Parsed JSON can be many times as large as its text.
-fn map_bytes(map: &Map<String, Value>) -> usize {
+pub(crate) fn map_bytes(map: &Map<String, Value>) -> usize {
     fn value_bytes(value: &Value) -> usize {
         2 * size_of::<Value>()
             + match value {
                 Value::String(text) => text.len(),
-                Value::Array(values) => values.iter().map(value_bytes).sum(),
+                // An array makes room for four values at its first.
+                Value::Array(values) => 2 * size_of::<Value>() + values.iter().map(value_bytes).sum::<usize>(),
                 Value::Object(map) => map_bytes(map),
                 _ => 0,
             }
@@ -169,36 +170,51 @@ pub fn parse_object<T: DeserializeOwned>(json: &[u8]) -> Result<T, Refusal> {
 
 /// Older SDKs send BSON over a WebSocket. It is checked as the JSON that newer ones send.
 pub fn bson_to_json(bytes: &[u8]) -> Result<Vec<u8>, Refusal> {
-    fn convert(value: RawBsonRef, depth_left: usize) -> Option<Value> {
-        let depth_left = depth_left.checked_sub(1)?;
-        Some(match value {
-            RawBsonRef::Document(document) => {
-                let defined = document.iter().filter(|field| !matches!(field, Ok((_, RawBsonRef::Undefined))));
-                let fields = defined.map(|field| {
-                    let (name, value) = field.ok()?;
-                    Some((name.as_str().to_owned(), convert(value, depth_left)?))
-                });
-                Value::Object(fields.collect::<Option<_>>()?)
-            }
-            RawBsonRef::Array(array) => {
-                array.into_iter().map(|item| convert(item.ok()?, depth_left)).collect::<Option<_>>()?
-            }
-            RawBsonRef::String(text) => text.into(),
-            RawBsonRef::Boolean(flag) => flag.into(),
-            RawBsonRef::Int32(number) => number.into(),
-            RawBsonRef::Int64(number) => number.into(),
-            // JavaScript writes whole numbers past 32 bits as doubles.
-            RawBsonRef::Double(number) if number == number as i64 as f64 => (number as i64).into(),
-            RawBsonRef::Double(number) => number.into(),
-            RawBsonRef::Null | RawBsonRef::Undefined => Value::Null,
-            _ => return None,
-        })
-    }
+    let mut json = Vec::new();
     let document = RawDocument::from_bytes(bytes).ok();
-    match document.and_then(|document| convert(RawBsonRef::Document(document), 2 * PARAMETER_DEPTH_MAX)) {
-        Some(value) => Ok(value.to_string().into_bytes()),
+    match document.and_then(|document| write_json(RawBsonRef::Document(document), 2 * PARAMETER_DEPTH_MAX, &mut json)) {
+        Some(()) => Ok(json),
         None => Err(Refusal::invalid("the BSON is malformed, nested too deeply, or holds a type that JSON lacks")),
     }
+}
+
+/// It builds no tree, which for two bytes of BSON would take seventy.
+fn write_json(value: RawBsonRef, depth_left: usize, json: &mut Vec<u8>) -> Option<()> {
+    let depth_left = depth_left.checked_sub(1)?;
+    let scalar: Value = match value {
+        RawBsonRef::Document(document) => {
+            json.push(b'{');
+            let defined = document.iter().filter(|field| !matches!(field, Ok((_, RawBsonRef::Undefined))));
+            for (index, field) in defined.enumerate() {
+                let (name, value) = field.ok()?;
+                json.extend((index > 0).then_some(b','));
+                serde_json::to_writer(&mut *json, name.as_str()).ok()?;
+                json.push(b':');
+                write_json(value, depth_left, json)?;
+            }
+            json.push(b'}');
+            return Some(());
+        }
+        RawBsonRef::Array(array) => {
+            json.push(b'[');
+            for (index, item) in array.into_iter().enumerate() {
+                json.extend((index > 0).then_some(b','));
+                write_json(item.ok()?, depth_left, json)?;
+            }
+            json.push(b']');
+            return Some(());
+        }
+        RawBsonRef::String(text) => text.into(),
+        RawBsonRef::Boolean(flag) => flag.into(),
+        RawBsonRef::Int32(number) => number.into(),
+        RawBsonRef::Int64(number) => number.into(),
+        // JavaScript writes whole numbers past 32 bits as doubles.
+        RawBsonRef::Double(number) if number == number as i64 as f64 => (number as i64).into(),
+        RawBsonRef::Double(number) => number.into(),
+        RawBsonRef::Null | RawBsonRef::Undefined => Value::Null,
+        _ => return None,
+    };
+    serde_json::to_writer(json, &scalar).ok()
 }
 
 fn at_most(what: &str, count: usize, limit: usize) -> Result<(), Refusal> {

@@ -17,6 +17,7 @@ use tokio::time::timeout;
 
 use crate::devices;
 use crate::http::answer::Refused;
+use crate::http::caller::Caller;
 use crate::http::transport::compress::{self, COMPRESS_BYTES_MIN, Encoder, Encoding};
 use crate::http::transport::lines::{self, Keepalives, Lines};
 use crate::http::transport::outbox::{Outbox, WRITE_DEADLINE};
@@ -31,7 +32,9 @@ pub async fn open(extract::State(state): extract::State<State>, request: Request
     let sdk = devices::sdk(request.headers());
     // nginx speaks HTTP/1.0 to its back ends unless told otherwise.
     let is_chunked = request.version() != Version::HTTP_10;
-    let (token, request) = body::with_token(&state, request, SyncRequest::from_json).await?;
+    let (Caller { token, account, .. }, request) = body::with_token(&state, request, SyncRequest::from_json).await?;
+    // The stream counts what it keeps of the request.
+    drop(account);
     let slot = state.http_slots.take(&token.user)?;
     let (format, content_type) = match (is_bson, request.raw_data) {
         (true, _) => (Format::Bson, negotiate::BSON),
@@ -41,7 +44,8 @@ pub async fn open(extract::State(state): extract::State<State>, request: Request
     let tracked = state.devices.enter(&token, &request, sdk.as_deref());
     let failures = state.failed_requests.clone();
     let mut feed = Lines::new(hub.clone(), failures, tracked, token, request, format, Keepalives::Notices);
-    Ok(server::take_over(move |Socket { stream, headers, shutdown, .. }| async move {
+    Ok(server::take_over(move |Socket { stream, headers, place, shutdown, .. }| async move {
+        let slot = (slot, place.admit());
         // Until the first line, a failure can still be an ordinary error.
         let first = tokio::select! {
             biased;

@@ -11,14 +11,14 @@ use axum::{Json, Router};
 use sakia_common::deployed::Deployed;
 use sakia_common::rate::Rate;
 use sakia_common::trouble::Failures;
+use sakia_sync::Limits;
 use sakia_sync::refusal::{Kind, Refusal};
-use sakia_sync::{Account, Limits};
 use sakia_uploads::limits::BODY_BYTES_MAX;
 use sakia_uploads::{Answer, Body, Code, Device, Outcome, Reach, Refused, Upload, Uploader};
 use serde_json::json;
-use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep};
 
+use crate::http::caller::Caller;
 use crate::http::limits::{Rates, Slots};
 use crate::http::{State, body};
 use crate::observe::upload_metrics::UploadMetrics;
@@ -27,10 +27,6 @@ use crate::observe::upload_metrics::UploadMetrics;
 const USER_RATE: Rate = Rate { burst: 2000, interval: Duration::from_millis(2) };
 /// That are being applied. One user gets a quarter of them.
 const REQUESTS_MAX: usize = 1024;
-/// What a request holds besides its body, while it waits.
-const REQUEST_BYTES: usize = 32 << 10;
-/// Parsing more keeps a thread busy for milliseconds.
-const LIGHT_BYTES_MAX: usize = 64 << 10;
 /// A process that has not heard from storage for longer may have missed a deployment that took a right away.
 const RULES_AGE_MAX: Duration = Duration::from_secs(30);
 /// A small first snapshot ends sooner than a device would try again.
@@ -40,8 +36,6 @@ const FIRST_RULES_WAIT: Duration = Duration::from_secs(3);
 struct Intake {
     rates: Rates,
     requests: Slots,
-    /// Large bodies are parsed one at a time, since that copies them.
-    parser: Mutex<()>,
     failures: Failures,
 }
 
@@ -49,7 +43,6 @@ pub fn router() -> Router<State> {
     let intake = Arc::new(Intake {
         rates: Rates::default(),
         requests: Slots::new(&Limits { connections: REQUESTS_MAX, ..Limits::default() }),
-        parser: Mutex::default(),
         failures: Failures::new("uploading"),
     });
     let handler = async move |extract::State(state): extract::State<State>, request: Request| {
@@ -70,20 +63,17 @@ async fn upload(state: &State, intake: Arc<Intake>, request: Request) -> Result<
     if state.hub()?.deployed().await.is_ok_and(|deployed| deployed.rules.writes().is_none()) {
         return Err(no_write_rules());
     }
-    let token = state.token(request.headers()).await?;
-    if !intake.rates.admits(&USER_RATE, &token.user) {
+    let mut caller = Caller::of(state, &request).await?;
+    if !intake.rates.admits(&USER_RATE, &caller.token.user) {
         let per_second = 1000 / USER_RATE.interval.as_millis();
         return Err(Refusal::new(
             Kind::TooMany,
             format!("Too many uploads for one user (limit of {per_second} a second)"),
         ));
     }
-    let mut account = state.hub()?.memory().account(&token.user);
-    let eviction = account.eviction();
-    let upload = tokio::select! {
-        upload = intake.read(request, &mut account) => upload?,
-        refusal = eviction.clone().wait() => return Err(refusal),
-    };
+    let eviction = caller.account.eviction();
+    let upload = eviction.clone().interrupt(read(request, &mut caller)).await?;
+    let Caller { token, account, admitted: _admitted, .. } = caller;
     let place = intake.requests.take(&token.user).map_err(|_| busy())?;
     // The body may have taken minutes, so the rules and the revocations are looked at after it.
     let deployed = rules_in_force(state).await?;
@@ -163,23 +153,18 @@ fn busy() -> Refusal {
     Refusal::new(Kind::Unavailable, "Too many uploads are under way: try again")
 }
 
-impl Intake {
-    /// The body counts toward the memory of all clients, so whoever takes the most of that gives way.
-    async fn read(&self, request: Request, account: &mut Account) -> Result<Upload, Refusal> {
-        let mut gathered = Body::default();
-        let reading = body::each_chunk(request, BODY_BYTES_MAX, |chunk| {
-            gathered.push(chunk).map_err(|_| Refusal::new(Kind::TooLarge, "The request is too large"))?;
-            account.hold(REQUEST_BYTES + gathered.capacity())
-        });
-        reading.await?;
-        let parse = || Upload::parse(gathered.held()).map_err(Refusal::invalid);
-        if gathered.held().len() <= LIGHT_BYTES_MAX {
-            return parse();
-        }
-        let _alone = self.parser.lock().await;
-        tokio::task::block_in_place(parse)
-    }
+/// The body counts toward the memory of all clients, so whoever takes the most of that gives way.
+async fn read(request: Request, caller: &mut Caller) -> Result<Upload, Refusal> {
+    let mut gathered = Body::default();
+    let reading = body::each_chunk(request, BODY_BYTES_MAX, |chunk| {
+        gathered.push(chunk).map_err(|_| Refusal::new(Kind::TooLarge, "The request is too large"))?;
+        caller.hold(gathered.capacity())
+    });
+    reading.await?;
+    body::parse_in_turn(gathered.held().len(), || Upload::parse(gathered.held()).map_err(Refusal::invalid)).await
+}
 
+impl Intake {
     fn observe(&self, outcome: &Outcome, metrics: &UploadMetrics) {
         metrics.count(outcome);
         if let Some(refused) = outcome.new_refusal() {

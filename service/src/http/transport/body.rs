@@ -8,17 +8,22 @@ use axum::http::header;
 use futures_util::StreamExt;
 use sakia_sync::refusal::{Kind, Refusal, excerpt};
 use sakia_sync::request::{BODY_BYTES_MAX, parse_object};
-use sakia_sync::{Account, Token};
 use serde_json::Value;
 use serde_json::value::RawValue;
+use tokio::sync::Mutex;
 use tokio::time::{Instant, timeout_at};
 
 use super::server::READ_DEADLINE;
 use crate::http::State;
+use crate::http::caller::Caller;
 
 const WHOLE_BODY_DEADLINE: Duration = Duration::from_secs(120);
 /// What a caller without a good token can make us hold.
 const STRANGER_BYTES_MAX: usize = 64 << 10;
+/// Parsing more keeps a thread busy for milliseconds.
+const LIGHT_BYTES_MAX: usize = 64 << 10;
+/// In an admin's body. Parsed, each takes some hundred bytes, and no route needs more than a few.
+const VALUES_MAX: usize = 10_000;
 
 pub async fn bytes(request: Request) -> Result<Vec<u8>, Refusal> {
     read(request, BODY_BYTES_MAX, None).await
@@ -27,30 +32,45 @@ pub async fn bytes(request: Request) -> Result<Vec<u8>, Refusal> {
 /// A JSON object. No body at all counts as an empty one.
 pub async fn json(request: Request) -> Result<Value, Refusal> {
     let object: Box<RawValue> = parse_object(&read_json(request, BODY_BYTES_MAX, None).await?)?;
-    sakia_rules::read_json(object.get(), usize::MAX).map_err(|error| Refusal::invalid(format!("the body: {error}")))
+    sakia_rules::read_json(object.get(), VALUES_MAX).map_err(|error| Refusal::invalid(format!("the body: {error}")))
 }
 
-/// A client's token and parsed body. A fault in the body is reported first, unless it is too large to read unasked.
+/// A client and its parsed body. A fault in the body is reported first, unless it is too large to read unasked.
 pub async fn with_token<T>(
     state: &State,
     request: Request,
     parse: fn(&[u8]) -> Result<T, Refusal>,
-) -> Result<(Token, T), Refusal> {
-    let token = state.token(request.headers()).await;
-    let account = token.as_ref().ok().zip(state.hub.as_ref()).map(|(token, hub)| hub.memory().account(&token.user));
-    let json = read_json(request, if token.is_ok() { BODY_BYTES_MAX } else { STRANGER_BYTES_MAX }, account).await;
-    match (token, json.and_then(|json| parse(&json))) {
-        (Ok(token), Ok(body)) => Ok((token, body)),
-        (Err(refusal), Err(error)) if error.kind == Kind::TooLarge => Err(refusal),
-        (_, Err(error)) | (Err(error), _) => Err(error),
-    }
+) -> Result<(Caller, T), Refusal> {
+    let mut caller = match Caller::of(state, &request).await {
+        Ok(caller) => caller,
+        Err(refusal) => {
+            let fault = read_json(request, STRANGER_BYTES_MAX, None).await.and_then(|json| parse(&json)).err();
+            return Err(fault.filter(|fault| fault.kind != Kind::TooLarge).unwrap_or(refusal));
+        }
+    };
+    let body = caller.account.eviction().interrupt(async {
+        let json = read_json(request, BODY_BYTES_MAX, Some(&mut caller)).await?;
+        parse_in_turn(json.len(), || parse(&json)).await
+    });
+    let body = body.await?;
+    Ok((caller, body))
 }
 
-async fn read_json(request: Request, bytes_max: usize, account: Option<Account>) -> Result<Vec<u8>, Refusal> {
+/// Large bodies are parsed one at a time, since the result can be a hundred times their size.
+pub async fn parse_in_turn<T>(bytes: usize, parse: impl FnOnce() -> T) -> T {
+    static TURN: Mutex<()> = Mutex::const_new(());
+    if bytes <= LIGHT_BYTES_MAX {
+        return parse();
+    }
+    let _turn = TURN.lock().await;
+    tokio::task::block_in_place(parse)
+}
+
+async fn read_json(request: Request, bytes_max: usize, caller: Option<&mut Caller>) -> Result<Vec<u8>, Refusal> {
     let content_type =
         request.headers().get(header::CONTENT_TYPE).map(|value| String::from_utf8_lossy(value.as_bytes()));
     let media_type = content_type.map(|value| value.split(';').next().unwrap_or_default().trim().to_ascii_lowercase());
-    let body = read(request, bytes_max, account).await?;
+    let body = read(request, bytes_max, caller).await?;
     match (media_type.as_deref(), body.is_empty()) {
         (Some("application/json"), false) => Ok(body),
         (Some("application/json"), true) => {
@@ -65,11 +85,11 @@ async fn read_json(request: Request, bytes_max: usize, account: Option<Account>)
     }
 }
 
-async fn read(request: Request, bytes_max: usize, mut account: Option<Account>) -> Result<Vec<u8>, Refusal> {
+async fn read(request: Request, bytes_max: usize, mut caller: Option<&mut Caller>) -> Result<Vec<u8>, Refusal> {
     let mut body = Vec::new();
     let keep = |chunk: &[u8]| {
         body.extend_from_slice(chunk);
-        account.as_mut().map_or(Ok(()), |account| account.hold(body.capacity()))
+        caller.as_mut().map_or(Ok(()), |caller| caller.hold(body.capacity()))
     };
     each_chunk(request, bytes_max, keep).await.map(|()| body)
 }

@@ -12,13 +12,15 @@ use sakia_common::trouble::Failures;
 use sakia_sync::Token;
 use sakia_sync::refusal::Refusal;
 use sakia_sync::request::SyncRequest;
-use sakia_sync::{Connection, Eviction, Format, Hub, emptying, token_expires_in};
-use tokio::time::{Instant, sleep, timeout_at};
+use sakia_sync::{Account, Connection, Format, Hub, SMALL_BYTES, emptying, token_expires_in};
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use crate::devices::TrackedStream;
 
 /// Clients fetch a new token and reconnect when told that theirs has this little time left.
 const WARNING: Duration = Duration::from_secs(20);
+/// Lines that wait longer for a client count as its own. Until then they may be on their way to thousands of clients.
+const PAUSED_AFTER: Duration = Duration::from_millis(100);
 
 /// `None` is the orderly end of the stream.
 pub type Next = Option<Result<Vec<Bytes>, Refusal>>;
@@ -40,7 +42,10 @@ pub struct Lines {
     hub: Arc<Hub>,
     failures: Failures,
     tracked: TrackedStream,
-    eviction: Eviction,
+    /// For what the stream holds beside its connection. The two are evicted together.
+    account: Account,
+    /// What the last burst takes until it is sent, and when it was made.
+    unsent: Option<(usize, Instant)>,
     bursts: BoxStream<'static, Result<Burst, Refusal>>,
     /// Whether the last burst did, so that a client who asks for more has taken all that there was.
     has_ended_checkpoint: bool,
@@ -69,16 +74,11 @@ impl Lines {
         let time_left = Duration::from_secs(token.expires_at.max(0) as u64).saturating_sub(since_epoch);
         let expires_at = Instant::now() + time_left.min(Duration::from_secs(i32::MAX as u64));
         let account = hub.memory().account(&token.user);
-        let eviction = account.eviction();
         let opening = {
-            let (hub, eviction) = (hub.clone(), eviction.clone());
-            async move {
-                tokio::select! {
-                    biased;
-                    opened = Connection::open(hub, account, &token, request, format) => opened,
-                    refusal = eviction.wait() => Err(refusal),
-                }
-            }
+            let (hub, mut account) = (hub.clone(), account.sibling());
+            // A WebSocket that gives no credit never connects, and keeps its request. A refusal is an eviction too.
+            let _ = account.hold(token.bytes() + request.bytes());
+            async move { account.eviction().interrupt(Connection::open(hub, account, &token, request, format)).await }
         };
         let connection = stream::once(Box::pin(opening));
         let bursts = connection.map_ok(|connection| {
@@ -96,7 +96,8 @@ impl Lines {
             hub,
             failures,
             tracked,
-            eviction,
+            account,
+            unsent: None,
             bursts,
             has_ended_checkpoint: false,
             is_reading: false,
@@ -106,6 +107,7 @@ impl Lines {
             expires_at,
             notice_at: None,
         };
+        lines.count_memory(0);
         lines.plan_notice();
         lines
     }
@@ -137,7 +139,7 @@ impl Lines {
 
     /// Returns once the token is revoked or others need the memory, whether or not the client is taking lines.
     pub fn interruption(&self) -> impl Future<Output = Refusal> + use<> {
-        let (revocation, eviction) = (self.tracked.revocation(), self.eviction.clone());
+        let (revocation, eviction) = (self.tracked.revocation(), self.account.eviction());
         async {
             tokio::select! {
                 refusal = revocation => refusal,
@@ -155,7 +157,16 @@ impl Lines {
         if self.is_reading {
             self.ready = Some(self.read().await);
         }
+        if let Some((bytes, made_at)) = self.unsent {
+            Box::pin(sleep_until(made_at + PAUSED_AFTER)).await;
+            self.count_memory(bytes);
+        }
         pending().await
+    }
+
+    /// A refusal comes as an interruption.
+    fn count_memory(&mut self, unsent_bytes: usize) {
+        let _ = self.account.hold(self.tracked.bytes() + unsent_bytes);
     }
 
     async fn read(&mut self) -> Next {
@@ -165,6 +176,9 @@ impl Lines {
         if std::mem::take(&mut self.has_ended_checkpoint) {
             self.tracked.catch_up();
         }
+        if self.unsent.take().is_some() {
+            self.count_memory(0);
+        }
         self.is_reading = true;
         let next = self.bursts.next().await;
         self.is_reading = false;
@@ -172,6 +186,9 @@ impl Lines {
             Ok(Burst { lines, ends_checkpoint }) => {
                 self.tracked.fall_behind();
                 self.has_ended_checkpoint = ends_checkpoint;
+                // A longer line has a share of the hub's budgets, and only a piece of it is copied at a time.
+                let bytes: usize = lines.iter().map(|line| line.len().min(SMALL_BYTES)).sum();
+                self.unsent = (bytes >= Account::STEP_BYTES).then(|| (bytes, Instant::now()));
                 Some(Ok(lines))
             }
             Err(refusal) => {

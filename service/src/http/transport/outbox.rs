@@ -47,6 +47,10 @@ impl Outbox {
         self.parts.extend(Some(part.into()).filter(|part| !part.is_empty()));
     }
 
+    pub fn bytes(&self) -> usize {
+        self.parts.iter().map(Bytes::len).sum()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.parts.is_empty()
     }

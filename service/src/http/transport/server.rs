@@ -9,16 +9,17 @@ use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use axum::Router;
-use axum::body::to_bytes;
+use axum::body::{HttpBody, to_bytes};
 use axum::http::HeaderMap;
 use axum::response::{IntoResponse, Response};
 use bytes::BytesMut;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -28,8 +29,11 @@ use tokio::io::{AsyncWriteExt, copy, sink};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
+use tokio_util::io::InspectReader;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
+
+use super::lobby::Place;
 
 /// For a new socket to say what it wants, and for each pause within a request's body.
 pub const READ_DEADLINE: Duration = Duration::from_secs(15);
@@ -39,6 +43,13 @@ pub const HEADER_BYTES_MAX: usize = 64 << 10;
 const LINGER: Duration = Duration::from_secs(5);
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
 
+/// The task of a socket that has not spoken.
+const SILENT_BYTES: usize = 2 << 10;
+/// A socket whose request is small, with hyper's buffers and the route's future.
+const SERVED_BYTES: usize = 32 << 10;
+/// A socket that hyper has let go of, with the buffer that closing it takes.
+pub const TAKEN_OVER_BYTES: usize = 16 << 10;
+
 /// A socket that hyper has let go of.
 pub struct Socket {
     pub stream: TcpStream,
@@ -46,6 +57,7 @@ pub struct Socket {
     pub headers: HeaderLines,
     /// What the client has sent beyond its request.
     pub unread: BytesMut,
+    pub place: Place,
     pub shutdown: CancellationToken,
 }
 
@@ -108,7 +120,8 @@ pub async fn serve_router(listener: TcpListener, router: Router, shutdown: Cance
             Ok((stream, _)) => {
                 is_failing = false;
                 // A child has a lock of its own, which every poll takes.
-                sockets.spawn(serve_socket(stream, router.clone(), shutdown.child_token()));
+                let serve = |place| serve_socket(stream, place, router.clone(), shutdown.child_token());
+                Place::enter(SILENT_BYTES, |place| sockets.spawn(serve(place)).abort_handle());
             }
             Err(error) if matches!(error.kind(), io::ErrorKind::ConnectionAborted | io::ErrorKind::ConnectionReset) => {
             }
@@ -126,13 +139,13 @@ pub async fn serve_router(listener: TcpListener, router: Router, shutdown: Cance
     let _ = timeout(SHUTDOWN_GRACE, sockets.wait()).await;
 }
 
-async fn serve_socket(stream: TcpStream, router: Router, shutdown: CancellationToken) {
+async fn serve_socket(stream: TcpStream, place: Place, router: Router, shutdown: CancellationToken) {
     // A crowd that has connected but not yet spoken needs no buffers.
     let deadline = Instant::now() + READ_DEADLINE;
     let spoken = Box::pin(shutdown.run_until_cancelled(timeout_at(deadline, stream.readable())));
     let Some(Ok(Ok(()))) = spoken.await else { return };
     // Boxed, or the task would keep the room that hyper needed.
-    let session = Box::pin(serve_requests(stream, router, deadline, shutdown)).await;
+    let session = Box::pin(serve_requests(stream, &place, router, deadline, shutdown)).await;
     if let Some(session) = session {
         session.await;
     }
@@ -141,6 +154,7 @@ async fn serve_socket(stream: TcpStream, router: Router, shutdown: CancellationT
 /// Answers requests until the socket is done with, or a response takes it over.
 async fn serve_requests(
     stream: TcpStream,
+    place: &Place,
     router: Router,
     first_request_by: Instant,
     shutdown: CancellationToken,
@@ -148,15 +162,26 @@ async fn serve_requests(
     tune(&stream).ok()?;
     let router = TowerToHyperService::new(router);
     let has_request = AtomicBool::new(false);
+    let request_bytes = AtomicUsize::new(0);
+    let stream = InspectReader::new(stream, |read: &[u8]| {
+        let before = request_bytes.fetch_add(read.len(), Ordering::Relaxed);
+        if before == 0 {
+            place.renew();
+        }
+        place.grow_to(served_bytes(before + read.len()));
+    });
     let (takeover, mut takeovers) = mpsc::channel(1);
-    let service = service_fn(|request| {
+    let service = service_fn(|mut request: hyper::Request<Incoming>| {
         has_request.store(true, Ordering::Relaxed);
+        request.extensions_mut().insert(place.clone());
         let response = router.call(request);
-        let takeover = takeover.clone();
+        let (takeover, request_bytes) = (takeover.clone(), &request_bytes);
         Box::pin(async move {
             let Ok(mut response) = response.await;
             let Some(session) = response.extensions_mut().remove().and_then(|Takeover(session)| session.lock().take())
             else {
+                let buffers = served_bytes(request_bytes.swap(0, Ordering::Relaxed));
+                place.grow_to(buffers + response.body().size_hint().lower() as usize);
                 return Ok::<_, Infallible>(response);
             };
             let _ = takeover.try_send((HeaderLines::of(response.headers()), session));
@@ -167,6 +192,7 @@ async fn serve_requests(
         .timer(TokioTimer::new())
         .header_read_timeout(IDLE_DEADLINE)
         .max_header_size(HEADER_BYTES_MAX)
+        .max_buf_size(HEADER_BYTES_MAX)
         .serve_connection(TokioIo::new(stream), service);
 
     let mut first_request = pin!(sleep_until(first_request_by).fuse());
@@ -184,12 +210,19 @@ async fn serve_requests(
         }
     };
     let http1::Parts { io, read_buf, .. } = connection.into_parts();
-    let stream = io.into_inner();
+    let stream = io.into_inner().into_inner();
     let unread = BytesMut::from(&read_buf[..]);
+    place.resize(TAKEN_OVER_BYTES);
     let Some((headers, session)) = taken else {
         return (!is_closing).then(|| close(stream).boxed());
     };
-    Some(session(Socket { stream, headers, unread, shutdown }))
+    Some(session(Socket { stream, headers, unread, place: place.clone(), shutdown }))
+}
+
+/// What a socket holds once so much of one request has arrived. The headers and a piece of the body each keep a buffer
+/// that may have doubled, and a stranger's body is copied.
+fn served_bytes(request_bytes: usize) -> usize {
+    SERVED_BYTES + 3 * request_bytes.min(2 * HEADER_BYTES_MAX)
 }
 
 /// Closing with input unread would reset the socket, and a client that is still sending would never see our answer.

@@ -5,6 +5,7 @@ mod schema;
 
 use std::time::Duration;
 
+use axum::body::HttpBody;
 use axum::extract::{self, Request};
 use axum::http::header::CONTENT_TYPE;
 use axum::middleware::{self, Next};
@@ -20,11 +21,15 @@ use tokio::sync::Semaphore;
 
 use crate::config::decode_text;
 use crate::deploy::audit;
+use crate::http::transport::lobby::Place;
 use crate::http::{Answer, State, body, data};
 
 /// These routes sample collections and share the pool with clients, so few run at once.
 static TURNS: Semaphore = Semaphore::const_new(10);
 const TURN_WAIT: Duration = Duration::from_secs(2);
+/// A request whose body may be larger takes more than half the turns, so that only one such is in memory.
+const SMALL_BODY_BYTES_MAX: u64 = 256 << 10;
+const LARGE_BODY_TURNS: u32 = 6;
 
 pub fn router(state: &State) -> Router<State> {
     Router::new()
@@ -42,8 +47,10 @@ pub fn router(state: &State) -> Router<State> {
 
 pub(super) async fn admit(state: extract::State<State>, request: Request, next: Next) -> Answer {
     state.keyring.check_admin(request.headers())?;
-    let turn = tokio::time::timeout(TURN_WAIT, TURNS.acquire()).await;
+    let is_small = request.body().size_hint().upper().is_some_and(|bytes| bytes <= SMALL_BODY_BYTES_MAX);
+    let turn = tokio::time::timeout(TURN_WAIT, TURNS.acquire_many(if is_small { 1 } else { LARGE_BODY_TURNS })).await;
     let _turn = turn.map_err(|_| Refusal::new(Kind::TooMany, "Too many admin requests are running: try again"))?;
+    let _admitted = Place::of(&request).admit();
     Ok(next.run(request).await)
 }
 

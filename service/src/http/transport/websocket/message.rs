@@ -16,7 +16,9 @@ use tokio_tungstenite::tungstenite::protocol::frame::FrameHeader;
 use tokio_tungstenite::tungstenite::protocol::frame::coding::{Control, Data, OpCode};
 
 use crate::http::transport::compress::{self, COMPRESS_BYTES_MIN, DEFLATE_END};
+use crate::http::transport::lobby::Place;
 use crate::http::transport::outbox::Outbox;
+use crate::http::transport::server::TAKEN_OVER_BYTES;
 use crate::http::transport::{body, lines};
 
 /// A compressed message is deflate blocks, then an empty stored block without these last bytes.
@@ -32,23 +34,41 @@ pub enum Message {
     Close,
 }
 
+/// Who answers for the bytes of an unfinished message.
+enum Holder {
+    Stranger(Place),
+    User(Account),
+}
+
 pub struct MessageReader {
     unread: BytesMut,
+    /// Of the allocation behind `unread`, whose own capacity falls as it is consumed.
+    buffer_bytes: usize,
     /// The frames so far of an unfinished message, and whether it is compressed.
     partial: Option<(Vec<u8>, bool)>,
     message_bytes_max: usize,
-    /// Once the limit is raised.
-    account: Option<Account>,
+    holder: Holder,
 }
 
 impl MessageReader {
-    pub fn new(unread: BytesMut, message_bytes_max: usize) -> Self {
-        Self { unread, partial: None, message_bytes_max, account: None }
+    pub fn new(unread: BytesMut, message_bytes_max: usize, place: Place) -> Self {
+        Self {
+            buffer_bytes: unread.capacity(),
+            unread,
+            partial: None,
+            message_bytes_max,
+            holder: Holder::Stranger(place),
+        }
     }
 
     pub fn raise_limit(&mut self, message_bytes_max: usize, account: Account) {
         self.message_bytes_max = message_bytes_max;
-        self.account = Some(account);
+        self.holder = Holder::User(account);
+    }
+
+    /// The memory that it takes.
+    pub fn bytes(&self) -> usize {
+        self.buffer_bytes + self.partial.as_ref().map_or(0, |(bytes, _)| bytes.capacity())
     }
 
     /// Cancelling it loses nothing.
@@ -60,14 +80,16 @@ impl MessageReader {
                 return Ok(message);
             }
             if self.unread.is_empty() {
-                self.unread = BytesMut::new();
+                (self.unread, self.buffer_bytes) = (BytesMut::new(), 0);
             }
-            if let Some(account) = &mut self.account {
-                account
-                    .hold(self.unread.capacity() + self.partial.as_ref().map_or(0, |(bytes, _)| bytes.capacity()))?;
+            let bytes = self.bytes();
+            match &mut self.holder {
+                Holder::Stranger(place) => place.resize(TAKEN_OVER_BYTES + bytes),
+                Holder::User(account) => account.hold(bytes)?,
             }
             let read = stream.readable().await.and_then(|()| {
                 self.unread.reserve(4096);
+                self.buffer_bytes = self.buffer_bytes.max(self.unread.capacity());
                 stream.try_read_buf(&mut self.unread)
             });
             match read {
@@ -186,12 +208,12 @@ mod tests {
     }
 
     fn parse(bytes: &[u8]) -> Result<Option<Message>, Refusal> {
-        MessageReader::new(bytes.into(), 1000).parse()
+        MessageReader::new(bytes.into(), 1000, Place::default()).parse()
     }
 
     #[test]
     fn a_message_may_come_in_fragments_a_byte_at_a_time_with_a_ping_among_them() {
-        let (mut reader, mut messages) = (MessageReader::new(BytesMut::new(), 1000), Vec::new());
+        let (mut reader, mut messages) = (MessageReader::new(BytesMut::new(), 1000, Place::default()), Vec::new());
         for byte in
             [frame(0x02, b"he"), frame(0x89, b"?"), frame(0x8a, b""), frame(0x80, b"llo"), frame(0x88, b"")].concat()
         {

@@ -9,6 +9,7 @@ use axum::response::{AppendHeaders, IntoResponse, Response};
 use sakia_sync::refusal::Refusal;
 use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
 
+use self::session::Handshake;
 use crate::devices;
 use crate::http::State;
 use crate::http::transport::negotiate;
@@ -40,8 +41,8 @@ pub fn open(state: State, headers: &HeaderMap) -> Result<Response, Refusal> {
     );
     let sdk = devices::sdk(headers);
     let head = head.into_response();
-    Ok(server::take_over(move |Socket { stream, headers, unread, shutdown }| {
+    Ok(server::take_over(move |Socket { stream, headers, unread, place, shutdown }| {
         let outbox = Outbox::new(headers.head(&head), sent_bytes);
-        session::run(state, stream, unread, outbox, shutdown, may_compress, sdk)
+        session::run(state, stream, unread, place, outbox, shutdown, Handshake { may_compress, sdk })
     }))
 }

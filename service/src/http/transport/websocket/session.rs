@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::future::pending;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,6 +14,8 @@ use sakia_sync::request::{BODY_BYTES_MAX, SyncRequest, bson_to_json, parse_objec
 use sakia_sync::{Account, Token};
 use sakia_sync::{Format, Hub, SMALL_BYTES};
 use serde::Deserialize;
+use serde_json::Value;
+use serde_json::value::RawValue;
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
@@ -20,10 +23,12 @@ use tokio_util::sync::CancellationToken;
 use super::message::{self, Message, MessageReader};
 use super::rsocket::{self, ErrorCode, Frame, Payload};
 use crate::devices::Devices;
+use crate::http::caller::Caller;
 use crate::http::limits::Slot;
 use crate::http::transport::lines::{Keepalives, Lines, Next};
+use crate::http::transport::lobby::{Admitted, Place};
 use crate::http::transport::outbox::{Outbox, WRITE_DEADLINE, patience};
-use crate::http::transport::server::{self, HEADER_BYTES_MAX, READ_DEADLINE};
+use crate::http::transport::server::{self, HEADER_BYTES_MAX, READ_DEADLINE, TAKEN_OVER_BYTES};
 use crate::http::{State, body, no_route};
 
 /// A client that asks for replies and does not read them is not read from.
@@ -31,18 +36,24 @@ const REPLY_BYTES_MAX: usize = 4 << 10;
 /// For a socket that has no stream open.
 const IDLE_DEADLINE: Duration = Duration::from_secs(60);
 
+/// What the HTTP request has settled.
+pub struct Handshake {
+    pub may_compress: bool,
+    pub sdk: Option<String>,
+}
+
 pub async fn run(
     state: State,
     stream: TcpStream,
     unread: BytesMut,
+    place: Place,
     mut outbox: Outbox,
     shutdown: CancellationToken,
-    may_compress: bool,
-    sdk: Option<String>,
+    handshake: Handshake,
 ) {
-    let mut reader = MessageReader::new(unread, HEADER_BYTES_MAX);
+    let mut reader = MessageReader::new(unread, HEADER_BYTES_MAX, place.clone());
     let setup =
-        Box::pin(timeout(READ_DEADLINE, set_up(state, &mut reader, &mut outbox, &stream, may_compress, sdk))).await;
+        Box::pin(timeout(READ_DEADLINE, set_up(state, &mut reader, &mut outbox, &stream, &place, handshake))).await;
     let failure = match setup.unwrap_or_else(|_| Err(late("No SETUP frame arrived in time"))) {
         Ok(mut session) => match session.serve(&mut reader, &mut outbox, &stream, &shutdown).await {
             Ok(()) => None,
@@ -56,6 +67,7 @@ pub async fn run(
         message::push_binary(&mut outbox, rsocket::error(0, code, &error.to_string()));
     }
     message::push_close(&mut outbox);
+    place.resize(TAKEN_OVER_BYTES + outbox.bytes());
     if outbox.flush(&stream).await.is_ok() {
         shutdown.run_until_cancelled(Box::pin(server::close(stream))).await;
     }
@@ -67,20 +79,23 @@ async fn set_up(
     reader: &mut MessageReader,
     outbox: &mut Outbox,
     socket: &TcpStream,
-    may_compress: bool,
-    sdk: Option<String>,
+    place: &Place,
+    Handshake { may_compress, sdk }: Handshake,
 ) -> Result<SocketSession, Refusal> {
     #[derive(Deserialize)]
     struct Metadata {
         token: Option<String>,
         /// A browser lets a page set no header of a WebSocket.
-        #[serde(default)]
-        user_agent: serde_json::Value,
+        user_agent: Option<Box<RawValue>>,
     }
     let frame = loop {
         let flushed = outbox.flush(socket).await;
         match reader.next(socket).await? {
-            Message::Binary(frame) => break rsocket::decode(frame).map_err(Refusal::invalid)?,
+            Message::Binary(frame) => {
+                // The frame, what is parsed of it, and whatever has come behind it.
+                place.resize(TAKEN_OVER_BYTES + 3 * frame.len() + reader.bytes());
+                break rsocket::decode(frame).map_err(Refusal::invalid)?;
+            }
             Message::Ping(payload) if flushed.is_ok() => message::push_pong(outbox, payload),
             _ => break Frame::Ignored,
         }
@@ -89,14 +104,18 @@ async fn set_up(
     let metadata_type = MimeType::parse(&setup.metadata_type)?;
     let data_type = MimeType::parse(&setup.data_type)?;
     let metadata: Metadata = parse_object(&metadata_type.to_json(&setup.metadata)?)?;
-    let token = state.verify(metadata.token.as_deref()).await?;
-    reader.raise_limit(BODY_BYTES_MAX, state.hub()?.memory().account(&token.user));
+    let Caller { mut token, account, admitted, .. } = Caller::verify(&state, place, metadata.token.as_deref()).await?;
+    reader.raise_limit(BODY_BYTES_MAX, account.sibling());
+    let user_agent = metadata.user_agent.and_then(|agent| serde_json::from_str::<String>(agent.get()).ok());
     Ok(SocketSession {
         _slot: state.websocket_slots.take(&token.user)?,
+        _admitted: admitted,
+        account,
         hub: state.hub()?.clone(),
         failures: state.failed_requests.clone(),
         devices: state.devices.clone(),
-        sdk: metadata.user_agent.as_str().map(excerpt).or(sdk),
+        sdk: user_agent.as_deref().map(excerpt).or(sdk),
+        claims: Value::Object(std::mem::take(&mut token.claims)).to_string().into(),
         token,
         metadata_type,
         data_type,
@@ -136,11 +155,16 @@ impl MimeType {
 
 struct SocketSession {
     _slot: Slot,
+    _admitted: Admitted,
+    /// For what the session holds beside its stream.
+    account: Account,
     hub: Arc<Hub>,
     failures: Failures,
     devices: Arc<Devices>,
     sdk: Option<String>,
+    /// Its claims are kept apart as JSON, since parsed they would be most of what an idle socket takes.
     token: Token,
+    claims: Box<str>,
     metadata_type: MimeType,
     data_type: MimeType,
     may_compress: bool,
@@ -160,7 +184,7 @@ struct Request {
     credit: u32,
     metadata: Vec<u8>,
     data: Vec<u8>,
-    account: Account,
+    is_whole: bool,
 }
 
 struct OpenStream {
@@ -191,10 +215,19 @@ impl SocketSession {
         socket: &TcpStream,
         shutdown: &CancellationToken,
     ) -> Result<(), End> {
+        let mut eviction = pin!(self.account.eviction().wait());
         loop {
             if outbox.is_empty() {
                 self.reply_bytes = 0;
                 self.fill(outbox).await;
+            }
+            self.count_memory(outbox)?;
+            if let Some(request) = self.request.take_if(|request| request.is_whole) {
+                let id = request.id;
+                if let Err(error) = Box::pin(self.account.eviction().interrupt(self.open(request))).await {
+                    self.reply(rsocket::error(id, ErrorCode::Application, &error.to_string()), outbox);
+                }
+                continue;
             }
             let (deadline, excuse) = self.deadline();
             let has_room = outbox.is_empty();
@@ -203,6 +236,7 @@ impl SocketSession {
             let interruption = OptionFuture::from(self.stream.as_ref().map(|stream| stream.feed.interruption()));
             tokio::select! {
                 Some(refusal) = interruption => self.take(Some(Err(refusal)), outbox),
+                refusal = &mut eviction => return Err(refusal.into()),
                 flushed = outbox.flush(socket), if !has_room => flushed.map_err(|_| End::Stalled)?,
                 message = reader.next(socket), if self.reply_bytes < REPLY_BYTES_MAX => match message? {
                     Message::Binary(frame) => self.receive(rsocket::decode(frame).map_err(Refusal::invalid)?, outbox)?,
@@ -223,6 +257,13 @@ impl SocketSession {
                 }
             }
         }
+    }
+
+    fn count_memory(&mut self, outbox: &Outbox) -> Result<(), Refusal> {
+        let request = self.request.as_ref().map_or(0, |request| request.metadata.capacity() + request.data.capacity());
+        // A stream counts its own lines.
+        let unsent = if self.stream.is_some() { self.reply_bytes } else { outbox.bytes() };
+        self.account.hold(self.token.bytes() + self.claims.len() + request + unsent)
     }
 
     /// Spends credit on waiting lines: a few at a time, so that a KEEPALIVE's reply never queues behind many.
@@ -275,8 +316,7 @@ impl SocketSession {
                 Some(refusal(id, Refusal::invalid("a socket carries one stream at a time")))
             }
             Frame::RequestStream { stream: id, credit, payload } => {
-                let account = self.hub.memory().account(&self.token.user);
-                self.request = Some(Request { id, credit, metadata: Vec::new(), data: Vec::new(), account });
+                self.request = Some(Request { id, credit, metadata: Vec::new(), data: Vec::new(), is_whole: false });
                 self.assemble(id, payload).err().map(|error| refusal(id, error))
             }
             Frame::Payload { stream: id, payload } => self.assemble(id, payload).err().map(|error| refusal(id, error)),
@@ -300,44 +340,56 @@ impl SocketSession {
             Frame::Setup(_) | Frame::Ignored => None,
         };
         if let Some(reply) = reply {
-            self.reply_bytes += reply.len();
-            message::push_binary(outbox, reply);
+            self.reply(reply, outbox);
         }
         Ok(())
     }
 
-    /// Adds a fragment to the request, and opens the stream after the last one.
+    fn reply(&mut self, frame: Bytes, outbox: &mut Outbox) {
+        self.reply_bytes += frame.len();
+        message::push_binary(outbox, frame);
+    }
+
+    /// Adds a fragment to the request.
     fn assemble(&mut self, id: u32, payload: Payload) -> Result<(), Refusal> {
-        #[derive(Deserialize)]
-        struct Metadata {
-            path: String,
-        }
         let Some(mut request) = self.request.take_if(|request| request.id == id) else { return Ok(()) };
         request.metadata.extend_from_slice(&payload.metadata);
         request.data.extend_from_slice(&payload.data);
         if request.metadata.len() + request.data.len() > BODY_BYTES_MAX {
             return Err(body::too_large(BODY_BYTES_MAX));
         }
-        if payload.follows {
-            request.account.hold(request.metadata.capacity() + request.data.capacity())?;
-            self.request = Some(request);
-            return Ok(());
+        self.request = Some(Request { is_whole: !payload.follows, ..request });
+        Ok(())
+    }
+
+    async fn open(&mut self, Request { id, credit, metadata, data, .. }: Request) -> Result<(), Refusal> {
+        #[derive(Deserialize)]
+        struct Metadata {
+            path: String,
         }
-        let Metadata { path } = parse_object(&self.metadata_type.to_json(&request.metadata)?)?;
-        if path != "/sync/stream" {
-            return Err(no_route(&path));
-        }
-        let body = SyncRequest::from_json(&self.data_type.to_json(&request.data)?)?;
+        let (metadata_type, data_type) = (self.metadata_type, self.data_type);
+        let body = body::parse_in_turn(metadata.len() + data.len(), || {
+            let Metadata { path } = parse_object(&metadata_type.to_json(&metadata)?)?;
+            if path != "/sync/stream" {
+                return Err(no_route(&path));
+            }
+            SyncRequest::from_json(&data_type.to_json(&data)?)
+        });
+        let body = body.await?;
+        let Ok(Value::Object(claims)) = sakia_rules::read_json(&self.claims, usize::MAX) else {
+            unreachable!("the claims were written from an object that it had read")
+        };
+        let token = Token { claims, ..self.token.clone() };
         let feed = Lines::new(
             self.hub.clone(),
             self.failures.clone(),
-            self.devices.enter(&self.token, &body, self.sdk.as_deref()),
-            self.token.clone(),
+            self.devices.enter(&token, &body, self.sdk.as_deref()),
+            token,
             body,
             Format::Bson,
             Keepalives::None,
         );
-        self.stream = Some(OpenStream { id, credit: request.credit, feed, lines: VecDeque::new() });
+        self.stream = Some(OpenStream { id, credit, feed, lines: VecDeque::new() });
         Ok(())
     }
 }
