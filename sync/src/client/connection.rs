@@ -14,7 +14,7 @@ use super::{
     progress::{ClientBucket, NextStep, Progress, Stage},
     release::{Past, needs_release},
 };
-use crate::hub::{Account, Current, Hub, Mail, News, Size, SlowDownload, Watch, Watcher};
+use crate::hub::{Account, Current, Hub, Length, Mail, News, Size, SlowDownload, Watch, Watcher};
 use crate::protocol::line::Format;
 use crate::protocol::request::SyncRequest;
 use crate::refusal::{Kind, Refusal};
@@ -22,6 +22,8 @@ use crate::token::Token;
 
 /// A download is interrupted only after this many ops, so that it always gains ground.
 const INTERRUPT_FROM_OPS: usize = 1000;
+/// A download of no more ops passes longer ones on its way to storage.
+const SHORT_OPS_MAX: usize = 1000;
 /// An entry of the hub's B-tree of watches, or of a set of keys, with the room that stays free beside it.
 const WATCH_BYTES: usize = 56;
 
@@ -394,7 +396,9 @@ impl Connection {
 
     async fn send_page(&mut self, keys: &[BucketKey]) -> Result<(), Halt> {
         self.download.get_or_insert_with(|| self.hub.downloads().begin(self.checkpoint.op)).note_progress();
-        let fetched = self.pages.read(&self.hub, &self.checkpoint, &self.progress, keys).await?;
+        let ops = self.ops_read_in_all + keys.iter().map(|key| self.progress.held(key).first_ops()).sum::<usize>();
+        let length = if ops <= SHORT_OPS_MAX { Length::Short } else { Length::Long };
+        let fetched = self.pages.read(&self.hub, &self.checkpoint, &self.progress, keys, length).await?;
         self.ops_read += fetched.ops;
         self.ops_read_in_all += fetched.ops;
         // The hub's budgets cover the rest of a larger page.

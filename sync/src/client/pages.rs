@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use sakia_storage::{BucketKey, Checkpoint, CommitNumber, Error, Known, OpId, Page, PageSize};
 
 use super::progress::{ClientBucket, Progress};
-use crate::hub::{Hub, hold};
+use crate::hub::{Hub, Length, hold};
 use crate::protocol::download::{Cursor, Download};
 use crate::protocol::line::Format;
 
@@ -90,10 +90,11 @@ impl Pages {
         at: &Checkpoint,
         progress: &Progress,
         keys: &[BucketKey],
+        length: Length,
     ) -> Result<Fetched, Error> {
         let mut large_row = None;
         loop {
-            let turn = hub.turn_to_read().await;
+            let turn = hub.turn_to_read(length).await;
             let page_share = hub.budgets().pages.try_take(PAGE_BYTES);
             let bytes_max = if page_share.is_some() { PAGE_BYTES } else { SMALL_PAGE_BYTES };
             let (download, cursors) = self.read_page(hub, at, progress, keys, bytes_max).await?;

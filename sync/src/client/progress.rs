@@ -55,6 +55,11 @@ impl ClientBucket {
         Cursor { position: self.state.last_op, running: Some(self.state.checksum) }
     }
 
+    /// About how many ops the client lacks, if it has none yet. Otherwise that is not known, and mostly few.
+    pub fn first_ops(&self) -> usize {
+        if self.position() == OpId::ZERO { self.state.count as usize } else { 0 }
+    }
+
     pub fn tails(&self) -> &[TailId] {
         &self.tails
     }

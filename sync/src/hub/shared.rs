@@ -17,6 +17,7 @@ use super::{
     downloads::Downloads,
     memory::Memory,
     polls::{Poll, PollCounter},
+    reads::{Length, ReadTurn, Reads},
     superseded::SupersededLists,
     tails::Tails,
     watches::{Event, Watch, Watches},
@@ -75,8 +76,7 @@ pub struct Hub {
     downloads: Downloads,
     memory: Arc<Memory>,
     budgets: Budgets,
-    /// Bounds the segments that are being read and decoded.
-    reads: Semaphore,
+    reads: Reads,
     admitted: Semaphore,
     polls: PollCounter,
     followed_at: Mutex<Instant>,
@@ -100,7 +100,7 @@ impl Hub {
             downloads: Downloads::default(),
             memory: Arc::new(memory),
             budgets: Budgets::default(),
-            reads: Semaphore::new(limits.read_concurrency.clamp(1, 1024)),
+            reads: Reads::new(limits.read_concurrency.clamp(1, 1024)),
             admitted: Semaphore::new(ADMITTED_MAX),
             polls: PollCounter::default(),
             followed_at: Mutex::new(Instant::now()),
@@ -177,8 +177,8 @@ impl Hub {
         self.board.lock()
     }
 
-    pub(crate) async fn turn_to_read(&self) -> SemaphorePermit<'_> {
-        self.reads.acquire().await.expect("it is never closed")
+    pub(crate) async fn turn_to_read(&self, length: Length) -> ReadTurn<'_> {
+        self.reads.turn(length).await
     }
 
     /// New clients come in the order of their arrival, a few at a time.
