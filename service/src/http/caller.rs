@@ -4,8 +4,8 @@ use axum::extract::Request;
 use sakia_sync::refusal::Refusal;
 use sakia_sync::{Account, Token};
 
+use super::lobby::{Admitted, Place};
 use super::state::State;
-use super::transport::lobby::{Admitted, Place};
 use crate::auth;
 
 pub struct Caller {

@@ -3,6 +3,7 @@
 mod answer;
 mod caller;
 mod limits;
+mod lobby;
 mod router;
 mod routes;
 mod state;

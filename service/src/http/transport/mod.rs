@@ -3,7 +3,6 @@
 pub mod body;
 pub mod compress;
 pub mod lines;
-pub mod lobby;
 pub mod negotiate;
 pub mod outbox;
 pub mod server;

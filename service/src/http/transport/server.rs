@@ -33,7 +33,7 @@ use tokio_util::io::InspectReader;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::lobby::Place;
+use crate::http::lobby::Place;
 
 /// For a new socket to say what it wants, and for each pause within a request's body.
 pub const READ_DEADLINE: Duration = Duration::from_secs(15);

@@ -21,7 +21,7 @@ use tokio::sync::Semaphore;
 
 use crate::config::decode_text;
 use crate::deploy::audit;
-use crate::http::transport::lobby::Place;
+use crate::http::lobby::Place;
 use crate::http::{Answer, State, body, data};
 
 /// These routes sample collections and share the pool with clients, so few run at once.

@@ -15,8 +15,8 @@ use tokio::task::yield_now;
 use tokio_tungstenite::tungstenite::protocol::frame::FrameHeader;
 use tokio_tungstenite::tungstenite::protocol::frame::coding::{Control, Data, OpCode};
 
+use crate::http::lobby::Place;
 use crate::http::transport::compress::{self, COMPRESS_BYTES_MIN, DEFLATE_END};
-use crate::http::transport::lobby::Place;
 use crate::http::transport::outbox::Outbox;
 use crate::http::transport::server::TAKEN_OVER_BYTES;
 use crate::http::transport::{body, lines};
