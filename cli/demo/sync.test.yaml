@@ -10,7 +10,9 @@ documents:
   todos:
     - { _id: milk, list_id: home, title: Buy milk, done: false, created_by: ann }
     - { _id: plan, list_id: work, title: Write the plan, done: false, created_by: cal }
+    - { _id: gift, list_id: home, title: Buy a gift, done: false, created_by: ann, deleted: true }
   comments:
+    - { _id: hush, todo_id: gift, text: Do not tell Cal, created_by: ann }
     - { _id: oat, todo_id: milk, text: Oat milk please, created_by: bea }
     - { _id: due, todo_id: plan, text: Due on Friday, created_by: cal }
   activity:
@@ -90,6 +92,32 @@ tests:
     user: ann
     upload: { op: PATCH, table: comments, id: oat, op_data: { text: Any milk will do } }
     result: UNAUTHORIZED
+
+  - name: A member deletes a to-do by marking it
+    user: bea
+    upload: { op: PATCH, table: todos, id: milk, op_data: { deleted: 1 } }
+    result: accepted
+
+  - name: She cannot remove its document, which would free its id
+    user: bea
+    upload: { op: DELETE, table: todos, id: milk }
+    result: UNAUTHORIZED
+
+  - name: Nobody takes over the id of a deleted to-do, and its comments with it
+    user: cal
+    upload: { op: PUT, table: todos, id: gift, op_data: { list_id: work, title: Mine now, deleted: 0 } }
+    result: UNAUTHORIZED
+
+  - name: A deleted to-do cannot be changed
+    user: bea
+    upload: { op: PATCH, table: todos, id: gift, op_data: { done: 1 } }
+    result: INVALID_DATA
+    message: It has been deleted.
+
+  - name: Two members may both delete it
+    user: bea
+    upload: { op: PATCH, table: todos, id: gift, op_data: { deleted: 1 } }
+    result: accepted
 
   - name: A member leaves
     user: bea

@@ -4,7 +4,7 @@ config:
 
 with:
   mine: SELECT list_id FROM members WHERE user_id = auth.user_id()
-  my_todos: SELECT _id FROM todos WHERE list_id IN mine
+  my_todos: SELECT _id FROM todos WHERE list_id IN mine AND NOT deleted
 
 streams:
   my_lists:
@@ -13,8 +13,8 @@ streams:
       - SELECT _id AS id, name, deleted FROM lists WHERE _id IN mine
       - SELECT _id AS id, list_id, user_id, role FROM members WHERE list_id IN mine
       - >-
-        SELECT _id AS id, list_id, title, done, checklist, created_by, created_at, updated_by, updated_at
-        FROM todos WHERE list_id IN mine
+        SELECT _id AS id, list_id, title, done, checklist, deleted, created_by, created_at, updated_by, updated_at
+        FROM todos WHERE list_id IN mine AND NOT deleted
 
   # A comment names only its to-do, and follows it from list to list.
   todo_comments:
@@ -54,14 +54,15 @@ writes:
         role != 'creator' OR list_id IN (SELECT _id FROM lists WHERE deleted AND created_by = auth.user_id())
       )
 
+  # A deleted to-do keeps its document too, or whoever took over its id would get its comments.
   todos:
-    columns: { list_id: string, title: string, done: bool, checklist: json, created_at: date }
+    columns: { list_id: string, title: string, done: bool, checklist: json, created_at: date, deleted: bool }
     set: { created_by: auth.user_id() }
     stamp: { updated_by: auth.user_id(), updated_at: datetime('now') }
     insert: list_id IN mine
     update: list_id IN mine
-    delete: list_id IN mine
     checks:
+      - { test: NOT old.deleted, message: It has been deleted. }
       - { test: length(title) <= 200, message: A title has at most 200 characters. }
 
   comments:

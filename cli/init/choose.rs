@@ -11,7 +11,7 @@ use crate::output::{note, print};
 const QUESTIONS: [(Choice, &str); 3] = [
     (Choice::Sync, "Which should sync to the readers shown?"),
     (Choice::Public, "Which should every signed-in user read in full?"),
-    (Choice::Write, "In which may the writers shown insert, update and delete?"),
+    (Choice::Write, "Which may the writers shown change?"),
 ];
 
 #[derive(clap::Args)]

@@ -33,7 +33,8 @@ function shows(page, expected) {
 }
 
 async function stored(list_id) {
-  const todos = await demo.db.collection('todos').find({ list_id }).sort({ created_at: 1, _id: 1 }).toArray();
+  const filter = { list_id, deleted: { $ne: true } };
+  const todos = await demo.db.collection('todos').find(filter).sort({ created_at: 1, _id: 1 }).toArray();
   return todos.map(({ title, done }) => mark(title, done));
 }
 
@@ -237,7 +238,7 @@ test('todo: two browsers, of which one is offline, both edit a list and converge
       .find({ list_id: 'camping-trip' })
       .sort({ created_at: -1, _id: -1 })
       .toArray();
-    assert.equal(all.length, 7);
+    assert.equal(all.length, 6);
     assert.deepEqual([all[0].text, all[0].created_by], [`Commented on “${kite}”`, 'ann']);
     const latest = all.slice(0, 5).map(({ text }) => text);
     for (const page of [ann, bob]) await showsTexts(page, '#activity', latest);
@@ -496,7 +497,7 @@ test("todo: the write rules keep people to their own lists, and a list's creator
     put('todos', 'other', { ...todo.op_data, list_id: 'groceries' }),
     put('todos', 'groceries-000', todo.op_data),
     patch('todos', 'chain', { list_id: 'groceries' }),
-    del('todos', 'groceries-000')
+    patch('todos', 'groceries-000', { deleted: 1 })
   ]) {
     assert.equal(await upload('bob', todo, refused), 'UNAUTHORIZED', JSON.stringify(refused));
   }
@@ -507,6 +508,19 @@ test("todo: the write rules keep people to their own lists, and a list's creator
   await accepted('ann', join('shed', 'cleo'));
   await accepted('cleo', del('members', 'shed:bob'));
   assert.equal((await demo.db.collection('todos').findOne({ _id: 'chain' })).created_by, 'bob');
+});
+
+test('todo: nobody gets the comments of a deleted to-do by taking over its id', async (t) => {
+  await shareList('party', ['Buy a gift']);
+  await accepted('ann', put('comments', 'hush', { todo_id: 'party-0', text: 'Do not tell Cleo' }));
+  const page = await open(t, 'desktop', 'bob', 'party');
+  await deleteButton(page, 'Buy a gift').click();
+  await eventually(async () => assert.deepEqual(await stored('party'), []));
+
+  await accepted('cleo', put('lists', 'nosy', { name: 'Nosy' }), join('nosy', 'cleo', 'creator'));
+  const takeOver = put('todos', 'party-0', { list_id: 'nosy', title: 'Mine now', done: 0, deleted: 0 });
+  assert.equal(await upload('cleo', takeOver), 'UNAUTHORIZED');
+  assert.equal(await upload('bob', del('todos', 'party-0')), 'UNAUTHORIZED');
 });
 
 test('todo: the first steps of a checklist merge too', async () => {

@@ -43,7 +43,7 @@ export class Database {
     return this.sdk.readTransaction(async (transaction) => ({
       lists: await transaction.getAll(MY_LISTS, [this.user]),
       members: await transaction.getAll('SELECT * FROM members'),
-      todos: await transaction.getAll('SELECT * FROM todos ORDER BY created_at, id'),
+      todos: await transaction.getAll('SELECT * FROM todos WHERE deleted IS NOT 1 ORDER BY created_at, id'),
       comments: await transaction.getAll('SELECT * FROM comments ORDER BY created_at, id'),
       activity: await transaction.getAll('SELECT * FROM activity ORDER BY created_at DESC, id DESC'),
       notices: await transaction.getAll('SELECT * FROM notices ORDER BY position')
@@ -110,9 +110,10 @@ export class Database {
     return this.write(['UPDATE todos SET list_id = ? WHERE id = ?', listId, todo.id], activity);
   }
 
+  /** The to-do is only marked, so that its id stays taken. The next sync removes the row from every device. */
   remove(todo: Todo): Promise<void> {
     const activity = this.activity(todo.list_id, `Deleted “${todo.title}”`);
-    return this.write(['DELETE FROM todos WHERE id = ?', todo.id], activity);
+    return this.write(['UPDATE todos SET deleted = 1 WHERE id = ?', todo.id], activity);
   }
 
   /** Writes the whole checklist. sakia compares it with the previous one, and applies only the difference. */

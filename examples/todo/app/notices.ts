@@ -64,7 +64,7 @@ function describeTodo(
   list: string
 ): Change {
   const todo = `“${before.title}”`;
-  if (op === 'DELETE') return { text: `Deleting ${todo} from ${list}` };
+  if (changed.deleted) return { text: `Deleting ${todo} from ${list}` };
   if ('title' in changed) {
     const typed = String(changed.title);
     if (op === 'PUT') return { text: `Adding “${typed}” to ${list}`, typed, field: `new-todo:${changed.list_id}` };

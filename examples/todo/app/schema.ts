@@ -68,7 +68,10 @@ const updated = { updated_by: text, updated_at: text };
 export const schema = new Schema({
   lists: new Table({ name: text, deleted: integer }, synced),
   members: new Table({ list_id: text, user_id: text, role: text }, synced),
-  todos: new Table({ list_id: text, title: text, done: integer, checklist: text, ...created, ...updated }, synced),
+  todos: new Table(
+    { list_id: text, title: text, done: integer, checklist: text, deleted: integer, ...created, ...updated },
+    synced
+  ),
   comments: new Table({ todo_id: text, text, ...created }),
   activity: new Table({ list_id: text, text, ...created }),
   // Notices are in the database so that every tab shows them and they outlive the page.

@@ -66,6 +66,13 @@ impl<'a> Database<'a> {
         parents.find(|parent| parent.fields.get("_id").is_some_and(|id| field.can_equal(id)))
     }
 
+    /// Whether some collection's documents go to whoever reads their parent in this one.
+    pub fn is_followed(&self, parent: &Shape) -> bool {
+        let subquery = ids_where(parent);
+        let mut readers = self.by_name.values().filter_map(|child| self.readers(child));
+        readers.any(|readers| readers.condition.contains(&subquery))
+    }
+
     /// `children` are the collections whose references led here.
     fn readers_within(&self, shape: &Shape, children: &[&str]) -> Option<Readers> {
         let owners = Owners::of(shape);
@@ -112,8 +119,7 @@ impl<'a> Database<'a> {
         }
         let parent = parent.filter(|_| path.len() <= REFERENCES_MAX)?;
         let Readers { condition, are_many } = self.readers_within(parent, path)?;
-        let (field, parent) = (quote(&field.name), quote(&parent.collection));
-        Some(Readers { condition: format!("{field} IN (SELECT _id FROM {parent} WHERE {condition})"), are_many })
+        Some(Readers { condition: format!("{} IN ({} {condition})", quote(&field.name), ids_where(parent)), are_many })
     }
 
     fn membership_of(&self, group: &Shape) -> Option<&Membership<'a>> {
@@ -145,6 +151,11 @@ impl<'a> Database<'a> {
             _ => None,
         }
     }
+}
+
+/// The start of the subquery by which children follow this parent.
+fn ids_where(parent: &Shape) -> String {
+    format!("SELECT _id FROM {} WHERE", quote(&parent.collection))
 }
 
 impl Membership<'_> {

@@ -217,6 +217,16 @@ fn write_rules_have_the_real_types_and_leave_out_what_is_not_the_users_to_set() 
 }
 
 #[test]
+fn a_parent_cannot_be_deleted_since_its_id_would_give_its_children_away() {
+    let list = rawdoc! { "_id": "l", "owner": "ann", "name": "n" };
+    let todo = rawdoc! { "_id": "t", "listId": "l", "title": "t" };
+    let text = rules_for(&[shape("lists", &[list]), shape("todos", &[todo])]);
+    let deletes: Vec<_> = in_force(&text).into_iter().filter(|line| line.starts_with("delete:")).collect();
+    assert!(matches!(deletes[..], [of_todos] if of_todos.contains("listId")), "{text}");
+    assert!(text.contains("# No delete"), "{text}");
+}
+
+#[test]
 fn the_file_says_why_it_proposes_no_write_rule() {
     let id = ObjectId::new();
     for (collection, documents, cause) in [

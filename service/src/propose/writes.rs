@@ -13,7 +13,7 @@ use crate::client_names;
 const ID_TYPES: [&str; 5] = ["string", "objectId", "uuid", "int", "long"];
 
 pub struct WriteRule {
-    /// Holds for the documents that a user may insert, update and delete.
+    /// Holds for the documents that a user may write.
     pub condition: String,
     /// The fields that a device may set.
     pub columns: Vec<String>,
@@ -72,7 +72,11 @@ impl WriteRule {
             references => lines.entry("insert", &references.join(" AND ")),
         }
         lines.entry("update", &condition);
-        lines.entry("delete", &condition);
+        if database.is_followed(shape) {
+            lines.line("# No delete: whoever then reused the id would get the children. Mark it as deleted instead.");
+        } else {
+            lines.entry("delete", &condition);
+        }
         Ok(Self { condition, columns, lines })
     }
 }
