@@ -63,7 +63,7 @@ async function call(route, { question, timeoutMs = 60_000 } = {}) {
  * @property {number | null} deployment
  * @property {{ version: number, state: string } | null} next_deployment
  * @property {number} skipped
- * @property {{ verdict: string, at_ms: number } | null} verification The last one that finished.
+ * @property {{ verdict: string, is_sound: boolean, at_ms: number } | null} verification The last one that finished.
  * @property {{ collection: string, scanned: number, estimate: number }[]} scans
  * @property {{ message: string, at_ms: number } | null} last_failure
  * @property {string[]} warnings

@@ -1,6 +1,6 @@
 // What is stored. Finding the largest buckets visits them all, so this page loads once and does not poll.
 import * as api from './api.js';
-import { bytes, card, code, count, h, note, table } from './dom.js';
+import { bytes, card, code, count, h, lines, note, table } from './dom.js';
 import { askAt, load } from './load.js';
 
 const NUMBERS = ['Rows', 'Ops', 'Stored'];
@@ -9,9 +9,7 @@ const ANYONE = { user: '', claims: '', parameters: '', subscriptions: '', includ
 
 function whose(/** @type {api.BucketSize} */ { view, key, owner: { parameters, conditions, example } }) {
   const onclick = example?.id ? askAt('#document', { ...example, device: ANYONE }) : null;
-  return h(
-    'div',
-    'lines',
+  return lines(
     code(parameters ? view + parameters : `${view}, key ${key.slice(-12)}`),
     conditions.length > 0 && h('p', 'note', 'Granted if ', code(conditions.join(' AND '))),
     onclick && h('a', { className: 'link', href: '#document', onclick }, 'Trace one of its documents')

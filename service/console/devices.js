@@ -1,14 +1,11 @@
 // Who is connected to any process, or was lately.
 import * as api from './api.js';
 import { noteLink } from './device-form.js';
-import { ago, badge, card, code, count, duration, field, form, h, note, table, textInput } from './dom.js';
+import { ago, badge, card, code, count, duration, field, form, h, lines, note, table, textInput } from './dom.js';
 import { ask, askAt, load } from './load.js';
 
 const REFRESH_MS = 5000;
 const SUBSCRIPTIONS_SHOWN = 3;
-
-/** @param {import('./dom.js').Child[]} lines */
-const cell = (...lines) => h('div', 'lines', ...lines);
 
 function who(/** @type {api.Device} */ device) {
   function onclick(/** @type {Event} */ click) {
@@ -16,13 +13,13 @@ function who(/** @type {api.Device} */ device) {
     askAt('#user', { device: device.form, bucket: null, search: '' })(click);
   }
   const link = h('a', { className: 'link', href: '#user', title: 'View as this user', onclick }, device.user);
-  return cell(link, note(device.client_id ?? 'no client id'));
+  return lines(link, note(device.client_id ?? 'no client id'));
 }
 
 function streams(/** @type {api.Device} */ { includes_defaults, subscriptions, subscription_count }) {
   const shown = subscriptions.slice(0, SUBSCRIPTIONS_SHOWN);
   const unlisted = subscription_count - shown.length;
-  return cell(
+  return lines(
     includes_defaults && h('p', '', 'the defaults'),
     ...shown.map((subscription) => h('p', '', code(subscription))),
     unlisted > 0 && note(`and ${count(unlisted)} more`)
@@ -34,8 +31,8 @@ function streams(/** @type {api.Device} */ { includes_defaults, subscriptions, s
  * @param {number} nowMs
  */
 function connection({ is_connected, process, connected_at_ms, seen_at_ms }, nowMs) {
-  if (!is_connected) return cell(badge('plain', 'Away'), note(`last seen ${ago(seen_at_ms, nowMs)}`));
-  return cell(
+  if (!is_connected) return lines(badge('plain', 'Away'), note(`last seen ${ago(seen_at_ms, nowMs)}`));
+  return lines(
     badge('good', 'Connected'),
     note(`${ago(connected_at_ms, nowMs)}, to ${process ?? 'an unknown process'}`)
   );
@@ -43,8 +40,8 @@ function connection({ is_connected, process, connected_at_ms, seen_at_ms }, nowM
 
 function standing(/** @type {api.Device} */ { behind_ms, pending_write_checkpoint: pending }) {
   const waiting = pending !== null && note(`waits for write checkpoint ${pending}`);
-  if (behind_ms === null) return cell(badge('busy', 'No checkpoint yet'), waiting);
-  return cell(behind_ms > 0 ? badge('busy', `${duration(behind_ms)} behind`) : badge('good', 'Up to date'), waiting);
+  if (behind_ms === null) return lines(badge('busy', 'No checkpoint yet'), waiting);
+  return lines(behind_ms > 0 ? badge('busy', `${duration(behind_ms)} behind`) : badge('good', 'Up to date'), waiting);
 }
 
 /**
@@ -53,12 +50,12 @@ function standing(/** @type {api.Device} */ { behind_ms, pending_write_checkpoin
  */
 function appVersions(versions, nowMs) {
   const rows = versions.map(({ version, devices, connected, seen_at_ms }) => [
-    version ?? 'not given',
+    lines(h('p', '', version ?? 'not given')),
     count(devices),
     count(connected),
     ago(seen_at_ms, nowMs)
   ]);
-  return card('App versions', table(['Version', 'Devices', 'Connected', 'Last seen'], rows));
+  return card('App versions', table(['Version', 'Devices', 'Connected', 'Last seen'], rows, ['Devices', 'Connected']));
 }
 
 async function contents(/** @type {{ user: string }} */ { user }) {
@@ -76,14 +73,14 @@ async function contents(/** @type {{ user: string }} */ { user }) {
     .toSorted((a, b) => rank(a).localeCompare(rank(b)))
     .map((device) => [
       who(device),
-      cell(
+      lines(
         h('p', '', device.sdk ?? 'unknown'),
         ...Object.entries(device.app_metadata).map(([key, value]) => note(`${key}: ${value}`))
       ),
       connection(device, now_ms),
       streams(device),
       standing(device),
-      device.last_error && cell(h('p', '', device.last_error.message), note(ago(device.last_error.at_ms, now_ms)))
+      device.last_error && lines(h('p', '', device.last_error.message), note(ago(device.last_error.at_ms, now_ms)))
     ]);
   return [
     card(

@@ -74,6 +74,9 @@ export const badge = (tone, text) => h('span', `badge ${tone}`, text);
 export const prose = (/** @type {string} */ text) =>
   h('span', '', ...text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? h('code', '', part) : part)));
 
+/** A cell of several lines, which wraps even in the middle of a long id. */
+export const lines = (/** @type {Child[]} */ ...children) => h('div', 'lines', ...children);
+
 export const note = (/** @type {string} */ text) => h('p', 'note', text);
 export const code = (/** @type {string} */ text) => h('code', { title: text }, text);
 
@@ -130,6 +133,7 @@ export function form(action, submit, ...children) {
 
 export const count = (/** @type {number} */ value) => Math.round(value).toLocaleString('en');
 export const date = (/** @type {number} */ ms) => new Date(ms).toLocaleString('sv');
+export const time = (/** @type {number} */ ms) => h('time', '', date(ms));
 
 /**
  * @param {number} ms

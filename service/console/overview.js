@@ -1,6 +1,6 @@
 // Health at a glance.
 import * as api from './api.js';
-import { ago, badge, card, code, count, date, duration, h, note, notice, prose, redraw, table } from './dom.js';
+import { ago, badge, card, code, count, date, duration, h, lines, note, notice, prose, redraw, table, time } from './dom.js';
 import { load } from './load.js';
 import { plot, runs } from './plot.js';
 
@@ -41,8 +41,19 @@ function replicaFacts(/** @type {api.Health} */ { read_replica, replica_bypass: 
   return [fact('Read replica', code(read_replica), detail)];
 }
 
+function windowFacts(/** @type {api.Health} */ { window_lag_seconds: lag }) {
+  if (lag === 0) return [];
+  return [fact('Time windows', badge('busy', `${duration(lag * 1000)} late`), 'many rows cross an edge at once')];
+}
+
+function verificationFact(/** @type {api.Health} */ { verification: last, now_ms }) {
+  if (!last) return fact('Verified', 'never', 'sakia verify compares MongoDB with the buckets');
+  const when = ago(last.at_ms, now_ms);
+  return fact('Verified', last.is_sound ? when : badge('bad', `Failed ${when}`), last.verdict);
+}
+
 function facts(/** @type {api.Health} */ health) {
-  const { now_ms, lsn, lag_seconds, checkpoint_at_ms, deployment, next_deployment, verification } = health;
+  const { now_ms, lsn, lag_seconds, checkpoint_at_ms, deployment, next_deployment } = health;
   return h(
     'dl',
     'card facts',
@@ -59,9 +70,7 @@ function facts(/** @type {api.Health} */ health) {
     fact('LSN', code(lsn?.split('|')[0] ?? 'none'), lsn ? date(parseInt(lsn.slice(0, 8), 16) * 1000) : ''),
     fact('Storage', code(health.storage), `served by sakia ${health.version}`),
     ...replicaFacts(health),
-    ...(health.window_lag_seconds > 0
-      ? [fact('Time windows', code(`${duration(health.window_lag_seconds * 1000)} late`), 'many rows cross an edge at once')]
-      : []),
+    ...windowFacts(health),
     fact(
       'Rules',
       deployment ? `version ${deployment}` : 'none',
@@ -72,11 +81,7 @@ function facts(/** @type {api.Health} */ health) {
       code(checkpoint_at_ms ? health.checkpoint : 'none'),
       checkpoint_at_ms ? `published ${ago(checkpoint_at_ms, now_ms)}` : ''
     ),
-    fact(
-      'Verified',
-      verification ? ago(verification.at_ms, now_ms) : 'never',
-      verification?.verdict ?? 'sakia verify compares MongoDB with the buckets'
-    )
+    verificationFact(health)
   );
 }
 
@@ -134,14 +139,19 @@ async function refusalList() {
   const rows = rules.map((each) => [
     code(each.rule),
     count(each.count),
-    date(each.last_at_ms),
-    prose(each.last_message)
+    time(each.last_at_ms),
+    lines(prose(each.last_message))
   ]);
-  const work = latest.map((each) => [date(Date.parse(each.at)), each.user, code(each.summary), prose(each.message)]);
+  const work = latest.map((each) => [
+    time(Date.parse(each.at)),
+    lines(h('p', '', each.user)),
+    lines(code(each.summary), prose(each.message))
+  ]);
   return [
+    h('h3', '', `By rule, in the last ${hours} hours`),
     table(['Rule', 'Refused', 'Latest', 'Its reason'], rows, ['Refused']),
-    note(`In the last ${hours} hours, by all processes. These are the latest:`),
-    table(['When', 'User', 'Edit', 'Reason'], work),
+    h('h3', '', 'The latest'),
+    table(['When', 'User', 'Edit'], work),
     h('p', 'note', prose('The work is kept. `sakia uploads list` shows all of it, and `sakia uploads replay` applies it again.'))
   ];
 }

@@ -101,6 +101,13 @@ async function ask(page, fields, button, expected) {
   });
 }
 
+/** Shows the page a state that the demo cannot be held in. */
+const amendHealth = (page, fields) =>
+  page.route('**/api/health', async (route) => {
+    const { data } = await (await route.fetch()).json();
+    await route.fulfill({ json: { data: { ...data, ...fields } } });
+  });
+
 const tab = (page, name) => page.getByRole('navigation').getByRole('link', { name });
 
 /** Waits for the tab to open, since the one before it may have fields of the same names. */
@@ -169,11 +176,8 @@ for (const screen of Object.keys(SCREENS)) {
     });
 
     await t.test('the overview names a hold, and greys out when the service hangs', async () => {
-      await page.route('**/api/health', async (route) => {
-        const { data } = await (await route.fetch()).json();
-        const hold = { cause: 'snapshot', description: 'a collection is being scanned', age_seconds: 42 };
-        await route.fulfill({ json: { data: { ...data, hold } } });
-      });
+      const hold = { cause: 'snapshot', description: 'a collection is being scanned', age_seconds: 42 };
+      await amendHealth(page, { hold });
       await page.getByRole('status').getByText('Held back').waitFor();
       await page.getByText('For 42 s Because a collection is being scanned (snapshot).').waitFor();
 
@@ -275,22 +279,23 @@ const openConsole = async (t, hash) => {
   return page;
 };
 
-/** Opens a sync stream until the test ends, and returns a function that ends it sooner. */
-async function connect(t, sub, client_id, subscriptions = []) {
+async function postAs(sub, path, body, signal) {
   const encode = (part) => Buffer.from(JSON.stringify(part)).toString('base64url');
   const [header, payload] = demo.token.split('.');
   const signed = `${header}.${encode({ ...JSON.parse(Buffer.from(payload, 'base64url')), sub })}`;
   const [, key] = (await readFile(demo.config, 'utf8')).match(/k: '(.+)'/);
   const signature = createHmac('sha256', Buffer.from(key, 'base64url')).update(signed).digest('base64url');
+  const headers = { authorization: `Bearer ${signed}.${signature}`, 'content-type': 'application/json' };
+  return fetch(demo.url + path, { method: 'POST', headers, body: JSON.stringify(body), signal });
+}
+
+/** Opens a sync stream until the test ends, and returns a function that ends it sooner. */
+async function connect(t, sub, client_id, subscriptions = [], app_metadata = {}) {
   const abort = new AbortController();
   t.after(() => abort.abort());
   const listed = subscriptions.map((each) => ({ parameters: null, override_priority: null, ...each }));
-  const stream = await fetch(`${demo.url}/sync/stream`, {
-    method: 'POST',
-    headers: { authorization: `Bearer ${signed}.${signature}`, 'content-type': 'application/json' },
-    body: JSON.stringify({ client_id, streams: { subscriptions: listed } }),
-    signal: abort.signal
-  });
+  const body = { client_id, app_metadata, streams: { subscriptions: listed } };
+  const stream = await postAs(sub, '/sync/stream', body, abort.signal);
   assert.equal(stream.status, 200);
   stream.body.pipeTo(new WritableStream()).catch(() => {});
   return () => abort.abort();
@@ -359,6 +364,31 @@ test('console: a long user id stays in its column', async (t) => {
     });
     assert.ok(fits, `at ${width} px`);
   }
+});
+
+test('console: refused work, app versions, late windows and a failed verification fit every screen', async (t) => {
+  const user = 'google-oauth2|103547991597142817347';
+  const crud = [{ op: 'PUT', table: 'todos', id: crypto.randomUUID(), op_data: { list_id: 'groceries' } }];
+  assert.equal((await postAs(user, '/api/data', { transactions: [{ crud }] })).status, 200);
+  await connect(t, user, 'beta', [], { app_version: `2.5.0+${'f'.repeat(90)}` });
+  const page = await openConsole(t, '#overview');
+  async function assertTablesFit() {
+    for (const width of [390, 768, 1280]) {
+      await page.setViewportSize({ width, height: 720 });
+      const overflows = (boxes) => boxes.some((box) => box.scrollWidth > box.clientWidth);
+      assert.ok(!(await page.locator('html, .scroll').evaluateAll(overflows)), `at ${width} px`);
+    }
+  }
+  const verification = { verdict: '3 differences', is_sound: false, at_ms: Date.now() };
+  await amendHealth(page, { window_lag_seconds: 42, verification });
+  await page.locator('.busy', { hasText: '42 s late' }).waitFor();
+  await page.locator('.facts div', { hasText: '3 differences' }).locator('.bad').waitFor();
+  await page.getByRole('row', { name: /google-oauth2.*PUT todos.*does not allow/ }).waitFor();
+  await assertTablesFit();
+  await page.unrouteAll({ behavior: 'ignoreErrors' });
+  await openTab(page, 'Devices');
+  await ask(page, { User: user }, 'Find', /App versions[^]*2\.5\.0/);
+  await assertTablesFit();
 });
 
 test('console: an outage leaves a gap in the plots, and its errors clear', async (t) => {

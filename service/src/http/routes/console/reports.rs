@@ -48,7 +48,11 @@ pub async fn health(extract::State(state): extract::State<State>) -> Answer {
         "deployment": status.deployment,
         "next_deployment": next.map(|next| json!({ "version": next.version, "state": next.state })),
         "skipped": status.problems,
-        "verification": verification.map(|last| json!({ "verdict": last.verdict, "at_ms": last.finished_at_ms })),
+        "verification": verification.map(|last| json!({
+            "verdict": last.verdict,
+            "is_sound": last.error.is_none() && last.unrepaired == 0,
+            "at_ms": last.finished_at_ms,
+        })),
         "scans": status.reconciling.iter().map(scan).collect::<Value>(),
         "process": { "connections": metrics.concurrent_connections.get(), "ops_sent": metrics.operations_synced.get() },
     })))
