@@ -157,27 +157,66 @@ ownServer('on a terminal, init asks until it understands, and writes what the fl
   assert.equal(rulesIn('asked'), rulesIn('flags'));
 });
 
-ownServer('the steps of docs/first-app.md work as they are written', async (app, test) => {
-  const page = readFileSync('docs/first-app.md', 'utf8');
-  const blocks = (/** @type {string} */ language) =>
+/** Gives a function that lists a page's code blocks in one language. @param {string} name */
+function blocksOf(name) {
+  const page = readFileSync(`docs/${name}.md`, 'utf8');
+  return (/** @type {string} */ language) =>
     [...page.matchAll(new RegExp(`^\`\`\`${language}\\n([^]*?)^\`\`\``, 'gm'))].map((match) => match[1]);
+}
+
+/** @param {string} diff @param {'-' | '+'} sign */
+const sideOf = (diff, sign) => diff.replaceAll(/^(.)(.*\n)/gm, (_, own, line) => (own === sign ? line : ''));
+
+ownServer('the steps of docs/first-app.md and docs/growing-an-app.md work as they are written', async (app, test) => {
+  const blocks = blocksOf('first-app');
   await app.todos.insertMany([JSON.parse(blocks('json')[0]), { _id: 'other', owner: 'bob', title: 'Not for ann' }]);
   const [init, dev, client, sync, ...others] = blocks('sh');
   assert.deepEqual([dev, others], ['sakia dev\n', []]);
 
   const project = new Project(app, test);
   project.run(init);
-  const running = await project.dev(await freePort());
+  const port = await freePort();
+  const running = await project.dev(port);
   project.installPackages();
   project.run(client.replace(/^npm install .*/, ''));
   project.write('connector.mts', readFileSync('connector/index.ts', 'utf8'));
   project.write('app.mts', blocks('ts')[0]);
   project.typeCheck('app.mts');
-  const output = project.run(sync.replace('http://127.0.0.1:8080', running.printed('Sync URL')));
+  const syncAndList = sync.replace('http://127.0.0.1:8080', running.printed('Sync URL'));
+  const output = project.run(syncAndList);
 
   assert.match(output, /Water the tomatoes/);
   assert.doesNotMatch(output, /Not for ann/);
   const { owner, done } = await app.todos.findOne({ title: 'Try sakia' });
   assert.deepEqual({ owner, done }, { owner: 'ann', done: false });
   await app.until('the device is listed with its SDK', () => /^SDK +powersync-/m.test(project.run('sakia devices ann')));
+
+  const growing = blocksOf('growing-an-app');
+  const [[rules, tests], [check, writeSchema, plan]] = [growing('yaml'), growing('sh')];
+  const runApp = () => project.run(syncAndList.split('\n')[0]);
+  project.write('sync.yaml', rules);
+  project.write('sync.test.yaml', tests);
+  project.run(check + writeSchema);
+  await running.says('active, as version 2');
+  const firstVersion = blocks('ts')[0].replace(/(?<=waitForFirstSync\(\);\n)[^]*/, growing('ts')[0]);
+  project.write('app.mts', firstVersion);
+  project.typeCheck('app.mts');
+  assert.match(runApp(), /Kitchen.*Buy milk/);
+
+  const [stream, columns, moreTests] = growing('diff');
+  const patch = (text, diff) => text.replace(sideOf(diff, '-'), sideOf(diff, '+'));
+  const next = patch(patch(rules, stream), columns);
+  project.write('next.yaml', next);
+  project.write('sync.test.yaml', tests + sideOf(moreTests, '+'));
+  assert.match(project.run(plan), /5 passed[^]*edit +work/);
+
+  await running.stop();
+  runApp();
+  assert.equal(await app.todos.countDocuments({ title: 'Buy milk' }), 1);
+  project.write('sync.yaml', next);
+  await (await project.dev(port)).says('active, as version 3');
+  project.run(writeSchema);
+  project.write('app.mts', firstVersion.replaceAll('title', 'summary'));
+  runApp();
+  assert.equal(await app.todos.countDocuments({ title: 'Buy milk' }), 3);
 });
