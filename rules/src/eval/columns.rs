@@ -18,7 +18,6 @@ pub(super) struct Columns {
     pub id: Vec<u8>,
     /// A sum over the columns, so that their order does not count.
     pub digest: u64,
-    nested: Vec<u8>,
 }
 
 impl Columns {
@@ -65,7 +64,7 @@ impl Columns {
         write_string(name, &mut self.data);
         self.data.push(b':');
         match cell {
-            Cell::Raw(raw) => raw.write_field(format, &mut self.nested, &mut self.data)?,
+            Cell::Raw(raw) => raw.write_field(format, &mut self.data)?,
             Cell::Value(value) => value.write_json(&mut self.data),
         }
         self.digest = self.digest.wrapping_add(xxh3_64(&self.data[start..]));

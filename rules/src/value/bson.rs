@@ -4,7 +4,7 @@
 use std::borrow::Cow;
 
 use super::{
-    escape::{separate, write_hex, write_member_name, write_string},
+    escape::{Place, separate, write_escaped, write_hex, write_member_name, write_string},
     fault::Fault,
     json::{self, Elements, Numbers},
     scalar::Value,
@@ -212,7 +212,7 @@ impl<'a> Raw<'a> {
                 let mut text = Vec::with_capacity(self.bytes.len() * 2);
                 match self.is_spelled() {
                     true => self.spell(format, &mut text),
-                    false => self.write_nested(format, 0, &mut text)?,
+                    false => self.write_nested(format, Place::Alone, 0, &mut text)?,
                 }
                 Value::from(String::from_utf8(text).map_err(|_| NOT_UTF8)?)
             }
@@ -231,16 +231,16 @@ impl<'a> Raw<'a> {
         })
     }
 
-    /// Writes a field as a row holds it. `nested` is scratch space.
-    pub fn write_field(self, format: Format, nested: &mut Vec<u8>, out: &mut Vec<u8>) -> Result<(), Fault> {
+    /// Writes a field as a row holds it.
+    pub fn write_field(self, format: Format, out: &mut Vec<u8>) -> Result<(), Fault> {
         if matches!(self.kind, STRING | SYMBOL) {
             write_string(self.bytes, out);
         } else if self.is_spelled() {
             self.write_quoted(format, out);
         } else if self.is_container() {
-            nested.clear();
-            self.write_nested(format, 0, nested)?;
-            write_string(nested, out);
+            out.push(b'"');
+            self.write_nested(format, Place::InString, 0, out)?;
+            out.push(b'"');
         } else {
             self.to_value(format)?.write_json(out);
         }
@@ -254,7 +254,7 @@ impl<'a> Raw<'a> {
     }
 
     /// Writes the value as it stands inside JSON text.
-    pub fn write_nested(self, format: Format, depth: usize, out: &mut Vec<u8>) -> Result<(), Fault> {
+    pub fn write_nested(self, format: Format, place: Place, depth: usize, out: &mut Vec<u8>) -> Result<(), Fault> {
         if depth > DEPTH_MAX {
             return Err(format!("a field nests deeper than the limit of {DEPTH_MAX} levels"));
         }
@@ -268,11 +268,16 @@ impl<'a> Raw<'a> {
                     } else if raw.kind == UNDEFINED || (raw.is_blob() && !format.hex_blobs) {
                         return Ok(());
                     } else {
-                        write_member_name(name, out);
+                        place.write_member_name(name, out);
                     }
-                    raw.write_nested(format, depth + 1, out)
+                    raw.write_nested(format, place, depth + 1, out)
                 })?;
                 out.push(if is_array { b']' } else { b'}' });
+            }
+            CODE | CODE_WITH_SCOPE | REGEX | DB_POINTER if place == Place::InString => {
+                let mut text = Vec::new();
+                self.write_nested(format, Place::Alone, depth, &mut text)?;
+                write_escaped(&text, out);
             }
             CODE | CODE_WITH_SCOPE => {
                 let (code, scope) = match self.kind {
@@ -285,17 +290,17 @@ impl<'a> Raw<'a> {
                 out.extend_from_slice(b"{\"code\":");
                 write_string(code, out);
                 write_member_name(b"scope", out);
-                scope.write_nested(format, depth + 1, out)?;
+                scope.write_nested(format, place, depth + 1, out)?;
                 out.push(b'}');
             }
-            _ => self.write_leaf(format, out)?,
+            _ => self.write_leaf(format, place, out)?,
         }
         Ok(())
     }
 
-    fn write_leaf(self, format: Format, out: &mut Vec<u8>) -> Result<(), Fault> {
+    fn write_leaf(self, format: Format, place: Place, out: &mut Vec<u8>) -> Result<(), Fault> {
         match self.kind {
-            STRING | SYMBOL => write_string(self.bytes, out),
+            STRING | SYMBOL => place.write_string(self.bytes, out),
             BOOLEAN if format.json_booleans => {
                 out.extend_from_slice(if self.bytes == [0] { b"false" } else { b"true" })
             }
@@ -327,8 +332,12 @@ impl<'a> Raw<'a> {
                 }
                 out.extend_from_slice(b",\"fields\":{}}");
             }
-            _ if self.is_spelled() => self.write_quoted(format, out),
-            _ if self.is_blob() && format.hex_blobs => write_string(self.to_id(format)?.as_bytes(), out),
+            _ if self.is_spelled() => {
+                place.write_quote(out);
+                self.spell(format, out);
+                place.write_quote(out);
+            }
+            _ if self.is_blob() && format.hex_blobs => place.write_string(self.to_id(format)?.as_bytes(), out),
             _ => self.to_value(format)?.write_json(out),
         }
         Ok(())

@@ -1,8 +1,50 @@
 //! Writes the pieces of JSON text.
 
+/// Where JSON text is written. A row holds a nested value as a string, whose content is JSON.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Place {
+    Alone,
+    InString,
+}
+
+impl Place {
+    #[inline]
+    pub fn write_quote(self, out: &mut Vec<u8>) {
+        match self {
+            Self::Alone => out.push(b'"'),
+            Self::InString => out.extend_from_slice(b"\\\""),
+        }
+    }
+
+    #[inline]
+    pub fn write_string(self, text: &[u8], out: &mut Vec<u8>) {
+        self.write_quote(out);
+        match (find_escape(text), self) {
+            (None, _) => out.extend_from_slice(text),
+            (Some(_), Self::Alone) => write_escaped(text, out),
+            (Some(_), Self::InString) => {
+                let mut once = Vec::with_capacity(text.len() * 2);
+                write_escaped(text, &mut once);
+                write_escaped(&once, out);
+            }
+        }
+        self.write_quote(out);
+    }
+
+    #[inline]
+    pub fn write_member_name(self, name: &[u8], out: &mut Vec<u8>) {
+        separate(out);
+        self.write_string(name, out);
+        out.push(b':');
+    }
+}
+
 pub(crate) fn write_string(text: &[u8], out: &mut Vec<u8>) {
-    out.reserve(text.len() + 2);
-    out.push(b'"');
+    Place::Alone.write_string(text, out);
+}
+
+/// Writes text as the content of a string.
+pub(crate) fn write_escaped(text: &[u8], out: &mut Vec<u8>) {
     let mut rest = text;
     while let Some(at) = find_escape(rest) {
         out.extend_from_slice(&rest[..at]);
@@ -21,10 +63,10 @@ pub(crate) fn write_string(text: &[u8], out: &mut Vec<u8>) {
         rest = &rest[at + 1..];
     }
     out.extend_from_slice(rest);
-    out.push(b'"');
 }
 
 /// The first byte that a JSON string cannot hold, found eight bytes at a time.
+#[inline]
 fn find_escape(text: &[u8]) -> Option<usize> {
     const ONES: u64 = u64::MAX / 0xff;
     let find = |word: &[u8; 8], start: usize| {
@@ -58,7 +100,5 @@ pub(crate) fn separate(out: &mut Vec<u8>) {
 }
 
 pub(crate) fn write_member_name(name: &[u8], out: &mut Vec<u8>) {
-    separate(out);
-    write_string(name, out);
-    out.push(b':');
+    Place::Alone.write_member_name(name, out);
 }

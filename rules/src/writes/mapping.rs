@@ -5,6 +5,7 @@ use serde_json::Value as Json;
 
 use crate::value::{
     Document, Format, Raw, Value,
+    escape::Place,
     time::{parse_iso, write_date},
 };
 
@@ -21,7 +22,7 @@ impl Mapping {
     pub fn nested(self, value: &Bson) -> Option<String> {
         read(value, |raw| {
             let mut text = Vec::new();
-            raw.write_nested(self.0, 0, &mut text).ok()?;
+            raw.write_nested(self.0, Place::Alone, 0, &mut text).ok()?;
             String::from_utf8(text).ok()
         })
     }
