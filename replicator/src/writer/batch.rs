@@ -6,8 +6,8 @@ use std::collections::VecDeque;
 
 use sakia_storage::PACKED_ENTRIES_BYTES_MAX;
 
-/// The ledger entries of one part. They become about ten times as much in ops and segments.
-const PART_BYTES: usize = 2 << 20;
+/// The ledger entries of one part. They become about twenty times as much in ops and segments.
+const PART_BYTES: usize = 1 << 20;
 
 /// Items that each concern one document.
 pub struct Batch<T> {

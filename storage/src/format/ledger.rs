@@ -5,7 +5,7 @@
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::codec::{Input, RowId, write_bytes};
+use super::codec::{Input, RowId, write_bytes, write_number};
 use crate::{
     error::Error,
     ids::{DocumentKey, Generation, OpId, ViewId, ViewKey},
@@ -14,6 +14,9 @@ use crate::{
 /// Ends the bytes of a row that starts with entries of the index. An entry of the ledger ends with UTF-8 or a small
 /// number, and so never with this.
 const INDEXED: u8 = 0xFF;
+/// Ends the entries of one row in several buckets. The first is whole, and each other is only its key and how far its
+/// op is from the first one's.
+const SHARED: u8 = 0xFE;
 
 /// One row in one bucket, or one value under one lookup key.
 #[derive(Clone, Copy, Debug)]
@@ -37,6 +40,11 @@ impl LedgerEntry<'_> {
     /// Tells it from the other entries of its document: its key, its table and its id.
     pub fn row(&self) -> (ViewKey, &[u8], &[u8]) {
         (self.key, self.table, self.id.as_bytes())
+    }
+
+    /// Whether it is the same row with the same data, in whichever bucket.
+    fn is_copy_of(&self, other: &Self) -> bool {
+        (self.hash, self.table, self.id.as_bytes()) == (other.hash, other.table, other.id.as_bytes())
     }
 
     pub fn write(&self, out: &mut Vec<u8>, document: &DocumentKey) {
@@ -100,20 +108,36 @@ impl LedgerRow {
         out: &mut Vec<u8>,
         document: &DocumentKey,
         index_entries: &[u8],
-        entries: impl Iterator<Item = LedgerEntry<'a>>,
+        entries: impl Iterator<Item = LedgerEntry<'a>> + Clone,
     ) {
         out.clear();
         if !index_entries.is_empty() {
             write_bytes(out, index_entries);
         }
-        entries.for_each(|entry| entry.write(out, document));
+        let mut others = entries.clone();
+        match others
+            .next()
+            .filter(|first| others.clone().next().is_some() && others.clone().all(|it| it.is_copy_of(first)))
+        {
+            Some(first) => {
+                first.write(out, document);
+                for entry in others {
+                    let distance = entry.op.0 - first.op.0;
+                    out.extend_from_slice(entry.key.hash());
+                    write_number(out, distance.unsigned_abs() << 1 | u64::from(distance < 0));
+                }
+                out.push(SHARED);
+            }
+            None => entries.for_each(|entry| entry.write(out, document)),
+        }
         out.extend((!index_entries.is_empty()).then_some(INDEXED));
     }
 
     /// The same row with other entries.
     pub fn with_entries<'a>(&self, entries: impl IntoIterator<Item = LedgerEntry<'a>>) -> Result<Self, Error> {
+        let entries = Vec::from_iter(entries);
         let mut changed = self.clone();
-        Self::write_entries(&mut changed.entries, &self.document, self.index_entries()?, entries.into_iter());
+        Self::write_entries(&mut changed.entries, &self.document, self.index_entries()?, entries.iter().copied());
         Ok(changed)
     }
 
@@ -125,11 +149,24 @@ impl LedgerRow {
 
     pub fn entries(&self) -> Result<Vec<LedgerEntry<'_>>, Error> {
         let (_, mut input) = self.parts()?;
+        let is_shared = input.0.last() == Some(&SHARED);
+        input.0 = &input.0[..input.0.len() - usize::from(is_shared)];
         let mut entries = Vec::with_capacity(1);
         while !input.0.is_empty() {
-            entries.push(self.entry(&mut input).ok_or(Error::Damaged("ledger data"))?);
+            let entry = match entries.first().filter(|_| is_shared) {
+                Some(first) => self.copy(first, &mut input),
+                None => self.entry(&mut input),
+            };
+            entries.push(entry.ok_or(Error::Damaged("ledger data"))?);
         }
         Ok(entries)
+    }
+
+    fn copy<'a>(&self, first: &LedgerEntry<'a>, input: &mut Input<'_>) -> Option<LedgerEntry<'a>> {
+        let key = ViewKey::from_parts(self.view, input.take(16)?);
+        let distance = input.number()?;
+        let distance = if distance & 1 == 1 { -((distance >> 1) as i64) } else { (distance >> 1) as i64 };
+        Some(LedgerEntry { key, op: OpId(first.op.0.checked_add(distance)?), ..*first })
     }
 
     fn entry<'a>(&'a self, input: &mut Input<'a>) -> Option<LedgerEntry<'a>> {
@@ -140,5 +177,35 @@ impl LedgerRow {
             table: input.bytes()?,
             id: input.row_id(self.document.as_bytes())?,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ids::CollectionId;
+
+    #[test]
+    fn a_row_in_several_buckets_is_described_once_and_the_stored_format_is_fixed() {
+        let (view, document) = (ViewId(1), DocumentKey::new(CollectionId(1), b"\x02a\0"));
+        let entry = |bucket: u8, hash, op| {
+            let key = ViewKey::from_parts(view, &[bucket; 16]);
+            LedgerEntry { key, table: b"t", id: RowId::Text(b"a"), hash, op: OpId(op) }
+        };
+        let empty =
+            LedgerRow { document, view, generation: Generation(0), entries: Vec::new(), problem: None, due: None };
+        let [one, two, three] = ["01", "02", "03"].map(|byte| byte.repeat(16));
+        let first = format!("{one} 0700000000000000 0500000000000000 0174 00");
+        for (entries, expected) in [
+            (vec![entry(1, 7, 5)], first.clone()),
+            (vec![entry(1, 7, 5), entry(2, 7, 6), entry(3, 7, 2)], format!("{first} {two} 02 {three} 07 fe")),
+            (vec![entry(1, 7, 5), entry(2, 8, 6)], format!("{first} {two} 0800000000000000 0600000000000000 0174 00")),
+        ] {
+            let mut row = empty.with_entries(entries.clone()).unwrap();
+            assert_eq!(hex::encode(&row.entries), expected.replace(' ', ""));
+            assert_eq!(format!("{:?}", row.entries().unwrap()), format!("{entries:?}"));
+            LedgerRow::write_entries(&mut row.entries, &document, b"index", entries.iter().copied());
+            assert_eq!(format!("{:?}", row.entries().unwrap()), format!("{entries:?}"));
+        }
     }
 }

@@ -3,6 +3,9 @@
 //! Neighbours have nearly the same document key, and entries that end alike. So each row is: how many bytes of its key
 //! start the key before it, the rest of the key, its view and generation, how many bytes of its entries end those
 //! before them, and the rest of the entries.
+//!
+//! Where it is shorter, a row has a second form. It takes its entries from the last row of its own view, and says how
+//! many bytes they start with as well.
 
 use super::{
     codec::{Input, write_bytes, write_number},
@@ -17,6 +20,8 @@ use crate::{
 const PACK_BYTES: usize = 900;
 /// A smaller remainder stays with the pack before it.
 const REMAINDER_BYTES_MIN: usize = PACK_BYTES / 3;
+/// Added to a row's first number, which is otherwise no more than a key's length, to mark the second form.
+const LIKE_OWN_VIEW: usize = 64;
 /// A few entries. A row with more gains little from a pack, and the writer must be able to weigh it before reading it.
 pub const PACKED_ENTRIES_BYTES_MAX: usize = 160;
 
@@ -61,21 +66,51 @@ pub fn unpack(body: &[u8], visit: impl FnMut(PackedRow<'_>)) -> Result<(), Error
 
 fn parse(mut input: Input<'_>, mut visit: impl FnMut(PackedRow<'_>)) -> Option<()> {
     let mut key = Vec::with_capacity(64);
-    let mut entries = Vec::with_capacity(PACKED_ENTRIES_BYTES_MAX);
+    let mut recent = Recent::default();
     while !input.0.is_empty() {
-        let shared = usize::try_from(input.number()?).ok().filter(|shared| *shared <= key.len())?;
-        key.truncate(shared);
+        let first = usize::try_from(input.number()?).ok()?;
+        let (shared, is_like_own_view) = first.checked_sub(LIKE_OWN_VIEW).map_or((first, false), |rest| (rest, true));
+        key.truncate((shared <= key.len()).then_some(shared)?);
         key.extend_from_slice(input.bytes()?);
         let view = ViewId(input.number()?.try_into().ok()?);
         let generation = Generation(input.number()?.try_into().ok()?);
-        let replaced = entries.len().checked_sub(input.number()?.try_into().ok()?)?;
-        match input.bytes()? {
-            start if start.len() == replaced => entries[..replaced].copy_from_slice(start),
-            start => drop(entries.splice(..replaced, start.iter().copied())),
+        let start = if is_like_own_view { input.number()?.try_into().ok()? } else { 0 };
+        let entries = recent.next(view, is_like_own_view);
+        let end = entries.len().checked_sub(input.number()?.try_into().ok()?)?;
+        match (entries.get_mut(start..end)?, input.bytes()?) {
+            (replaced, middle) if replaced.len() == middle.len() => replaced.copy_from_slice(middle),
+            (_, middle) => drop(entries.splice(start..end, middle.iter().copied())),
         }
-        visit(PackedRow { document: DocumentKey::from_bytes(&key)?, view, generation, entries: &entries });
+        visit(PackedRow { document: DocumentKey::from_bytes(&key)?, view, generation, entries });
     }
     Some(())
+}
+
+/// The entries of each view's last row in a pack. The newest come last.
+#[derive(Default)]
+struct Recent(Vec<(ViewId, Vec<u8>)>);
+
+impl Recent {
+    fn newest(&self) -> &[u8] {
+        self.0.last().map_or(&[], |(_, entries)| entries)
+    }
+
+    fn of(&self, view: ViewId) -> &[u8] {
+        self.0.iter().rfind(|(own, _)| *own == view).map_or(&[], |(_, entries)| entries)
+    }
+
+    /// The place for the next row's entries. It holds those that the row refers to.
+    fn next(&mut self, view: ViewId, is_like_own_view: bool) -> &mut Vec<u8> {
+        if self.0.last().is_none_or(|(newest, _)| *newest != view) {
+            let own = self.0.iter().position(|(own, _)| *own == view);
+            let mut entries = own.map(|at| self.0.remove(at).1).unwrap_or_default();
+            if !is_like_own_view {
+                self.newest().clone_into(&mut entries);
+            }
+            self.0.push((view, entries));
+        }
+        &mut self.0.last_mut().expect("the view has a place").1
+    }
 }
 
 /// Turns rows into packs. A document's rows stay together.
@@ -83,7 +118,7 @@ fn parse(mut input: Input<'_>, mut visit: impl FnMut(PackedRow<'_>)) -> Option<(
 pub struct Packer {
     packs: Vec<Pack>,
     last: Option<(DocumentKey, ViewId)>,
-    last_entries: Vec<u8>,
+    recent: Recent,
 }
 
 impl Packer {
@@ -94,20 +129,29 @@ impl Packer {
         let previous = last.map(|(document, _)| document).filter(|document| has_room || *document == row.document);
         if previous.is_none() {
             self.packs.push(Pack { first: row.document, body: Vec::with_capacity(PACK_BYTES + 64) });
-            self.last_entries.clear();
+            self.recent.0.clear();
         }
         let body = &mut self.packs.last_mut().expect("one has been started").body;
 
         let key = row.document.as_bytes();
         let shared = previous.map_or(0, |previous| count_equal(key.iter(), previous.as_bytes().iter()));
-        write_number(body, shared as u64);
+        let (entries, own) = (row.entries, self.recent.of(row.view));
+        let end_of_newest = count_equal(entries.iter().rev(), self.recent.newest().iter().rev());
+        let start = count_equal(entries.iter(), own.iter());
+        let end = count_equal(entries[start..].iter().rev(), own[start..].iter().rev());
+        let is_like_own_view = start + end > end_of_newest + 1;
+        let (start, end) = if is_like_own_view { (start, end) } else { (0, end_of_newest) };
+
+        write_number(body, (shared + if is_like_own_view { LIKE_OWN_VIEW } else { 0 }) as u64);
         write_bytes(body, &key[shared..]);
         write_number(body, row.view.0 as u64);
         write_number(body, row.generation.0 as u64);
-        let shared = count_equal(row.entries.iter().rev(), self.last_entries.iter().rev());
-        write_number(body, shared as u64);
-        write_bytes(body, &row.entries[..row.entries.len() - shared]);
-        row.entries.clone_into(&mut self.last_entries);
+        if is_like_own_view {
+            write_number(body, start as u64);
+        }
+        write_number(body, end as u64);
+        write_bytes(body, &entries[start..entries.len() - end]);
+        entries.clone_into(self.recent.next(row.view, true));
     }
 
     pub fn finish(mut self) -> Vec<Pack> {
@@ -147,11 +191,19 @@ mod tests {
         let packs = pack(&[row(b"\x02ab", 1, b"xyz"), row(b"\x02ab", 2, b"wwyz"), row(b"\x02ac", 1, b"z")]);
         let rows = "00 07 00000001026162 01 03 00 03 78797a   07 00 02 03 02 02 7777   06 01 63 01 03 01 00";
         assert_eq!(hex::encode(&packs[0].body), rows.replace(' ', ""));
+
+        let packs = pack(&[row(b"\x02ab", 1, b"vwxyz"), row(b"\x02ab", 2, b"a"), row(b"\x02ac", 1, b"vwaaz")]);
+        let rows = "00 07 00000001026162 01 03 00 05 767778797a   07 00 02 03 00 01 61   46 01 63 01 03 02 01 02 6161";
+        assert_eq!(hex::encode(&packs[0].body), rows.replace(' ', ""));
     }
 
     #[test]
     fn packs_give_their_rows_back_and_never_part_a_document() {
-        let entries: Vec<Vec<u8>> = (0..=255).map(|byte| vec![byte; 1 + usize::from(byte) % 70]).collect();
+        let entries: Vec<Vec<u8>> = (0..=255)
+            .map(|byte| {
+                [vec![byte % 3; usize::from(byte) % 7], vec![byte], vec![byte / 4; usize::from(byte) % 60]].concat()
+            })
+            .collect();
         for count in 1..entries.len() {
             let rows: Vec<_> = (0..count).map(|n| row(&[2, n as u8 / 3], 1 + n as i32 % 3, &entries[n])).collect();
             let mut expected = rows.iter();
