@@ -1,11 +1,17 @@
 //! The I/O around a [`Session`]: it waits for the next event, hands it over, and carries out the effects.
 
-use std::{collections::VecDeque, convert::Infallible, future::pending, sync::Arc, time::Instant};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    convert::Infallible,
+    future::pending,
+    sync::Arc,
+    time::Instant,
+};
 
 use bytes::Bytes;
-use futures_util::FutureExt;
+use futures_util::{FutureExt, future::select_all};
 use sakia_source::{Demand, Dirty, Feed, Fetch, Id, Namespace, Preview, Time, Witness};
-use sakia_storage::{DocumentId, DocumentKey, DueDocuments, Inbox};
+use sakia_storage::{CollectionId, DocumentId, DocumentKey, DueDocuments, Inbox};
 use tokio::sync::{Notify, watch};
 
 use crate::context::Context;
@@ -31,8 +37,8 @@ pub struct Driver<'a> {
     // The tasks that bring events.
     changes: Feed<ChangeBatch>,
     preview: Preview,
-    /// Those of the running scan.
-    pages: Option<Feed<Page>>,
+    /// Those of the running scans.
+    pages: BTreeMap<CollectionId, Feed<Page>>,
     write_checkpoints: Feed<PendingCheckpoints>,
     catalogs: Feed<Catalog>,
     witness: Feed<Option<Witness>>,
@@ -63,7 +69,7 @@ impl<'a> Driver<'a> {
         let mut driver = Self {
             changes: read::follow(source.clone(), changes, session.targets(), context.metrics.clone()),
             preview,
-            pages: None,
+            pages: BTreeMap::new(),
             write_checkpoints: read::read_heads(source.clone(), inbox.clone(), demand.clone()),
             catalogs: read::watch_catalog(source.clone(), filter.clone(), catalog_hint.clone()),
             witness: read::search_witness(source.clone(), filter, witness_need.subscribe(), session.position()),
@@ -109,13 +115,14 @@ impl<'a> Driver<'a> {
         if let Some(owed) = refiling.take_if(|refiling| refiling.is_live) {
             return self.refile(owed).await;
         }
-        if let Some((job, target)) = self.session.start_job() {
-            let is_beside_clients = self.session.is_scanning_beside_clients();
-            self.pages = (job.work != Work::Sweep)
-                .then(|| read::scan(self.context.clone(), target, job.after, is_beside_clients));
+        while let Some((job, target)) = self.session.start_job() {
+            if job.work != Work::Sweep {
+                let pages = read::scan(self.context.clone(), target, job.after, !self.session.is_loading());
+                self.pages.insert(job.collection, pages);
+            }
         }
-        self.pages.take_if(|_| self.session.job().is_none());
-        let sweep = self.session.job().filter(|job| job.work == Work::Sweep).cloned();
+        self.pages.retain(|id, _| self.session.jobs().any(|job| job.collection == *id && job.work != Work::Sweep));
+        let sweep = self.session.jobs().find(|job| job.work == Work::Sweep).cloned();
 
         // Among the branches that are ready one is chosen at random, so none starves another.
         let event = tokio::select! {
@@ -149,9 +156,9 @@ impl<'a> Driver<'a> {
                     let applied = self.writer.apply(*apply).await;
                     effects.extend(self.tell(Event::Applied(applied)));
                 }
-                Effect::Compare { comparison, scanned, after } => {
+                Effect::Compare { comparison, collection, scanned, after } => {
                     let cost = self.writer.compare(comparison).await;
-                    effects.extend(self.tell(Event::Compared { scanned, cost, after }));
+                    effects.extend(self.tell(Event::Compared { collection, scanned, cost, after }));
                 }
                 Effect::Save => self.writer.save().await,
                 Effect::RebuildEdits(version) => {
@@ -211,7 +218,12 @@ impl<'a> Driver<'a> {
             .writer
             .read(move |reader| async move { reader.unseen(collection, &views, generation, &after).await }.boxed());
         let unseen = read.await;
-        Page { evaluated: vec![Evaluated::absent(unseen.documents)], as_of: Time::default(), after: unseen.after }
+        Page {
+            collection,
+            evaluated: vec![Evaluated::absent(unseen.documents)],
+            as_of: Time::default(),
+            after: unseen.after,
+        }
     }
 
     /// Finds the step's documents in storage, and reads them from the source.
@@ -283,11 +295,11 @@ impl<'a> Driver<'a> {
 }
 
 /// Waits for ever unless a scan is running. Cancel-safe.
-async fn next_page(pages: &mut Option<Feed<Page>>) -> Result<Page, sakia_source::Error> {
-    match pages {
-        Some(pages) => pages.next().await,
-        None => pending().await,
+async fn next_page(pages: &mut BTreeMap<CollectionId, Feed<Page>>) -> Result<Page, sakia_source::Error> {
+    if pages.is_empty() {
+        return pending().await;
     }
+    select_all(pages.values_mut().map(|pages| pages.next().boxed())).await.0
 }
 
 fn send_if_new<T: Copy + PartialEq>(sender: &watch::Sender<T>, value: T) {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use futures_util::FutureExt;
+use futures_util::{FutureExt, future::try_join_all};
 use sakia_source::{Break, Changes, Demand, Feed, Identity, Lsn, Preview, Start, Time};
 
 use super::{
@@ -17,6 +17,8 @@ use super::{
     session::{self, Session},
     writer::Writer,
 };
+
+const ESTIMATES_AT_ONCE: usize = 4;
 
 /// What earlier sessions have found out.
 #[derive(Default)]
@@ -86,9 +88,11 @@ pub async fn open(context: &Context, writer: &Writer, attempt: &Attempt) -> Resu
         place.identity.note_scan(process);
     }
     // So that progress has a total from the start.
-    for id in collections.unestimated() {
-        let estimate = source.estimate(&collections.target(&plan, id).namespace).await?;
-        collections.note_estimate(id, estimate);
+    let ids = collections.unestimated();
+    let namespaces = Vec::from_iter(ids.iter().map(|id| collections.target(&plan, *id).namespace));
+    for (ids, namespaces) in ids.chunks(ESTIMATES_AT_ONCE).zip(namespaces.chunks(ESTIMATES_AT_ONCE)) {
+        let estimates = try_join_all(namespaces.iter().map(|namespace| source.estimate(namespace))).await?;
+        ids.iter().zip(estimates).for_each(|(id, estimate)| collections.note_estimate(*id, estimate));
     }
 
     let start = session::Start { history, waits, listed_at, clock: before.clock };

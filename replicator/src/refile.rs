@@ -6,13 +6,13 @@
 //!
 //! For example, a list moves to another site, and its 8,000 items have notes:
 //!
-//! | RereadStep | Reads again | Marks | Finishes |
+//! | Step | Reads again | Marks | Finishes |
 //! |---|---|---|---|
 //! | 1 | 5,000 items | their links, for the notes | |
 //! | 2 | 3,000 items | the same | the list's link |
 //! | 3 and on | the notes of 1,000 items each | | those items' links, and the last publishes |
 
-use std::collections::{BTreeMap, btree_map::Entry};
+use std::collections::{BTreeMap, BTreeSet, btree_map::Entry};
 
 use foldhash::HashMap;
 use sakia_source::Id;
@@ -52,7 +52,7 @@ impl Marks {
         Self::of(plan, plan.views().iter().filter(|view| view.can_be_stale()).map(|view| view.id))
     }
 
-    pub fn of_prefixes(plan: &Plan, prefixes: &[Vec<u8>]) -> Result<Self, Error> {
+    pub fn of_prefixes(plan: &Plan, prefixes: &BTreeSet<Vec<u8>>) -> Result<Self, Error> {
         let mut views =
             prefixes.iter().map(|prefix| Ok(Section::split(prefix)?.0.view)).collect::<Result<Vec<_>, Error>>()?;
         views.dedup();
@@ -102,7 +102,7 @@ impl Refile {
         };
         marks.retain(is_alike);
 
-        let mut index = reader.index(None);
+        let mut index = reader.index(Vec::new());
         let budget = if !is_live && plan.has_live_views() { DOCUMENTS_BESIDE_CLIENTS } else { DOCUMENTS };
         match (section.zone, plan.view(section.view).and_then(|view| view.rules.limit())) {
             (Zone::Children, _) => step.find_children(&mut index, marks, budget).await?,
@@ -171,7 +171,6 @@ impl Refile {
         let Found { mut entries, is_whole } = excerpt.find(&rest)?;
         let group_of = |entry: &Indexed| [&mark.prefix, &entry.position()[..GROUP_BYTES]].concat();
         self.progress.marked = entries.iter().map(group_of).collect();
-        self.progress.marked.dedup();
         match entries.pop().filter(|_| !is_whole) {
             Some(last) => self.progress.advanced.push(Stale { after: last.key, ..mark }),
             None => self.progress.finished.push(mark),

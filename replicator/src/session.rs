@@ -18,13 +18,16 @@
 //! | Changes that close 12 | opens | rows, position 12, checkpoint |
 
 use std::{
+    collections::BTreeMap,
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use foldhash::HashSet;
 use sakia_source::{Clock, Passed, Pattern, Time, Witness};
-use sakia_storage::{DeploymentStep, DocumentKey, DueCursor, NewCheckpoint, Version, ViewId, index::StaleWrites};
+use sakia_storage::{
+    CollectionId, DeploymentStep, DocumentKey, DueCursor, NewCheckpoint, Version, ViewId, index::StaleWrites,
+};
 
 use crate::due::Reread;
 use crate::gate::{Gate, Hold, Publish, Scans, Waits};
@@ -35,20 +38,23 @@ use crate::read::{Catalog, ChangeBatch, Page, PendingCheckpoints, Targets, Witne
 use crate::reconcile::{Collections, History, Job, Scanning, Work};
 use crate::refile::{Decisions, Marks};
 use crate::rows::{self, Evaluated, Target};
-use crate::writer::{Applied, Apply, Comparison, Documents, Progress, Scopes};
+use crate::writer::{Applied, Apply, Comparison, Documents, Pace, Progress, Scopes};
 
 /// Opening a session forgets the collections that are gone, so one ends after this many have been dropped or renamed.
 const RESHAPES_MAX: usize = 10_000;
+/// The collections that a load reads side by side, which hides the round trips of each. One takes about 12 MB.
+const JOBS_MAX: usize = 3;
 
 pub enum Event {
     /// The session has just opened.
     Opened,
     /// What the change stream has brought, in order.
     Changes(Vec<ChangeBatch>),
-    /// The next page of the running job.
+    /// The next page of a running job.
     Page(Page),
     /// The answer to [`Effect::Compare`]: what the staged documents will cost the switch.
     Compared {
+        collection: CollectionId,
         scanned: u64,
         cost: u64,
         after: Option<Vec<u8>>,
@@ -96,6 +102,7 @@ pub enum Effect {
     /// Have the writer stage the documents of a page that the next rules change.
     Compare {
         comparison: Comparison,
+        collection: CollectionId,
         scanned: u64,
         after: Option<Vec<u8>>,
     },
@@ -152,7 +159,7 @@ pub struct Session {
     place: SourcePosition,
     gate: Gate,
     clock: Clock,
-    scanning: Option<Scanning>,
+    scanning: BTreeMap<CollectionId, Scanning>,
     has_scanned: bool,
     reshapes: usize,
     /// Those of the refiling that is under way.
@@ -182,7 +189,7 @@ impl Session {
             place,
             gate,
             clock,
-            scanning: None,
+            scanning: BTreeMap::new(),
             has_scanned: false,
             reshapes: 0,
             decisions: Arc::default(),
@@ -197,7 +204,7 @@ impl Session {
             Event::Opened => self.apply(None),
             Event::Changes(batches) => self.on_changes(batches, now),
             Event::Page(page) => self.on_page(page),
-            Event::Compared { scanned, cost, after } => self.on_compared(scanned, cost, after),
+            Event::Compared { collection, scanned, cost, after } => self.on_compared(collection, scanned, cost, after),
             Event::Reread { evaluated, as_of } => {
                 self.gate.note_versions(as_of);
                 if !self.gate.is_refiling {
@@ -313,39 +320,51 @@ impl Session {
             if self.collections.reshape(&self.plan, reshape) {
                 tracing::info!("{reshape}, so its rows are reconciled");
                 self.reshapes += 1;
-                self.scanning = None;
+                self.scanning.clear();
                 self.effects.push(Effect::ListCollections);
             }
         }
     }
 
     fn on_page(&mut self, mut page: Page) {
-        let scanning = self.scanning.as_ref().expect("only a running job has pages");
+        let scanning = self.scanning.get(&page.collection).expect("only a running job has pages");
         let job = scanning.job().clone();
         self.has_scanned = true;
-        if job.work != Work::Compare && job.views.iter().any(|view| self.plan.is_live(*view)) {
-            self.gate.note_versions(page.as_of);
-        } else {
+        let is_hidden = job.work == Work::Compare || !job.views.iter().any(|view| self.plan.is_live(*view));
+        if is_hidden {
             self.gate.note_hidden_versions(page.as_of);
+        } else {
+            self.gate.note_versions(page.as_of);
         }
         let scanned = if job.work == Work::Sweep { 0 } else { rows::documents(&page.evaluated).count() as u64 };
         rows::retain(&mut page.evaluated, |key| !scanning.is_overtaken(key));
         if job.work == Work::Compare {
             let scopes = self.announce(&page.evaluated, Some(job.views));
             let comparison = Comparison { plan: self.plan.clone(), evaluated: page.evaluated, scopes };
-            return self.effects.push(Effect::Compare { comparison, scanned, after: page.after });
+            let Page { collection, after, .. } = page;
+            return self.effects.push(Effect::Compare { comparison, collection, scanned, after });
         }
         // Each step of a sweep is a job of its own.
-        self.scanning.take_if(|_| page.after.is_none() || job.work == Work::Sweep);
+        if page.after.is_none() || job.work == Work::Sweep {
+            self.scanning.remove(&job.collection);
+        }
         let documents = self.documents(page.evaluated, Some(job.views));
         self.collections.note_page(&self.plan, job.collection, scanned, page.after);
         self.apply(documents);
+        if is_hidden
+            && self.collections.scans(&self.plan) == Scans::Hidden
+            && let Some(Effect::Apply(apply)) = self.effects.last_mut()
+            && apply.progress.pace == Pace::Live
+        {
+            apply.progress.pace = Pace::Build;
+        }
         self.effects.push(Effect::Failpoint(if job.work == Work::Sweep { "sweep.step" } else { "scan.page" }));
     }
 
-    fn on_compared(&mut self, scanned: u64, cost: u64, after: Option<Vec<u8>>) {
-        let collection = self.job().expect("the comparison is still running").collection;
-        self.scanning.take_if(|_| after.is_none());
+    fn on_compared(&mut self, collection: CollectionId, scanned: u64, cost: u64, after: Option<Vec<u8>>) {
+        if after.is_none() {
+            self.scanning.remove(&collection);
+        }
         self.collections.note_compared(collection, scanned, cost, after);
         if let Some(version) = self.plan.building()
             && self.collections.switch_cost() > SWITCH_COST_MAX
@@ -372,7 +391,7 @@ impl Session {
         // Only a document's last version matters, since no checkpoint falls between them.
         let mut keys = HashSet::default();
         rows::retain(&mut evaluated, |key| keys.insert(*key));
-        self.scanning.take_if(|scanning| !scanning.note_streamed(keys.iter()));
+        self.scanning.retain(|_, scanning| scanning.note_streamed(keys.iter()));
         self.documents(evaluated, None)
     }
 
@@ -440,6 +459,7 @@ impl Session {
             position: self.place.position(self.gate.waits()),
             collections: self.collections.take_unsaved(),
             checkpoint: checkpoint.map_err(Hold::cause),
+            pace: if self.is_loading() { Pace::Load } else { Pace::Live },
             stream: self.unreported.take(),
             window_lag: self.gate.window_lag(),
         }
@@ -474,27 +494,33 @@ impl Session {
         Some(Refiling { at, now: self.gate.rules_time(at), is_live })
     }
 
-    /// Starts the next job, unless one is running or none is left. Pages of an earlier job must no longer be brought.
+    /// Starts another job, if there is room for one. Pages of its collection's earlier job must no longer be brought.
     pub fn start_job(&mut self) -> Option<(Job, Target)> {
-        let job = self.scanning.is_none().then(|| self.collections.next_job(&self.plan))??;
+        let running = Vec::from_iter(self.scanning.keys().copied());
+        let has_room = running.len() < if self.is_loading() { JOBS_MAX } else { 1 };
+        let job = has_room.then(|| self.collections.next_job(&self.plan, &running))??;
         let target = self.collections.target(&self.plan, job.collection);
         let target = if job.work == Work::Compare {
             target.for_comparison(&self.plan)
         } else {
             target.for_reconcile(&job.views)
         };
-        self.scanning = Some(Scanning::new(job.clone()));
+        self.scanning.insert(job.collection, Scanning::new(job.clone()));
         Some((job, target))
     }
 
-    /// The job that is running.
-    pub fn job(&self) -> Option<&Job> {
-        self.scanning.as_ref().map(Scanning::job)
+    /// The jobs that are running.
+    pub fn jobs(&self) -> impl Iterator<Item = &Job> {
+        self.scanning.values().map(Scanning::job)
     }
 
-    /// Whether clients get checkpoints while the job runs.
-    pub fn is_scanning_beside_clients(&self) -> bool {
-        self.plan.has_live_views() && self.collections.scans(&self.plan) == Scans::Hidden
+    /// Whether scans are left, before whose end no client gets a row.
+    pub fn is_loading(&self) -> bool {
+        match self.collections.scans(&self.plan) {
+            Scans::Live => true,
+            Scans::Hidden => !self.plan.has_live_views(),
+            Scans::None => false,
+        }
     }
 
     /// The time whose closing would let something go on.
@@ -544,7 +570,7 @@ impl Session {
 
     /// Whether the stream and the scan have both moved, so that an earlier error is over.
     pub fn is_working(&self) -> bool {
-        self.has_heard() && (self.has_scanned || self.collections.next_job(&self.plan).is_none())
+        self.has_heard() && (self.has_scanned || self.collections.scans(&self.plan) == Scans::None)
     }
 }
 

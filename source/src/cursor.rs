@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// Large enough to hide the round trip, small enough that the server, sakia and Postgres all work at once.
-const BATCH_BYTES: usize = 4 << 20;
+const BATCH_BYTES: usize = 2 << 20;
 /// A batch that takes longer is halved, so that progress is saved behind a long run of filtered-out changes.
 const SLOW: Duration = Duration::from_secs(2);
 pub(crate) const FIRST_BATCH_SIZE: i32 = 128;

@@ -3,7 +3,7 @@
 //! Keys have a bounded width, and their hashes are cryptographic: users choose what is hashed, and a collision would
 //! hand one user's rows to another.
 
-use std::{fmt, num::ParseIntError, str::FromStr};
+use std::{cmp::Ordering, fmt, num::ParseIntError, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
@@ -203,6 +203,15 @@ impl BucketKey {
         self.as_view_key().view()
     }
 
+    /// Sorts as the key does, and faster.
+    pub(crate) fn words(&self) -> (u32, u128) {
+        let (view, hash) = self.0.split_at(size_of::<u32>());
+        (
+            u32::from_be_bytes(std::array::from_fn(|at| view[at])),
+            u128::from_be_bytes(std::array::from_fn(|at| hash[at])),
+        )
+    }
+
     pub fn as_view_key(&self) -> ViewKey {
         ViewKey(self.0)
     }
@@ -252,7 +261,7 @@ const HASHED: u8 = 0xF0;
 
 /// Names a source document: its collection's id, then its `_id`. A short `_id` stays as it is, so that a scan fills
 /// the ledger in order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct DocumentKey {
     bytes: [u8; DOCUMENT_KEY_BYTES_MAX],
     length: u8,
@@ -300,8 +309,43 @@ impl DocumentKey {
     }
 }
 
+/// The order of the bytes, as in Postgres. It compares words, since the writer does little else with a key.
+impl Ord for DocumentKey {
+    #[inline]
+    fn cmp(&self, other: &Self) -> Ordering {
+        let word = |key: &Self, at: usize| u128::from_be_bytes(std::array::from_fn(|byte| key.bytes[at + byte]));
+        let by_word = |at| word(self, at).cmp(&word(other, at));
+        let last = DOCUMENT_KEY_BYTES_MAX - size_of::<u128>();
+        by_word(0).then_with(|| by_word(16)).then_with(|| by_word(last)).then(self.length.cmp(&other.length))
+    }
+}
+
+impl PartialOrd for DocumentKey {
+    #[inline]
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
 impl std::hash::Hash for DocumentKey {
     fn hash<H: std::hash::Hasher>(&self, hasher: &mut H) {
         hasher.write(self.as_bytes());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn document_keys_sort_as_their_bytes_do() {
+        let ids = (0..DOCUMENT_KEY_BYTES_MAX - 4)
+            .flat_map(|zeros| [0, 1, 255].map(|last| [vec![0; zeros], vec![last]].concat()));
+        let keys = Vec::from_iter(
+            ids.flat_map(|id| [1, 256].map(|collection| DocumentKey::new(CollectionId(collection), &id))),
+        );
+        for a in &keys {
+            keys.iter().for_each(|b| assert_eq!(a.cmp(b), a.as_bytes().cmp(b.as_bytes())));
+        }
     }
 }

@@ -25,6 +25,7 @@ pub use format::{
     collection::{Collection, Comparison, Phase, Reconcile},
     deployment::{Binding, Deployment, DeploymentState, View, ViewState},
     ledger::{DocumentId, Due, LedgerEntry, LedgerRow},
+    op_buffer::{BucketOp, OpBuffer, OpRun},
     pack::PACKED_ENTRIES_BYTES_MAX,
     report::{Cause, Failure, Held, Problem, Report},
     segment,

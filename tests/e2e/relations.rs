@@ -221,3 +221,36 @@ async fn the_tools_name_the_ancestor_or_the_limit_that_keeps_a_row_away_and_coun
         }
     }
 }
+
+#[tokio::test]
+async fn writes_that_meet_the_uncommitted_pages_of_a_load_are_stored_with_them() {
+    let mut app = App::on(private_mongo(mongo_options()), shared_postgres()).await;
+    let replies =
+        "      - SELECT _id AS id FROM replies WHERE item IN (SELECT _id FROM items WHERE list IN my_lists)\n";
+    app.rules = format!("{TREE}{replies}");
+    app.insert("seats", [doc! { "person": "ann", "site": "north" }, doc! { "person": "bob", "site": "north" }]).await;
+    app.insert("lists", [list("a", "north"), list("b", "south")]).await;
+    app.insert("items", [doc! { "_id": 1, "list": "a" }, doc! { "_id": 2, "list": "b" }]).await;
+    app.insert("comments", (0..300).map(|n| doc! { "_id": n, "item": 1 })).await;
+    app.insert("replies", [doc! { "_id": 0, "item": 1 }]).await;
+
+    // The scan of the replies keeps the load open, while that of the comments runs beside it.
+    let namespace = format!("{}.replies", app.name);
+    let slow = doc! { "failCommands": ["find"], "namespace": namespace, "blockConnection": true, "blockTimeMS": 1500 };
+    app.mongo_admin(doc! { "configureFailPoint": "failCommand", "mode": "alwaysOn", "data": slow }).await;
+    let service = app.launch(&["start"], Launch::default());
+    app.until("it listens", async || service.metrics().await.is_ok()).await;
+    app.until("the comments are read", async || service.documents_read().await >= 306).await;
+    app.delete("comments", doc! { "_id": 0 }).await;
+    app.set("comments", doc! { "_id": 1 }, doc! { "item": 2 }).await;
+    app.set("seats", doc! { "person": "bob" }, doc! { "site": "south" }).await;
+    app.mongo_admin(doc! { "configureFailPoint": "failCommand", "mode": "off" }).await;
+
+    let (ann, bob) = (app.client("ann"), app.client("bob"));
+    ann.shows("comments", ids(2..300)).await;
+    bob.shows("comments", ids([1])).await;
+    app.set("items", doc! { "_id": 1 }, doc! { "list": "b" }).await;
+    bob.shows("comments", ids(1..300)).await;
+    ann.shows("comments", []).await;
+    app.command(&["verify"]).await.success();
+}

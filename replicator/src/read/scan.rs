@@ -7,17 +7,19 @@ use std::{
 
 use bytes::Bytes;
 use sakia_source::{Existence, Feed, Id, Scan, Time};
+use sakia_storage::CollectionId;
 
 use crate::context::Context;
 use crate::metrics::Metrics;
 use crate::rows::{self, Evaluated, Input, Target};
 
-/// The rows of one commit. At most two pages are in memory.
-const PAGE_BYTES: usize = 16 << 20;
+/// The rows of one diff. They fit the processor's caches, and a scan has at most two pages in memory.
+const PAGE_BYTES: usize = 2 << 20;
 /// A slow scan still saves its progress this often.
 const PAGE_PERIOD: Duration = Duration::from_millis(500);
 
 pub struct Page {
+    pub collection: CollectionId,
     pub evaluated: Vec<Evaluated>,
     /// No version is later than this.
     pub as_of: Time,
@@ -31,29 +33,30 @@ struct Reply {
     as_of: Time,
 }
 
-/// `is_beside_clients` says that checkpoints go on meanwhile. Each waits for a page's commit, so the pages are smaller.
+/// `is_beside_clients` says that checkpoints go on meanwhile. Then a page may be all that a commit holds, so it is larger.
 pub fn scan(context: Context, target: Target, after: Vec<u8>, is_beside_clients: bool) -> Feed<Page> {
     Feed::spawn(async move |outlet| {
         let Context { source, metrics, faults, .. } = context;
         let target = Arc::new(target);
+        let page = |evaluated, as_of, after| Page { collection: target.collection, evaluated, as_of, after };
         let Some(collection) = source.collection(&target.namespace).await?.filter(|_| target.is_read()) else {
             // It may have had documents until just now.
-            outlet.send(Page { evaluated: Vec::new(), as_of: source.head().await?.time, after: None }).await;
+            outlet.send(page(Vec::new(), source.head().await?.time, None)).await;
             return Ok(());
         };
         tracing::info!(collection = %target.namespace, "scanning");
         let after = (!after.is_empty()).then(|| Id::of(&after)).transpose()?;
         let mut replies = read_ahead(source.scan(&collection, after).await?, metrics.clone());
 
-        let page_bytes = if is_beside_clients { PAGE_BYTES / 4 } else { PAGE_BYTES };
+        let page_bytes = if is_beside_clients { 2 * PAGE_BYTES } else { PAGE_BYTES };
         // A test that crashes after a page wants many of them.
-        let page_bytes = if faults.fails_at("scan.page") { PAGE_BYTES / 128 } else { page_bytes };
+        let page_bytes = if faults.fails_at("scan.page") { PAGE_BYTES / 16 } else { page_bytes };
         let mut evaluated = Vec::new();
         let mut sent_at = Instant::now();
         loop {
             let Reply { documents, as_of } = replies.next().await?;
             let Some(documents) = documents else {
-                outlet.send(Page { evaluated, as_of, after: None }).await;
+                outlet.send(page(evaluated, as_of, None)).await;
                 return Ok(());
             };
             metrics.count_read(documents.iter().map(|(bson, _)| bson.len()));
@@ -64,21 +67,15 @@ pub fn scan(context: Context, target: Target, after: Vec<u8>, is_beside_clients:
                 let started = Instant::now();
                 evaluated.extend(rows::next_round(&mut rest, source.rules_time(as_of))?);
                 metrics.evaluate_seconds.observe(started.elapsed().as_secs_f64());
-                if is_full(&evaluated, page_bytes) || sent_at.elapsed() >= PAGE_PERIOD {
+                if rows::bytes(&evaluated) >= page_bytes || sent_at.elapsed() >= PAGE_PERIOD {
                     let last = Id::of(&inputs[inputs.len() - rest.len() - 1].bson)?.wrapped("_id").into_bytes();
-                    outlet.send(Page { evaluated: std::mem::take(&mut evaluated), as_of, after: Some(last) }).await;
+                    outlet.send(page(std::mem::take(&mut evaluated), as_of, Some(last))).await;
                     outlet.until_taken().await;
                     sent_at = Instant::now();
                 }
             }
         }
     })
-}
-
-/// A large page gives each bucket a longer segment. Where it would not, it only costs memory.
-fn is_full(page: &[Evaluated], bytes_max: usize) -> bool {
-    let bytes = rows::bytes(page);
-    bytes >= bytes_max || bytes >= bytes_max / 4 && rows::are_scattered(page)
 }
 
 /// Keeps a request to MongoDB under way while the last reply is evaluated.

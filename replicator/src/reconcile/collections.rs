@@ -165,11 +165,14 @@ impl Collections {
         existing.filter_map(|one| one.reconcile.as_ref()).any(|one| one.phase == Phase::Scan && one.scanned == 0)
     }
 
-    pub fn next_job(&self, plan: &Plan) -> Option<Job> {
+    /// A job that may run beside those of the `running` collections. Parents come before their children.
+    pub fn next_job(&self, plan: &Plan, running: &[CollectionId]) -> Option<Job> {
         let (first, order) = (self.first_busy(plan)?, plan.scan_order());
         let busy = self.busy.iter().map(|id| &self.all[id]);
         let as_urgent = busy.filter(|one| holds_checkpoints(plan, one) == holds_checkpoints(plan, first));
-        let collection = as_urgent.min_by_key(|one| order(&record::namespace(plan, one)))?;
+        let levels = as_urgent.map(|one| (order(&record::namespace(plan, one)), one));
+        let top = levels.clone().find(|(level, _)| *level == 0).or_else(|| levels.clone().min_by_key(|it| it.0))?.0;
+        let (_, collection) = levels.clone().find(|(level, one)| *level == top && !running.contains(&one.id))?;
         let job = |work, views, after: &[u8]| Job {
             collection: collection.id,
             work,
@@ -192,7 +195,8 @@ impl Collections {
     /// Those that hold checkpoints back go first.
     fn first_busy(&self, plan: &Plan) -> Option<&Collection> {
         let mut busy = self.busy.iter().map(|id| &self.all[id]);
-        busy.clone().find(|collection| holds_checkpoints(plan, collection)).or(busy.next())
+        let urgent = plan.has_live_views().then(|| busy.clone().find(|one| holds_checkpoints(plan, one)));
+        urgent.flatten().or(busy.next())
     }
 
     /// The existing collections whose jobs have no total yet.

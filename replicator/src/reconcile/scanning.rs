@@ -1,4 +1,4 @@
-//! The job that is running beside the change stream. No I/O.
+//! A job that is running beside the change stream. No I/O.
 
 use foldhash::HashSet;
 use sakia_storage::DocumentKey;

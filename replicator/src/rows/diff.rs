@@ -1,7 +1,7 @@
 //! A document's new rows against its ledger rows: the ops that turn one into the other.
 
 use sakia_storage::{
-    BucketKey, DocumentId, Due, Error, Generation, LedgerEntry, LedgerRow, OpId, Problem, ViewId, Writes,
+    BucketOp, DocumentId, Due, Error, Generation, LedgerEntry, LedgerRow, OpId, Problem, ViewId, Writes,
     segment::{Action, Op, RowId, RowKey},
 };
 
@@ -17,13 +17,6 @@ pub struct Scope<'a> {
     pub generation: Generation,
     /// The views whose rows must get that generation even if nothing else changes, or the sweep would remove them.
     pub reconciling: &'a [ViewId],
-}
-
-pub struct BucketOp<'a> {
-    pub bucket: BucketKey,
-    pub op: Op<'a>,
-    /// The PUT that it replaces or removes.
-    pub supersedes: Option<OpId>,
 }
 
 /// What the documents so far come to.

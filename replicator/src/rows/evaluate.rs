@@ -153,14 +153,6 @@ pub fn bytes(evaluated: &[Evaluated]) -> usize {
     evaluated.iter().map(|one| one.bytes).sum()
 }
 
-/// Whether nineteen rows in twenty have a bucket, or a lookup's key, to themselves. Drafts are there to share one.
-pub fn are_scattered(evaluated: &[Evaluated]) -> bool {
-    let count: usize = evaluated.iter().map(|one| one.rows.len()).sum();
-    let mut keys = foldhash::HashSet::default();
-    let mut repeats = evaluated.iter().flat_map(|one| &one.rows).filter(|row| !keys.insert(row.key));
-    evaluated.iter().all(|one| one.drafts.count() == 0) && repeats.nth(count / 20).is_none()
-}
-
 /// Takes inputs from the front, a slice for each core, and evaluates them with `now` as the rules' clock.
 pub fn next_round(inputs: &mut &[Input], now: Time) -> Result<Vec<Evaluated>, Error> {
     let mut slices: Vec<&[Input]> = Vec::new();
@@ -285,17 +277,19 @@ impl Evaluated {
         }
         let is_draft = *relation != Relation::default();
         let start = self.rows.len();
-        let mut previous: Option<(&str, Range<usize>)> = None;
+        let mut previous: Option<(&str, [Range<usize>; 3])> = None;
         for row in output.rows() {
             // A row that goes to many buckets is held once.
-            let data = match previous {
-                Some((text, range)) if std::ptr::eq(text, row.data) => range,
-                _ => self.add_text(row.data),
+            let [table, id, data] = match previous {
+                Some((text, spans)) if std::ptr::eq(text, row.data) => spans,
+                _ => {
+                    let data = self.add_text(row.data);
+                    // Lookups decide access, so their values are compared whole, never by hash.
+                    let id = if view.is_lookup() { data.clone() } else { self.add_text(row.id) };
+                    [self.add_text(row.table), id, data]
+                }
             };
-            previous = Some((row.data, data.clone()));
-            // Lookups decide access, so their values are compared whole, never by hash.
-            let id = if view.is_lookup() { data.clone() } else { self.add_text(row.id) };
-            let table = self.add_text(row.table);
+            previous = Some((row.data, [table.clone(), id.clone(), data.clone()]));
             self.bytes += data.len() + id.len() + OVERHEAD_BYTES;
             self.rows.push(RowSpans {
                 // A draft's bucket is not known yet.
@@ -349,21 +343,4 @@ fn problem(collection: &sakia_rules::Collection<'_>, id: Id<'_>, view: &PlannedV
         reason: format!("{}: {reason:.500}", view.rules.label()),
     };
     serde_json::to_vec(&problem).expect("strings always serialise")
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn rows_are_scattered_until_more_than_one_in_twenty_shares_a_bucket() {
-        let in_buckets = |buckets: usize| {
-            let row = |number: usize| {
-                let key = ViewKey::new(ViewId(1), &(number % buckets).to_string());
-                RowSpans { key, table: 0..0, id: 0..0, data: 0..0, digest: 0 }
-            };
-            [0..50, 50..100].map(|numbers| Evaluated { rows: numbers.map(row).collect(), ..Evaluated::default() })
-        };
-        assert_eq!([100, 95, 94, 1].map(|buckets| are_scattered(&in_buckets(buckets))), [true, true, false, false]);
-    }
 }

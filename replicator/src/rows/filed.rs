@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use foldhash::HashSetExt;
 use sakia_storage::{ViewId, ViewKey};
 
 #[derive(Clone)]
@@ -54,7 +55,7 @@ pub(super) fn append(text: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) -> Ra
 
 /// A device keeps one entry for each (bucket, table, id) of a document.
 pub(super) fn keep_last_of_each<'a, T>(rows: &mut Vec<T>, filed: impl Fn(&T) -> FiledRow<'a>) {
-    let mut seen = foldhash::HashSet::default();
+    let mut seen = foldhash::HashSet::with_capacity(rows.len());
     rows.reverse();
     rows.retain(|row| {
         let FiledRow { key, table, id, .. } = filed(row);

@@ -10,9 +10,9 @@ mod place;
 mod target;
 
 pub use compute::{HEAVY_OPS, compute};
-pub use diff::{BucketOp, Diff, Scope};
+pub use diff::{Diff, Scope};
 pub use draft::Draft;
-pub use evaluate::{Document, Evaluated, Input, are_scattered, bytes, documents, next_round, retain};
+pub use evaluate::{Document, Evaluated, Input, bytes, documents, next_round, retain};
 pub use filed::Placed;
 pub use memory_ledger::{MemoryLedger, MemoryOp};
 pub use place::{Surroundings, is_shown, place, with_placed};

@@ -45,13 +45,18 @@ struct World {
     session: Option<Session>,
     /// The transactions up to this time have been given to the session.
     streamed: Time,
-    /// A page that has been read and not yet given to it.
-    page: Option<Page>,
-    scan: Option<(Arc<Target>, Vec<u8>)>,
+    scans: BTreeMap<CollectionId, Scan>,
     // What has happened, for comparing with a forecast.
     scanned: BTreeSet<String>,
     ops: HashMap<ViewId, Estimate>,
     checkpoints: usize,
+}
+
+struct Scan {
+    target: Arc<Target>,
+    after: Vec<u8>,
+    /// A page that has been read and not yet given to the session.
+    page: Option<Page>,
 }
 
 /// What survives a crash.
@@ -142,8 +147,7 @@ impl World {
             storage,
             session: None,
             streamed: Time::default(),
-            page: None,
-            scan: None,
+            scans: BTreeMap::new(),
             scanned: BTreeSet::new(),
             ops: HashMap::new(),
             checkpoints: 0,
@@ -214,7 +218,7 @@ impl World {
         };
         let mut collections = Collections::new(&plan, self.storage.collections.values().cloned().collect());
         collections.align(&plan, &COLLECTIONS.map(found), history);
-        (self.streamed, self.page, self.scan) = (place.lsn.time(), None, None);
+        (self.streamed, self.scans) = (place.lsn.time(), BTreeMap::new());
         let waits = Waits { publish_after: Time(stored.publish_after), switch_after: Time(stored.switch_after) };
         let start = Start { waits, history, listed_at: self.head(), clock: Clock::new(self.now, 0) };
         self.session = Some(Session::new(plan, collections, place, start));
@@ -233,15 +237,17 @@ impl World {
         if let Some(step) = session.next_step().filter(|step| step.is_owed || self.random.random()) {
             return self.reread(step);
         }
-        if let Some((job, target)) = session.start_job() {
+        while let Some((job, target)) = session.start_job() {
             self.scanned.insert(target.namespace.to_string());
-            (self.scan, self.page) = (Some((Arc::new(target), job.after)), None);
+            self.scans.insert(job.collection, Scan { target: Arc::new(target), after: job.after, page: None });
         }
-        match session.job().cloned().filter(|_| self.random.random()) {
+        let chosen = self.random.random_range(0..=session.jobs().count());
+        let job = session.jobs().nth(chosen).cloned();
+        match job {
             Some(job) if job.work == Work::Sweep => self.sweep(job),
-            Some(_) => match self.page.take() {
+            Some(job) => match self.scans.get_mut(&job.collection).unwrap().page.take() {
                 Some(page) => self.tell(Event::Page(page)),
-                None => self.page = Some(self.read_page()),
+                None => self.read_page(job.collection),
             },
             None => self.stream(),
         }
@@ -281,15 +287,15 @@ impl World {
     }
 
     /// Reads the present, which may be ahead of the stream.
-    fn read_page(&mut self) -> Page {
+    fn read_page(&mut self, collection: CollectionId) {
         let (as_of, source) = (self.head(), self.source_at(self.head()));
-        let (target, after) = self.scan.as_mut().unwrap();
+        let Scan { target, after, page } = self.scans.get_mut(&collection).unwrap();
         let is_next = |(name, id): &Key| *name == target.namespace.name && (after.is_empty() || *id > id_of(after));
         let documents: Vec<_> = source.iter().filter(|(key, _)| is_next(key)).take(3).collect();
         let evaluated = documents.iter().map(|((_, id), one)| Self::evaluate(target, *id, Some(one), as_of)).collect();
         let last = documents.get(2).map(|((_, id), _)| rawdoc! { "_id": *id }.into_bytes());
         *after = last.clone().unwrap_or_default();
-        Page { evaluated, as_of, after: last }
+        *page = Some(Page { collection, evaluated, as_of, after: last });
     }
 
     fn sweep(&mut self, job: Job) {
@@ -298,7 +304,7 @@ impl World {
         let unseen = rows.filter(|row| job.views.contains(&row.view) && row.generation != job.generation);
         let unseen: BTreeSet<_> = unseen.map(|row| row.document).collect();
         let evaluated = vec![Evaluated::absent(unseen.into_iter().collect())];
-        self.tell(Event::Page(Page { evaluated, as_of: Time::default(), after: None }));
+        self.tell(Event::Page(Page { collection: job.collection, evaluated, as_of: Time::default(), after: None }));
     }
 
     fn reread(&mut self, RereadStep { kind, at, from, .. }: RereadStep) {
@@ -340,12 +346,12 @@ impl World {
         for effect in self.session.as_mut().unwrap().on(event, self.now) {
             match effect {
                 Effect::Apply(apply) => self.apply(*apply),
-                Effect::Compare { comparison: Comparison { plan, evaluated, scopes }, scanned, after } => {
+                Effect::Compare { comparison: Comparison { plan, evaluated, scopes }, collection, scanned, after } => {
                     let compare = |one: rows::Document| {
                         self.storage.ledger.compare(&plan, one, scopes.of(one.key().collection()))
                     };
                     let cost = rows::documents(&evaluated).map(compare).sum();
-                    self.tell(Event::Compared { scanned, cost, after });
+                    self.tell(Event::Compared { collection, scanned, cost, after });
                 }
                 Effect::Reopen => self.session = None,
                 _ => {}

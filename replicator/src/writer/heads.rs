@@ -3,17 +3,17 @@
 use foldhash::{HashMap, HashSet};
 use rayon::prelude::*;
 use sakia_storage::{
-    BucketKey, ViewId,
-    segment::{BucketState, Builder, Segment},
+    BucketKey, OpRun, ViewId,
+    segment::{BucketState, Segment},
 };
 
-use crate::rows::{BucketOp, HEAVY_OPS, compute};
+use crate::rows::{HEAVY_OPS, compute};
 
 /// What a hash table of 30 MB holds.
 const HEADS_MAX: usize = 450_000;
 
-/// One bucket's ops, in order.
-pub type Tail<'o, 'a> = (BucketKey, Vec<&'o BucketOp<'a>>);
+/// The size of a usual op, by which the work of compressing is judged.
+const OP_BYTES: usize = 400;
 
 /// The newest state of recently written buckets. It must include those of the commit in flight.
 #[derive(Default)]
@@ -21,17 +21,6 @@ pub struct Heads {
     states: HashMap<BucketKey, BucketState>,
     /// Views whose other buckets are all empty.
     whole: HashSet<ViewId>,
-}
-
-/// In key order, so that their segments go into the index in one pass.
-pub fn by_bucket<'o, 'a>(ops: &'o [BucketOp<'a>]) -> Vec<Tail<'o, 'a>> {
-    let mut buckets: HashMap<BucketKey, Vec<&BucketOp<'_>>> = HashMap::default();
-    for op in ops {
-        buckets.entry(op.bucket).or_default().push(op);
-    }
-    let mut buckets: Vec<_> = buckets.into_iter().collect();
-    buckets.sort_unstable_by_key(|(key, _)| *key);
-    buckets
 }
 
 impl Heads {
@@ -50,8 +39,9 @@ impl Heads {
     }
 
     /// The buckets that have no head here.
-    pub fn missing(&self, tails: &[Tail<'_, '_>]) -> Vec<BucketKey> {
-        tails.iter().map(|(key, _)| *key).filter(|key| !self.states.contains_key(key)).collect()
+    pub fn missing(&self, runs: &[OpRun<'_>]) -> Vec<BucketKey> {
+        let buckets = runs.chunk_by(|a, b| a.bucket == b.bucket).map(|runs| runs[0].bucket);
+        buckets.filter(|key| !self.states.contains_key(key)).collect()
     }
 
     /// Whether storage may have a head that is missing here.
@@ -68,21 +58,20 @@ impl Heads {
         self.whole.extend(views);
     }
 
-    /// A bucket that is still missing is empty.
-    pub fn extend(&mut self, tails: &[Tail<'_, '_>], is_live: impl Fn(ViewId) -> bool + Sync) -> Vec<Segment> {
-        let build = |(key, ops): &Tail<'_, '_>| {
-            let mut builder =
-                Builder::new(*key, self.states.get(key).copied().unwrap_or_default(), is_live(key.view()));
-            ops.iter().for_each(|BucketOp { op, supersedes, .. }| builder.push(op, *supersedes));
-            builder.finish()
-        };
-        let count = tails.iter().map(|(_, ops)| ops.len()).sum();
-        let segments: Vec<Segment> = if count < HEAVY_OPS {
-            tails.iter().flat_map(build).collect()
+    /// A bucket that is still missing is empty. Only the segments of `announced` views are announced.
+    pub fn extend(&mut self, runs: &[OpRun<'_>], announced: &HashSet<ViewId>) -> Vec<Segment> {
+        let work = runs.iter().map(OpRun::bytes).sum::<usize>() / OP_BYTES;
+        let build = |run: &OpRun<'_>| run.build(announced.contains(&run.bucket.view()));
+        let mut segments: Vec<Segment> = if work < HEAVY_OPS {
+            runs.iter().map(build).collect()
         } else {
-            compute(count, || tails.par_iter().with_min_len(8).flat_map_iter(build).collect())
+            compute(work, || runs.par_iter().with_max_len(64).map(build).collect())
         };
-        self.states.extend(segments.iter().map(|segment| (segment.bucket, segment.state)));
+        for segment in &mut segments {
+            let head = self.states.entry(segment.bucket).or_default();
+            *head = head.followed_by(segment.state);
+            segment.state = *head;
+        }
         segments
     }
 }

@@ -6,13 +6,12 @@
 use std::collections::BTreeSet;
 
 use sakia_storage::{
-    CollectionId, DocumentKey, Error, LedgerEntry, LedgerRow, LookupWrites, OpId,
+    BucketOp, CollectionId, DocumentKey, Error, LedgerEntry, LedgerRow, LookupWrites, OpId,
     segment::{Action, Op, RowId, RowKey},
     verify::StoredRow,
 };
 
 use crate::plan::Plan;
-use crate::rows::BucketOp;
 
 const UNKNOWN_DATA: u64 = u64::MAX;
 

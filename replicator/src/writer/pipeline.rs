@@ -7,9 +7,10 @@ use std::{
     time::{Duration, Instant},
 };
 
+use foldhash::HashSet;
 use sakia_storage::{
-    BucketKey, Cause, Collection, Commit, DocumentKey, Error, Excerpt, Handover, LeadReader, LeadStore, Lease,
-    LedgerWrites, NewCheckpoint, OpId, Position, ViewId, Writes,
+    BucketKey, Cause, Commit, DocumentKey, Error, Excerpt, Handover, LeadReader, LeadStore, Lease, NewCheckpoint,
+    OpBuffer, OpId, Position, ViewId, Writes,
     compact::Rewrite,
     segment::{Decoded, Segment},
 };
@@ -17,7 +18,8 @@ use tokio::task::JoinHandle;
 
 use super::{
     batch::{Batch, Part},
-    heads::{self, Heads},
+    gathered::{BACKLOG_PERIOD, Gathered, Pace},
+    heads::Heads,
     parents::Parents,
     placer::Placer,
     repeat::{self, Put, Rival},
@@ -29,7 +31,7 @@ use crate::metrics::Metrics;
 use crate::plan::Plan;
 use crate::refile::{Decisions, Marks};
 use crate::reporter::Reporter;
-use crate::rows::{self, BucketOp, Diff, Document, compute, with_placed};
+use crate::rows::{self, Diff, Document, compute, with_placed};
 
 /// The position and the report are saved at least this often.
 const SAVE_PERIOD: Duration = Duration::from_secs(2);
@@ -45,6 +47,10 @@ pub struct Pipeline {
     /// It is away while a commit is in flight.
     lease: Option<Lease>,
     in_flight: Option<InFlight>,
+    gathered: Gathered,
+    pace: Pace,
+    /// How far the stream trailed the source when it last answered.
+    behind: Duration,
     committed_at: Instant,
     store: LeadStore,
     reader: LeadReader,
@@ -68,6 +74,9 @@ impl Pipeline {
         Self {
             lease: Some(lease),
             in_flight: None,
+            gathered: Gathered::default(),
+            pace: Pace::Live,
+            behind: Duration::ZERO,
             committed_at: now,
             reader: store.reader(),
             read_ahead: None,
@@ -87,8 +96,16 @@ impl Pipeline {
         &mut self.reporter
     }
 
+    /// Waits until every earlier request is stored.
+    pub async fn settle(&mut self) -> Result<&mut Lease, Error> {
+        if !self.gathered.is_empty() {
+            self.save().await?;
+        }
+        self.await_commit().await
+    }
+
     /// Waits for the commit in flight. Cancel-safe.
-    pub async fn await_commit(&mut self) -> Result<&mut Lease, Error> {
+    async fn await_commit(&mut self) -> Result<&mut Lease, Error> {
         if let Some(InFlight { task, .. }) = &mut self.in_flight {
             let (lease, took) = task.await.expect("a commit does not panic")?;
             (self.lease, self.in_flight) = (Some(lease), None);
@@ -100,7 +117,7 @@ impl Pipeline {
     /// For a write that is no commit.
     pub async fn lend_lease(&mut self) -> Result<&mut Lease, Error> {
         self.read_ahead = None;
-        self.await_commit().await
+        self.settle().await
     }
 
     pub async fn read_ahead(&mut self, mut documents: Vec<DocumentKey>) -> Result<(), Error> {
@@ -114,17 +131,19 @@ impl Pipeline {
     /// Fails as soon as the commit in flight does. Cancel-safe.
     pub async fn until_save_is_due(&mut self) -> Result<(), Error> {
         self.await_commit().await?;
-        tokio::time::sleep_until((self.committed_at + SAVE_PERIOD).into()).await;
+        let is_awaited = self.pace == Pace::Backlog && self.stored_rows == StoredRows::Publishable;
+        tokio::time::sleep_until((self.committed_at + if is_awaited { BACKLOG_PERIOD } else { SAVE_PERIOD }).into())
+            .await;
         Ok(())
     }
 
     pub async fn stored_position(&mut self) -> Result<Position, Error> {
-        self.await_commit().await?;
+        self.settle().await?;
         Ok(self.position.clone())
     }
 
     pub async fn reader(&mut self) -> Result<&mut LeadReader, Error> {
-        self.await_commit().await?;
+        self.settle().await?;
         Ok(&mut self.reader)
     }
 
@@ -132,41 +151,44 @@ impl Pipeline {
         &mut self,
         Apply { documents, unstaged, refiled, mut progress }: Apply,
     ) -> Result<Applied, Error> {
-        let mut writes = Writes::default();
         let mut applied = Applied::default();
+        let is_step = !refiled.is_empty() || !unstaged.is_empty();
+        // One statement cannot both mark a part of the index and record progress with it.
+        if is_step && !self.gathered.is_empty() {
+            self.save().await?;
+        }
         // The documents are dropped before the wait for the commit in flight, during which the next ones are read.
         if let Some(Documents { plan, evaluated, scopes, decisions, mut meanwhile }) = documents {
             let mut batch = Batch::new(rows::documents(&evaluated).collect());
             loop {
-                writes = self.diff(&plan, &mut batch, &scopes, &decisions).await?;
-                applied.marks = applied.marks.and(Marks::of_prefixes(&plan, &writes.stale.marked)?);
+                applied.marks = applied.marks.and(self.diff(&plan, &mut batch, &scopes, &decisions).await?);
                 if batch.is_empty() {
                     break;
                 }
                 let collections = std::mem::take(&mut meanwhile.collections);
-                self.advance(Progress { collections, ..meanwhile.clone() }, writes).await?;
+                self.advance(Progress { collections, ..meanwhile.clone() }, false).await?;
             }
-            meanwhile.collections.retain(|older| progress.collections.iter().all(|newer| newer.id != older.id));
-            progress.collections.append(&mut meanwhile.collections);
+            self.gathered.add_collections(meanwhile.collections);
         }
-        if !refiled.is_empty() {
+        if is_step {
+            let writes = &mut self.gathered.writes;
             assert!(writes.stale.is_empty(), "the documents that come with a step's progress make nothing stale");
-            writes.stale = refiled;
+            (writes.stale, writes.unstaged) = (refiled, unstaged);
         }
         if applied.marks.live && progress.checkpoint.is_ok() {
             applied.withheld = std::mem::replace(&mut progress.checkpoint, Err(Cause::Moving)).unwrap_or_default();
         }
-        self.advance(progress, Writes { unstaged, ..writes }).await?;
+        self.advance(progress, is_step).await?;
         Ok(applied)
     }
 
     pub async fn save(&mut self) -> Result<(), Error> {
-        self.commit_alone(Writes::default()).await
+        self.commit(NewCheckpoint::default()).await
     }
 
     pub async fn rewrite(&mut self, rewrites: Vec<Rewrite>, done: Vec<BucketKey>) -> Result<(), Error> {
         let buckets: Vec<BucketKey> = rewrites.iter().map(Rewrite::bucket).collect();
-        self.await_commit().await?.rewrite(rewrites, &done).await?;
+        self.settle().await?.rewrite(rewrites, &done).await?;
         // Their counts have changed.
         buckets.iter().for_each(|bucket| self.heads.forget(bucket));
         Ok(())
@@ -179,7 +201,7 @@ impl Pipeline {
             Err(error) => return Ok(Err(error)),
         };
         while !batch.is_empty() {
-            self.await_commit().await?;
+            self.settle().await?;
             let (mut puts, ledger) = self.next_part(&mut batch, |put| put.document).await?;
             let rivals = match read_rivals(&self.store, repeat::keep_live(&mut puts, &ledger)?).await {
                 Ok(rivals) => rivals,
@@ -193,16 +215,16 @@ impl Pipeline {
                 );
             }
             let (ops, ledger) = repeat::renumber(puts, &ledger, self.last_op)?;
-            let segments = self.build_segments(&ops, |_| true).await?;
+            self.gathered.add_ops(&ops, |_| true);
             self.last_op = ops.last().map_or(self.last_op, |last| last.op.id);
-            self.commit_alone(Writes { segments, ledger, ..Writes::default() }).await?;
+            self.commit_alone(Writes { ledger, ..Writes::default() }).await?;
         }
         Ok(Ok(()))
     }
 
-    /// Commits the writes with the progress. With nothing to tell, it leaves that to the next save.
-    async fn advance(&mut self, progress: Progress, writes: Writes) -> Result<(), Error> {
-        let Progress { position, collections, checkpoint, stream, window_lag } = progress;
+    /// Commits what is gathered with the progress. If nobody waits for that, it may leave it to a later commit.
+    async fn advance(&mut self, progress: Progress, is_step: bool) -> Result<(), Error> {
+        let Progress { position, collections, checkpoint, pace, stream, window_lag } = progress;
         assert!(
             (position.epoch, &position.lsn) >= (self.position.epoch, &self.position.lsn),
             "within an epoch the position only rises"
@@ -210,23 +232,32 @@ impl Pipeline {
         self.position = position;
         if let Some((position, behind)) = stream {
             self.reporter.note_stream(position, behind, Instant::now());
+            self.behind = behind;
         }
+        self.pace = pace.trailing(self.behind);
         self.reporter.note_hold(checkpoint.as_ref().err().copied());
         self.reporter.note_window_lag(window_lag);
-        let is_awaited = self.stored_rows.advance(&checkpoint, writes.has_ops());
-        if is_awaited || !writes.is_empty() || !collections.is_empty() {
-            self.commit(writes, collections, checkpoint.unwrap_or_default()).await?;
+        self.gathered.add_collections(collections);
+        let is_awaited = self.stored_rows.advance(&checkpoint, self.gathered.has_ops());
+        let new = checkpoint.unwrap_or_default();
+        let may_wait = !is_step && new.is_empty() && self.gathered.may_wait(self.pace, is_awaited);
+        if !may_wait && (is_awaited || !self.gathered.is_empty()) {
+            self.commit(new).await?;
         }
         Ok(())
     }
 
     /// Commits writes that change no row on any device, and so come with no progress.
     async fn commit_alone(&mut self, writes: Writes) -> Result<(), Error> {
-        self.commit(writes, Vec::new(), NewCheckpoint::default()).await
+        self.gathered.add_writes(writes);
+        self.save().await
     }
 
-    /// Starts a commit, once the one before it is done.
-    async fn commit(&mut self, writes: Writes, collections: Vec<Collection>, new: NewCheckpoint) -> Result<(), Error> {
+    /// Starts a commit of what is gathered, once the one before it is done.
+    async fn commit(&mut self, new: NewCheckpoint) -> Result<(), Error> {
+        let Gathered { ops, announced, open_runs, mut writes, collections, .. } = std::mem::take(&mut self.gathered);
+        compute(open_runs.bytes() >> 8, || open_runs.close(&mut writes.index))?;
+        writes.segments = self.build_segments(ops, &announced).await?;
         self.await_commit().await?;
         let mut lease = self.lease.take().expect("no commit is in flight");
         let publication = self.stored_rows.commit(new);
@@ -237,7 +268,7 @@ impl Pipeline {
             report: self.reporter.report(self.committed_at),
             publication,
             writes,
-            collections,
+            collections: collections.into_values().collect(),
         });
 
         let stored = commit.clone();
@@ -255,14 +286,14 @@ impl Pipeline {
         Ok(())
     }
 
-    /// Turns the batch's next part into writes. The documents are distinct.
+    /// Gathers the writes of the batch's next part, and returns what they make stale. The documents are distinct.
     async fn diff(
         &mut self,
         plan: &Plan,
         batch: &mut Batch<Document<'_>>,
         scopes: &Scopes,
         decisions: &Decisions,
-    ) -> Result<Writes, Error> {
+    ) -> Result<Marks, Error> {
         let started = Instant::now();
         let (documents, ledger) = self.next_part(batch, |document| *document.key()).await?;
         let mut placer = self.placer(plan, Some(decisions));
@@ -285,17 +316,23 @@ impl Pipeline {
                 "documents are skipped until they are mended; see `sakia status`"
             );
         }
-        let written = compute(outcome.ledger.len(), || ledger.write(outcome.ledger))?;
-        let segments = self.build_segments(&outcome.ops, |view| plan.is_live(view)).await?;
+        let marks = Marks::of_prefixes(plan, &stale.marked)?;
+        compute(outcome.ops.len() + outcome.ledger.len(), || {
+            self.gathered.add_ops(&outcome.ops, |view| plan.is_live(view));
+            let ledger = ledger.write(outcome.ledger)?;
+            self.gathered.add_writes(Writes { ledger, index, stale, ..outcome.writes });
+            Ok::<_, Error>(())
+        })?;
         self.last_op = outcome.last_op;
         self.reporter.note_documents(documents.len());
         self.metrics.diff_seconds.observe(started.elapsed().as_secs_f64());
-        Ok(Writes { segments, ledger: written, index, stale, ..outcome.writes })
+        Ok(marks)
     }
 
     fn placer<'a>(&'a mut self, plan: &'a Plan, decisions: Option<&'a Decisions>) -> Placer<'a> {
-        let index = self.reader.index(self.in_flight.as_ref().map(|one| &one.commit.writes.index));
-        Placer::new(plan, index, &mut self.parents, decisions)
+        let unstored = unstored(&self.in_flight, &self.gathered.writes).map(|writes| &writes.index);
+        let index = self.reader.index(unstored.collect());
+        Placer::new(plan, index, &mut self.gathered.open_runs, &mut self.parents, decisions, self.pace)
     }
 
     pub fn forget_parents(&mut self) {
@@ -325,7 +362,7 @@ impl Pipeline {
         Ok(cost)
     }
 
-    /// The batch's next items with their ledger rows, as all earlier commits leave them.
+    /// The batch's next items with their ledger rows, as all earlier diffs leave them.
     async fn next_part<T>(
         &mut self,
         batch: &mut Batch<T>,
@@ -338,9 +375,8 @@ impl Pipeline {
         {
             return Ok((items, excerpt));
         }
-        let settled = LedgerWrites::default();
-        let in_flight = self.in_flight.as_ref().map_or(&settled, |one| &one.commit.writes.ledger);
-        let read = self.reader.ledger(items.iter().map(&key).collect(), row_bytes_max, in_flight).await?;
+        let unstored = Vec::from_iter(unstored(&self.in_flight, &self.gathered.writes).map(|writes| &writes.ledger));
+        let read = self.reader.ledger(items.iter().map(&key).collect(), row_bytes_max, &unstored).await?;
         if let Some(unread) = read.unread_from {
             batch.defer(items.extract_if(.., |item| key(item) >= unread));
         }
@@ -353,17 +389,13 @@ impl Pipeline {
         Ok((items, read.excerpt))
     }
 
-    async fn build_segments(
-        &mut self,
-        ops: &[BucketOp<'_>],
-        is_live: impl Fn(ViewId) -> bool + Sync,
-    ) -> Result<Vec<Segment>, Error> {
-        let tails = heads::by_bucket(ops);
-        let mut missing = self.heads.missing(&tails);
+    async fn build_segments(&mut self, mut ops: OpBuffer, announced: &HashSet<ViewId>) -> Result<Vec<Segment>, Error> {
+        let runs = compute(ops.bytes() >> 10, || ops.runs());
+        let mut missing = self.heads.missing(&runs);
         if !self.heads.has_room_for(missing.len()) {
             self.await_commit().await?;
             self.heads.clear();
-            missing = self.heads.missing(&tails);
+            missing = self.heads.missing(&runs);
         }
         missing.retain(|bucket| self.heads.may_be_stored(bucket));
         if missing.len() >= MANY_BUCKETS {
@@ -372,8 +404,13 @@ impl Pipeline {
             missing.retain(|bucket| self.heads.may_be_stored(bucket));
         }
         self.heads.learn(self.reader.bucket_states(&missing).await?);
-        Ok(self.heads.extend(&tails, is_live))
+        Ok(self.heads.extend(&runs, announced))
     }
+}
+
+/// The writes that a read may miss, oldest first.
+fn unstored<'a>(in_flight: &'a Option<InFlight>, gathered: &'a Writes) -> impl Iterator<Item = &'a Writes> {
+    in_flight.iter().map(|one| &one.commit.writes).chain([gathered])
 }
 
 /// Gives each rival with a segment that holds it.

@@ -13,16 +13,20 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use sakia_storage::{
     DocumentKey, Error, Excerpt, ViewId, ViewKey,
-    index::{GROUP_BYTES, Index, IndexChange, IndexEntry, IndexRange, IndexWrites, Section, StaleWrites, Zone},
+    index::{
+        GROUP_BYTES, Index, IndexChange, IndexEntry, IndexRange, IndexWrites, OpenRuns, Section, StaleWrites, Zone,
+    },
 };
 
-use super::parents::Parents;
+use super::{gathered::Pace, parents::Parents};
 use crate::plan::Plan;
 use crate::refile::Decisions;
 use crate::rows::{Document, Draft, Placed, Surroundings, compute, is_shown, place};
 
 /// From so many new children it pays to give them a run of their own, which every later move has to look into.
 const RUN_FROM_CHILDREN: usize = 2048;
+/// The same for the page of a load, which many more will follow into the run.
+const RUN_FROM_LOADED_CHILDREN: usize = 128;
 /// The links of one read. Their packs take about 8 MB at most.
 const LINKS_READ_MAX: usize = 8192;
 
@@ -49,6 +53,8 @@ struct Changes {
 pub struct Placer<'w> {
     plan: &'w Plan,
     index: Index<'w>,
+    open_runs: &'w mut OpenRuns,
+    run_from_children: usize,
     parents: &'w mut Parents,
     /// `None` in a comparison, which only asks where rows would go.
     decisions: Option<&'w Decisions>,
@@ -56,12 +62,20 @@ pub struct Placer<'w> {
 }
 
 impl<'w> Placer<'w> {
-    pub fn new(plan: &'w Plan, index: Index<'w>, parents: &'w mut Parents, decisions: Option<&'w Decisions>) -> Self {
-        Self { plan, index, parents, decisions, marked: BTreeSet::new() }
+    pub fn new(
+        plan: &'w Plan,
+        index: Index<'w>,
+        open_runs: &'w mut OpenRuns,
+        parents: &'w mut Parents,
+        decisions: Option<&'w Decisions>,
+        pace: Pace,
+    ) -> Self {
+        let run_from_children = if pace == Pace::Load { RUN_FROM_LOADED_CHILDREN } else { RUN_FROM_CHILDREN };
+        Self { plan, index, open_runs, run_from_children, parents, decisions, marked: BTreeSet::new() }
     }
 
     pub fn finish(self) -> (IndexWrites, StaleWrites) {
-        (self.index.finish(), StaleWrites { marked: self.marked.into_iter().collect(), ..StaleWrites::default() })
+        (self.index.finish(), StaleWrites { marked: self.marked, ..StaleWrites::default() })
     }
 
     /// The result is in the order of the documents, and then of their drafts. `views` is as in a diff's scope.
@@ -76,9 +90,9 @@ impl<'w> Placer<'w> {
         let mut all = Vec::new();
         for (view, items) in by_view {
             self.learn_parents(&items).await?;
-            let runs = self.start_runs(view, &items).await?;
+            self.open_runs(view, &items).await?;
             let first = all.len();
-            let changes = compute(items.len(), || self.place_view(&items, &runs, &mut all))?;
+            let changes = compute(items.len(), || self.place_view(&items, &mut all))?;
             match self.decisions {
                 Some(_) => self.store(view, &items, changes).await?,
                 None => self.note_edits(view, &mut all[first..], &changes)?,
@@ -146,25 +160,19 @@ impl<'w> Placer<'w> {
         Ok(counts)
     }
 
-    /// A new run for each parent view under which many documents are new.
-    async fn start_runs(&mut self, view: ViewId, items: &[Item<'_>]) -> Result<BTreeMap<ViewId, u32>, Error> {
+    /// Opens a run for each parent view under which many documents are new.
+    async fn open_runs(&mut self, view: ViewId, items: &[Item<'_>]) -> Result<(), Error> {
         let mut counts = BTreeMap::<ViewId, usize>::new();
         let new = items.iter().filter(|item| item.old.is_empty() && self.decisions.is_some());
         new.filter_map(|item| item.draft?.parent()).for_each(|parent| *counts.entry(parent).or_default() += 1);
-        let mut runs = BTreeMap::new();
-        counts.retain(|_, count| *count >= RUN_FROM_CHILDREN);
+        counts.retain(|parent, count| *count >= self.run_from_children && self.open_runs.of(view, *parent).is_none());
         for parent in counts.into_keys() {
-            runs.insert(parent, self.index.new_run(view, parent).await?);
+            self.open_runs.open(Section::children(view, parent, self.index.new_run(view, parent).await?));
         }
-        Ok(runs)
+        Ok(())
     }
 
-    fn place_view<'a>(
-        &self,
-        items: &[Item<'a>],
-        runs: &BTreeMap<ViewId, u32>,
-        all: &mut Vec<Placed<'a>>,
-    ) -> Result<Changes, Error> {
+    fn place_view<'a>(&self, items: &[Item<'a>], all: &mut Vec<Placed<'a>>) -> Result<Changes, Error> {
         let mut changes = Changes::default();
         for item in items {
             let old = IndexEntry::read_all(item.view, item.old)?;
@@ -172,7 +180,7 @@ impl<'w> Placer<'w> {
                 let around = Surroundings {
                     old: &old,
                     is_shown: is_shown(draft, &old, || self.decisions?.get(&(item.view, *item.key)).copied()),
-                    run: draft.parent().and_then(|parent| runs.get(&parent)).copied().unwrap_or(0),
+                    run: draft.parent().and_then(|parent| self.open_runs.of(item.view, parent)).unwrap_or(0),
                     parents: |key: &ViewKey| self.parents.get(key),
                 };
                 place(item.document, draft, around)
@@ -202,7 +210,8 @@ impl<'w> Placer<'w> {
         Ok(())
     }
 
-    async fn store(&mut self, view: ViewId, items: &[Item<'_>], changes: Changes) -> Result<(), Error> {
+    async fn store(&mut self, view: ViewId, items: &[Item<'_>], mut changes: Changes) -> Result<(), Error> {
+        self.open_runs.take_own(&mut changes.entries);
         self.index.change(changes.entries).await?;
         self.marked.extend(changes.groups.iter().map(|group| Section::new(view, Zone::Shown).prefix(group)));
         if changes.links.is_empty() {

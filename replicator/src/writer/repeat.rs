@@ -1,11 +1,9 @@
 //! Appending live rows again, so that compaction can clear the history before them. No I/O.
 
 use sakia_storage::{
-    BucketKey, DocumentKey, Error, Excerpt, LedgerEntry, LedgerRow, LedgerWrites, OpId,
+    BucketKey, BucketOp, DocumentKey, Error, Excerpt, LedgerEntry, LedgerRow, LedgerWrites, OpId,
     segment::{Action, Decoded, Op},
 };
-
-use crate::rows::BucketOp;
 
 /// A stored PUT.
 #[derive(Clone, Copy)]

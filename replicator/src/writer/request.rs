@@ -9,6 +9,7 @@ use sakia_storage::{
     index::StaleWrites,
 };
 
+use super::gathered::Pace;
 use crate::plan::Plan;
 use crate::refile::{Decisions, Marks};
 use crate::rows::{Evaluated, Scope};
@@ -80,6 +81,7 @@ pub struct Progress {
     pub collections: Vec<Collection>,
     /// What goes with the checkpoint, or why there is none.
     pub checkpoint: Result<NewCheckpoint, Cause>,
+    pub pace: Pace,
     /// The stream's position and how far it trailed the source, if the stream has answered since the last progress.
     pub stream: Option<(Time, Duration)>,
     /// How far the clock of the rows in time windows trails the checkpoint.

@@ -38,11 +38,12 @@ impl WriterTask {
 async fn serve(mut pipeline: Pipeline, mut requests: mpsc::Receiver<Request>) -> Result<Infallible, Error> {
     loop {
         tokio::select! {
-            Some(request) = requests.recv() => request(&mut pipeline).await?,
+            biased;
             outcome = pipeline.until_save_is_due() => {
                 outcome?;
                 pipeline.save().await?;
             }
+            Some(request) = requests.recv() => request(&mut pipeline).await?,
         }
     }
 }
@@ -61,7 +62,7 @@ impl Writer {
         (Self(sender), WriterTask(AbortOnDropHandle::new(tokio::spawn(serve(pipeline, requests)))))
     }
 
-    /// Returns once the commit has started.
+    /// Returns once the documents are diffed, and any commit has started.
     pub async fn apply(&self, apply: Apply) -> Applied {
         self.ask(|pipeline| pipeline.apply(apply).boxed()).await
     }
@@ -91,7 +92,7 @@ impl Writer {
         self.ask(move |pipeline| pipeline.repeat(bucket, segments).boxed()).await
     }
 
-    /// Runs a write that adds no op, after the commit in flight.
+    /// Runs a write that adds no op, after every earlier request is stored.
     pub async fn with_lease<T: Send + 'static>(
         &self,
         write: impl FnOnce(&mut Lease) -> Work<'_, T> + Send + 'static,

@@ -10,7 +10,7 @@
 //! | `Shown`, `Waiting` | Its group, then its order | The same |
 //!
 //! A scan meets children in the order of their own ids, and would rewrite most packs of their zone with each page. So
-//! a large batch starts a *run*: a section of its own, which is written once and in order.
+//! a large commit starts a *run*: a section of its own, which is written once and in order.
 
 use super::codec::{Input, write_bytes, write_number};
 use crate::{

@@ -87,6 +87,44 @@ pub enum Action<'a> {
     Clear(Checksum),
 }
 
+impl<'a> Action<'a> {
+    pub(super) fn kind(&self) -> u64 {
+        match self {
+            Self::Put(..) => PUT,
+            Self::Remove(_) => REMOVE,
+            Self::Move => MOVE,
+            Self::Clear(_) => CLEAR,
+        }
+    }
+
+    /// Writes what follows the kind in an op's header. Returns the row data, which is kept apart.
+    pub(super) fn write(&self, header: &mut Vec<u8>) -> &'a [u8] {
+        if let Self::Put(row, _) | Self::Remove(row) = self {
+            write_bytes(header, row.document);
+            write_bytes(header, row.table);
+            row.id.write(header, row.document);
+        }
+        match *self {
+            Self::Put(_, data) => {
+                write_number(header, data.len() as u64);
+                return data;
+            }
+            Self::Clear(checksum) => write_number(header, checksum.0.into()),
+            Self::Remove(_) | Self::Move => {}
+        }
+        &[]
+    }
+
+    pub(super) fn read(kind: u64, headers: &mut Input<'a>, data: &mut Input<'a>) -> Option<Self> {
+        Some(match kind {
+            PUT => Self::Put(row_key(headers)?, data.take(headers.number()?)?),
+            REMOVE => Self::Remove(row_key(headers)?),
+            MOVE => Self::Move,
+            _ => Self::Clear(Checksum(headers.number()?.try_into().ok()?)),
+        })
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Op<'a> {
     pub id: OpId,
@@ -109,6 +147,19 @@ pub struct BucketState {
     pub count: i64,
     /// The rows that those leave.
     pub live: i64,
+}
+
+impl BucketState {
+    /// Where ops leave this bucket that would leave an empty one at `later`. None of them is a CLEAR.
+    pub fn followed_by(self, later: Self) -> Self {
+        assert!(later.last_op > self.last_op, "op ids only rise");
+        Self {
+            last_op: later.last_op,
+            checksum: self.checksum + later.checksum,
+            count: self.count + later.count,
+            live: self.live + later.live,
+        }
+    }
 }
 
 /// What a segment holds.
@@ -165,32 +216,24 @@ impl Builder {
         }
     }
 
+    /// Spares the copies that growing to this size would take.
+    pub(super) fn reserve(&mut self, ops: usize, bytes: usize) {
+        self.headers.reserve(ops * 32);
+        self.data.reserve(bytes);
+    }
+
     /// `supersedes` is the PUT that this op replaces or removes.
     pub fn push(&mut self, op: &Op<'_>, supersedes: Option<OpId>) {
         assert!(op.id > self.state.last_op, "op ids only rise");
-        let (kind, tally) = match op.action {
-            Action::Put(..) => (PUT, Some(&mut self.tally.puts)),
-            Action::Remove(_) => (REMOVE, Some(&mut self.tally.removes)),
-            Action::Move => (MOVE, Some(&mut self.tally.moves)),
-            Action::Clear(_) => (CLEAR, None),
-        };
-        tally.into_iter().for_each(|tally| *tally += 1);
-        write_number(&mut self.headers, ((op.id.0 - self.previous.0) as u64) << 2 | kind);
-        if let Action::Put(row, _) | Action::Remove(row) = &op.action {
-            write_bytes(&mut self.headers, row.document);
-            write_bytes(&mut self.headers, row.table);
-            row.id.write(&mut self.headers, row.document);
-            self.state.count += 1;
-        }
+        write_number(&mut self.headers, ((op.id.0 - self.previous.0) as u64) << 2 | op.action.kind());
+        self.data.extend_from_slice(op.action.write(&mut self.headers));
         match op.action {
-            Action::Put(_, data) => {
-                write_number(&mut self.headers, data.len() as u64);
-                self.data.extend_from_slice(data);
-                self.state.live += 1;
-            }
-            Action::Clear(checksum) => write_number(&mut self.headers, checksum.0.into()),
-            Action::Remove(_) | Action::Move => {}
+            Action::Put(..) => (self.tally.puts, self.state.live) = (self.tally.puts + 1, self.state.live + 1),
+            Action::Remove(_) => self.tally.removes += 1,
+            Action::Move => self.tally.moves += 1,
+            Action::Clear(_) => {}
         }
+        self.state.count += i64::from(matches!(op.action, Action::Put(..) | Action::Remove(_)));
         if let Some(superseded) = supersedes {
             self.supersedes.extend_from_slice(&superseded.0.to_be_bytes());
             self.state.live -= 1;
@@ -314,13 +357,7 @@ pub fn parse(bytes: &[u8]) -> Option<Vec<Op<'_>>> {
     while !headers.0.is_empty() {
         let header = headers.number()?;
         id = id.checked_add((header >> 2) as i64).filter(|&next| next > id)?;
-        let action = match header & 3 {
-            PUT => Action::Put(row_key(&mut headers)?, data.take(headers.number()?)?),
-            REMOVE => Action::Remove(row_key(&mut headers)?),
-            MOVE => Action::Move,
-            _ => Action::Clear(Checksum(headers.number()?.try_into().ok()?)),
-        };
-        ops.push(Op { id: OpId(id), action });
+        ops.push(Op { id: OpId(id), action: Action::read(header & 3, &mut headers, &mut data)? });
     }
     data.0.is_empty().then_some(ops)
 }

@@ -78,6 +78,24 @@ pub struct Writes {
 }
 
 impl Writes {
+    /// Takes in the writes of a later diff. Neither has segments yet, or the progress of a step.
+    pub fn absorb(&mut self, later: Self) {
+        let Self { segments, ledger, lookups, index, stale, staged, unstaged } = later;
+        assert!(segments.is_empty() && unstaged.is_empty() && stale.advanced.is_empty() && stale.finished.is_empty());
+        self.ledger.absorb(ledger);
+        self.lookups.absorb(lookups);
+        self.index.absorb(index);
+        self.stale.marked.extend(stale.marked);
+        self.staged.extend(staged);
+    }
+
+    /// About the memory that they take, apart from segments.
+    pub fn bytes(&self) -> usize {
+        const ITEM_BYTES: usize = 200;
+        let items = self.stale.marked.len() + self.staged.len();
+        self.ledger.bytes() + self.lookups.bytes() + self.index.bytes() + items * ITEM_BYTES
+    }
+
     pub fn has_ops(&self) -> bool {
         !self.segments.is_empty() || !self.lookups.is_empty()
     }

@@ -53,20 +53,20 @@ impl LeadReader {
         Self(DedicatedConnection::new(pool))
     }
 
-    /// Every view's row for these documents, as the commit in flight leaves it, whether or not that is stored by now.
+    /// Every view's row for these documents, as the `unstored` writes leave it, whether or not they are stored by now.
     /// Entries that are larger than `row_bytes_max` are only weighed.
     pub async fn ledger(
         &mut self,
         documents: Vec<DocumentKey>,
         row_bytes_max: usize,
-        in_flight: &LedgerWrites,
+        unstored: &[&LedgerWrites],
     ) -> Result<LedgerRead, Error> {
-        ledger::read(&mut self.0, documents, row_bytes_max, in_flight).await
+        ledger::read(&mut self.0, documents, row_bytes_max, unstored).await
     }
 
-    /// The index, as the commit in flight leaves it.
-    pub fn index<'a>(&'a mut self, in_flight: Option<&'a IndexWrites>) -> Index<'a> {
-        Index::new(&mut self.0, in_flight)
+    /// The index, as the `unstored` writes leave it.
+    pub fn index<'a>(&'a mut self, unstored: Vec<&'a IndexWrites>) -> Index<'a> {
+        Index::new(&mut self.0, unstored)
     }
 
     /// The first stale parts of the index in these views, in the order of the views.

@@ -27,7 +27,7 @@ pub(super) struct Swap {
 
 pub(super) async fn store(connection: &mut PgConnection, commit: &Commit, swap: Swap) -> Result<(), Error> {
     let Writes { segments, ledger, lookups, .. } = &commit.writes;
-    let is_bulk = ledger.inserted.len() + segments.len() >= COPY_FROM_ROWS;
+    let is_bulk = ledger.inserted().count() + segments.len() >= COPY_FROM_ROWS;
     let checkpoint = if let Publication::New(checkpoint) = &commit.publication { Some(checkpoint) } else { None };
     let step = checkpoint.and_then(|checkpoint| checkpoint.step);
 
@@ -112,7 +112,7 @@ impl Statement {
     }
 
     fn insert_ledger(&mut self, ledger: &LedgerWrites) {
-        self.rows("new_ledger", ledger.inserted.iter())
+        self.rows("new_ledger", ledger.inserted())
             .column("document", |row| row.document.as_bytes())
             .column("view", |row| row.view)
             .column("generation", |row| row.generation)
@@ -124,7 +124,7 @@ impl Statement {
     }
 
     fn change_ledger(&mut self, ledger: &LedgerWrites) {
-        self.rows("updated", ledger.updated.iter())
+        self.rows("updated", ledger.updated())
             .column("document", |row| row.document.as_bytes())
             .column("view", |row| row.view)
             .column("generation", |row| row.generation)
@@ -137,7 +137,7 @@ impl Statement {
                  SET generation = u.generation, entries = u.entries, problem = u.problem, due = u.due, id = u.id
                  FROM updated u WHERE l.document = u.document AND l.view = u.view",
             );
-        self.rows("deleted", ledger.deleted.iter())
+        self.rows("deleted", ledger.deleted())
             .column("document", |(document, _)| document.as_bytes())
             .column("view", |(_, view)| *view)
             .apply("DELETE FROM sakia.ledger l USING deleted d WHERE l.document = d.document AND l.view = d.view");
@@ -154,6 +154,7 @@ impl Statement {
         self.rows("added", lookups.added())
             .column("key", |added| added.key)
             .column("added_op", |added| added.op)
+            .column("removed_op", |added| added.removed_op)
             .column("announced", |added| added.is_announced)
             .column("value", |added| &added.value[..])
             .insert("sakia.lookups", "");

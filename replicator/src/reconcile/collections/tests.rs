@@ -23,7 +23,7 @@ fn open(plan: &Plan, stored: Vec<Collection>, names: &[&str], history: History) 
 /// Does every job in one page, and describes it.
 fn jobs(plan: &Plan, collections: &mut Collections) -> String {
     let mut done = Vec::new();
-    while let Some(job) = collections.next_job(plan) {
+    while let Some(job) = collections.next_job(plan, &[]) {
         let name = &collections.all[&job.collection].name[4..];
         let views: String = job.views.iter().map(ToString::to_string).collect();
         let holds = if collections.scans(plan) == Scans::Live { "!" } else { "" };

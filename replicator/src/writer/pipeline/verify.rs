@@ -7,7 +7,7 @@ use sakia_storage::{
     index::{IndexEntry, IndexRange, Indexed, Zone},
 };
 
-use super::Pipeline;
+use super::{Pipeline, unstored};
 use crate::plan::Plan;
 use crate::rows::{self, Diff, Evaluated, Scope, compute, with_placed};
 use crate::writer::{
@@ -69,7 +69,8 @@ impl Pipeline {
         }
         listed.sort_unstable_by(|a, b| a.key.cmp(&b.key));
         let ranges: Vec<_> = listed.iter().map(|entry| IndexRange::new(entry.key.clone())).collect();
-        let mut index = self.reader.index(self.in_flight.as_ref().map(|one| &one.commit.writes.index));
+        let mut index =
+            self.reader.index(unstored(&self.in_flight, &self.gathered.writes).map(|it| &it.index).collect());
         let mut stored = index.read(&ranges, 1, usize::MAX).await?;
         let mut wrong = Vec::new();
         for (entry, range) in listed.into_iter().zip(&ranges) {
@@ -83,22 +84,22 @@ impl Pipeline {
     /// Their children stay where they are until each is diffed again.
     pub async fn mend_parents(&mut self, plan: &Plan, documents: BTreeSet<DocumentKey>) -> Result<(), Error> {
         let wrong = self.wrong_parents(plan, documents).await?;
-        let mut index = self.reader().await?.index(None);
+        let mut index = self.reader().await?.index(Vec::new());
         index.change(wrong.into_iter().map(|entry| (entry.key, Some(entry.value))).collect()).await?;
         let writes = Writes { index: index.finish(), ..Writes::default() };
         self.forget_parents();
         self.commit_alone(writes).await?;
-        self.await_commit().await.map(drop)
+        self.settle().await.map(drop)
     }
 
     /// The last op that is stored.
     pub async fn last_op(&mut self) -> Result<OpId, Error> {
-        self.await_commit().await?;
+        self.settle().await?;
         Ok(self.last_op)
     }
 
     pub async fn forget_heads(&mut self) -> Result<(), Error> {
-        self.await_commit().await?;
+        self.settle().await?;
         self.heads.clear();
         Ok(())
     }
@@ -110,13 +111,13 @@ impl Pipeline {
         while !batch.is_empty() {
             let (flaws, ledger) = self.next_part(&mut batch, |flaw| flaw.document()).await?;
             let mut mending = Mending::new(plan, &flaws, ledger.rows(), self.last_op)?;
-            let segments = self.build_segments(&mending.ops, |_| true).await?;
+            self.gathered.add_ops(&mending.ops, |_| true);
             self.last_op = mending.last_op;
             let ledger = ledger.write(mending.ledger)?;
-            self.commit_alone(Writes { segments, ledger, lookups: mending.lookups, ..Writes::default() }).await?;
+            self.commit_alone(Writes { ledger, lookups: mending.lookups, ..Writes::default() }).await?;
             unknown.append(&mut mending.unknown);
         }
-        self.await_commit().await?;
+        self.settle().await?;
         Ok(unknown)
     }
 }

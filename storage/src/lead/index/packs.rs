@@ -48,6 +48,20 @@ impl IndexWrites {
         self.0.is_empty()
     }
 
+    pub(in crate::lead) fn bytes(&self) -> usize {
+        self.0.iter().map(|(bound, body)| bound.len() + body.capacity()).sum()
+    }
+
+    pub(in crate::lead) fn absorb(&mut self, later: Self) {
+        self.0.extend(later.0);
+    }
+
+    /// Its packs in which keys from `low` on and below `high` belong.
+    pub(super) fn between(&self, low: &[u8], high: &[u8]) -> impl Iterator<Item = (&Vec<u8>, &Vec<u8>)> {
+        let low = place_of(&self.0, low).map_or(low, |(bound, _)| bound);
+        self.0.range::<[u8], _>((Bound::Included(low), Bound::Excluded(high)))
+    }
+
     pub(in crate::lead) fn kept(&self) -> impl Iterator<Item = (&[u8], &[u8])> + Clone {
         self.0.iter().filter(|(_, body)| !body.is_empty()).map(|(bound, body)| (&bound[..], &body[..]))
     }

@@ -1,4 +1,4 @@
-//! The index as the writer sees it: what is stored, under what the commit in flight and the batch in hand change.
+//! The index as the writer sees it: what is stored, under what earlier batches and the one in hand change.
 
 use std::collections::BTreeMap;
 
@@ -36,13 +36,14 @@ type Pack = (Vec<u8>, Vec<u8>);
 
 pub struct Index<'a> {
     dedicated: &'a mut DedicatedConnection,
-    in_flight: Option<&'a IndexWrites>,
+    /// The writes that a read may miss, oldest first.
+    unstored: Vec<&'a IndexWrites>,
     written: IndexWrites,
 }
 
 impl<'a> Index<'a> {
-    pub(in crate::lead) fn new(dedicated: &'a mut DedicatedConnection, in_flight: Option<&'a IndexWrites>) -> Self {
-        Self { dedicated, in_flight, written: IndexWrites::default() }
+    pub(in crate::lead) fn new(dedicated: &'a mut DedicatedConnection, unstored: Vec<&'a IndexWrites>) -> Self {
+        Self { dedicated, unstored, written: IndexWrites::default() }
     }
 
     /// What stores the changes so far.
@@ -55,7 +56,7 @@ impl<'a> Index<'a> {
         changes.sort_unstable_by(|(a, _), (b, _)| a.cmp(b));
         let ranges: Vec<_> = changes.iter().map(|(key, _)| IndexRange::new(key.clone())).collect();
         let written = self.read(&ranges, 1, usize::MAX).await?.rewrite(&changes)?;
-        self.written.0.extend(written.0);
+        self.written.absorb(written);
         Ok(())
     }
 
@@ -85,10 +86,10 @@ impl<'a> Index<'a> {
                 break;
             }
         }
-        for layer in self.in_flight.into_iter().chain([&self.written]) {
+        for layer in self.unstored.iter().copied().chain([&self.written]) {
             for ranges in &sections {
-                let IndexRange { low, high } = IndexRange::new(ranges[0].section().to_vec());
-                packs.extend(layer.0.range(low..high).map(|(bound, body)| (bound.clone(), body.clone())));
+                let written = layer.between(&ranges[0].low, &ranges[ranges.len() - 1].high);
+                packs.extend(written.map(|(bound, body)| (bound.clone(), body.clone())));
             }
         }
         Ok(Excerpt::new(packs, packs_each, last_read))
@@ -128,7 +129,7 @@ impl<'a> Index<'a> {
         let [low, high] = all_runs(view, parent);
         let stored = self.dedicated.fetch(LONG, sqlx::query(LAST_BOUND).bind(&low).bind(&high)).await?.pop();
         let stored: Option<Vec<u8>> = stored.map(|row| row.try_get("bound")).transpose()?;
-        let layers = self.in_flight.into_iter().chain([&self.written]);
+        let layers = self.unstored.iter().copied().chain([&self.written]);
         let unstored = layers.filter_map(|layer| Some(layer.0.range::<Vec<u8>, _>(&low..&high).next_back()?.0));
         Ok(Section::split(unstored.chain(&stored).max().unwrap_or(&low))?.0.run + 1)
     }

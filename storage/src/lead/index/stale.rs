@@ -1,5 +1,7 @@
 //! The parts of the index whose documents may be in the wrong buckets. Each is stored with the change that made it so.
 
+use std::collections::BTreeSet;
+
 use sqlx::{PgConnection, Row};
 
 use crate::{
@@ -23,7 +25,7 @@ pub struct Stale {
 #[derive(Default)]
 pub struct StaleWrites {
     /// These start from the beginning.
-    pub marked: Vec<Vec<u8>>,
+    pub marked: BTreeSet<Vec<u8>>,
     pub advanced: Vec<Stale>,
     pub finished: Vec<Stale>,
 }

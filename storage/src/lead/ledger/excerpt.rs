@@ -17,17 +17,20 @@ pub struct Excerpt {
 }
 
 impl Excerpt {
-    /// From what was read for these documents, which are in order, before or after `in_flight` was stored.
+    /// From what was read for these documents, which are in order. `unstored` are the writes that the read may have
+    /// missed, oldest first.
     pub(super) fn new(
         documents: &[DocumentKey],
         mut packs: Packs,
         mut rows: Vec<LedgerRow>,
-        in_flight: &LedgerWrites,
+        unstored: &[&LedgerWrites],
     ) -> Result<Self, Error> {
-        in_flight.overlay_loose(documents, &mut rows);
+        for writes in unstored {
+            writes.overlay_loose(documents, &mut rows);
+            packs.overlay(&writes.packs, documents);
+        }
         let mut loose: Vec<_> = rows.iter().map(|row| (row.document, row.view)).collect();
         loose.sort_unstable();
-        packs.overlay(&in_flight.packs);
         packs.read(documents, &mut rows)?;
         rows.sort_unstable_by(|a, b| a.key().cmp(&b.key()));
         Ok(Self { rows, loose, packs })
@@ -51,14 +54,12 @@ impl Excerpt {
         let in_packs: Vec<&LedgerRow> =
             changed.iter().filter(|row| PackedRow::of(row).is_some() || was_packed(row)).collect();
 
-        let mut writes = LedgerWrites { packs: self.packs.rewrite(&in_packs)?, ..LedgerWrites::default() };
+        let mut writes = LedgerWrites::default();
+        writes.packs = self.packs.rewrite(&in_packs)?;
         for row in changed {
-            let is_loose = !row.is_empty() && PackedRow::of(&row).is_none();
-            match (was_loose(&row), is_loose) {
-                (false, true) => writes.inserted.push(row),
-                (true, true) => writes.updated.push(row),
-                (true, false) => writes.deleted.push((row.document, row.view)),
-                (false, false) => {}
+            let (was_loose, is_loose) = (was_loose(&row), !row.is_empty() && PackedRow::of(&row).is_none());
+            if was_loose || is_loose {
+                writes.change_loose((row.document, row.view), was_loose, is_loose.then_some(row));
             }
         }
         Ok(writes)

@@ -28,10 +28,19 @@ impl Packs {
         self.0.iter().filter(|(_, body)| body.is_empty()).map(|(first, _)| first)
     }
 
-    /// Brings these to where `written` leaves them. A deleted pack stays, empty: the pack before it, which has taken
-    /// over its place, may not be among these.
-    pub fn overlay(&mut self, written: &Self) {
-        self.0.extend(written.0.iter().map(|(first, body)| (*first, body.clone())));
+    pub fn bytes(&self) -> usize {
+        self.0.values().map(Vec::capacity).sum()
+    }
+
+    pub fn absorb(&mut self, later: Self) {
+        self.0.extend(later.0);
+    }
+
+    /// Brings the packs of these documents, which are in order, to where `written` leaves them. A deleted pack stays,
+    /// empty: the pack before it, which has taken over its place, may not be among these.
+    pub fn overlay(&mut self, written: &Self, documents: &[DocumentKey]) {
+        let own = written.runs(documents, |document| document).filter_map(|(pack, _)| pack);
+        self.0.extend(own.map(|(first, body)| (*first, body.to_vec())));
     }
 
     /// Adds the packed rows of these documents, which are in order.

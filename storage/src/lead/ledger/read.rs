@@ -12,8 +12,8 @@ use crate::{
     postgres::{DedicatedConnection, LONG, rows},
 };
 
-/// Of one statement. About 8 MB.
-const PACKS_MAX: usize = 8192;
+/// Of one statement. About 4 MB.
+const PACKS_MAX: usize = 4096;
 /// Fewer documents are found sooner one by one than with a second statement.
 const RUN_FROM_DOCUMENTS: usize = 64;
 
@@ -49,7 +49,7 @@ pub async fn read(
     dedicated: &mut DedicatedConnection,
     mut documents: Vec<DocumentKey>,
     row_bytes_max: usize,
-    in_flight: &LedgerWrites,
+    unstored: &[&LedgerWrites],
 ) -> Result<LedgerRead, Error> {
     documents.sort_unstable();
     documents.dedup();
@@ -91,7 +91,7 @@ pub async fn read(
     };
     documents.retain(is_read);
     rows.retain(|row| is_read(&row.document));
-    Ok(LedgerRead { excerpt: Excerpt::new(&documents, packs, rows, in_flight)?, too_large, unread_from })
+    Ok(LedgerRead { excerpt: Excerpt::new(&documents, packs, rows, unstored)?, too_large, unread_from })
 }
 
 /// The documents whose pack may be missing, since the statement stopped at its limit.

@@ -1,6 +1,6 @@
 //! One commit's changes to the ledger.
 
-use std::collections::HashSet;
+use std::collections::BTreeMap;
 
 use sqlx::PgConnection;
 
@@ -12,42 +12,76 @@ use crate::{
     postgres::copy::CopyIn,
 };
 
-/// The packs to write, and at most one change for each loose row.
+/// What a loose row's change costs in memory beside its bytes.
+const CHANGE_BYTES: usize = 400;
+
 #[derive(Default)]
 pub struct LedgerWrites {
     pub(in crate::lead) packs: Packs,
-    pub(in crate::lead) inserted: Vec<LedgerRow>,
-    pub(in crate::lead) updated: Vec<LedgerRow>,
-    pub(in crate::lead) deleted: Vec<(DocumentKey, ViewId)>,
+    loose: BTreeMap<(DocumentKey, ViewId), Change>,
+}
+
+/// What happens to one loose row.
+struct Change {
+    was_stored: bool,
+    /// `None` if it is deleted.
+    row: Option<LedgerRow>,
 }
 
 impl LedgerWrites {
     pub fn is_empty(&self) -> bool {
-        self.packs.is_empty() && self.inserted.is_empty() && self.updated.is_empty() && self.deleted.is_empty()
+        self.packs.is_empty() && self.loose.is_empty()
     }
 
-    fn loose(&self) -> impl Iterator<Item = &LedgerRow> {
-        self.inserted.iter().chain(&self.updated)
+    /// About the memory that they take.
+    pub(in crate::lead) fn bytes(&self) -> usize {
+        let loose = self.loose.values().flat_map(|change| &change.row).map(|row| row.entries.len());
+        self.packs.bytes() + loose.sum::<usize>() + self.loose.len() * CHANGE_BYTES
     }
 
-    /// Brings the loose rows of these documents, which are in order, to where the writes leave them.
+    pub(super) fn change_loose(&mut self, key: (DocumentKey, ViewId), was_stored: bool, row: Option<LedgerRow>) {
+        self.loose.entry(key).or_insert(Change { was_stored, row: None }).row = row;
+    }
+
+    /// Takes in writes that were made on top of these.
+    pub(in crate::lead) fn absorb(&mut self, later: Self) {
+        self.packs.absorb(later.packs);
+        later.loose.into_iter().for_each(|(key, change)| self.change_loose(key, change.was_stored, change.row));
+    }
+
+    pub(in crate::lead) fn inserted(&self) -> impl Iterator<Item = &LedgerRow> + Clone {
+        self.loose.values().filter(|change| !change.was_stored).flat_map(|change| &change.row)
+    }
+
+    pub(in crate::lead) fn updated(&self) -> impl Iterator<Item = &LedgerRow> + Clone {
+        self.loose.values().filter(|change| change.was_stored).flat_map(|change| &change.row)
+    }
+
+    pub(in crate::lead) fn deleted(&self) -> impl Iterator<Item = &(DocumentKey, ViewId)> + Clone {
+        self.loose.iter().filter(|(_, change)| change.was_stored && change.row.is_none()).map(|(key, _)| key)
+    }
+
+    /// Brings the loose rows of these documents to where the writes leave them.
     pub(super) fn overlay_loose(&self, documents: &[DocumentKey], rows: &mut Vec<LedgerRow>) {
-        if !rows.is_empty() {
-            let deleted = self.deleted.iter().map(|(document, view)| (document, *view));
-            let written: HashSet<(&DocumentKey, ViewId)> = self.loose().map(LedgerRow::key).chain(deleted).collect();
-            rows.retain(|row| !written.contains(&row.key()));
+        if self.loose.is_empty() {
+            return;
         }
-        rows.extend(self.loose().filter(|row| documents.binary_search(&row.document).is_ok()).cloned());
+        rows.retain(|row| !self.loose.contains_key(&(row.document, row.view)));
+        for document in documents {
+            let changes = self.loose.range((*document, ViewId(0))..=(*document, ViewId(i32::MAX)));
+            rows.extend(changes.filter_map(|(_, change)| change.row.clone()));
+        }
     }
 
     pub(in crate::lead) async fn copy_inserted(&self, connection: &mut PgConnection) -> Result<(), Error> {
-        if self.inserted.is_empty() {
+        let inserted = Vec::from_iter(self.inserted());
+        if inserted.is_empty() {
             return Ok(());
         }
         let copy =
             "COPY sakia.ledger (view, generation, document, entries, problem, due, id) FROM STDIN (FORMAT binary)";
         let mut rows = CopyIn::start(connection, copy).await?;
-        for row in &self.inserted {
+        for row in inserted {
             let second = row.due.as_ref().map(|due| due.second.to_be_bytes());
             rows.push(&[
                 Some(&row.view.0.to_be_bytes()),

@@ -18,24 +18,24 @@ struct Tables {
 }
 
 impl Tables {
-    fn read(&self, documents: &[DocumentKey], in_flight: &LedgerWrites) -> Excerpt {
+    fn read(&self, documents: &[DocumentKey], unstored: &[&LedgerWrites]) -> Excerpt {
         let mut packs = Packs::default();
         let nearest = documents.iter().filter_map(|document| self.packs.range(..=document).next_back());
         packs.extend(nearest.map(|(first, body)| Pack { first: *first, body: body.clone() }));
         let loose = self.loose.values().filter(|row| documents.contains(&row.document)).cloned().collect();
-        Excerpt::new(documents, packs, loose, in_flight).unwrap()
+        Excerpt::new(documents, packs, loose, unstored).unwrap()
     }
 
     fn store(&mut self, writes: &LedgerWrites) {
         self.packs.retain(|first, _| writes.packs.deleted().all(|deleted| deleted != first));
         self.packs.extend(writes.packs.kept().map(|(first, body)| (*first, body.to_vec())));
-        for row in &writes.inserted {
+        for row in writes.inserted() {
             assert!(self.loose.insert((row.document, row.view), row.clone()).is_none());
         }
-        for row in &writes.updated {
+        for row in writes.updated() {
             assert!(self.loose.insert((row.document, row.view), row.clone()).is_some());
         }
-        writes.deleted.iter().for_each(|key| assert!(self.loose.remove(key).is_some()));
+        writes.deleted().for_each(|key| assert!(self.loose.remove(key).is_some()));
     }
 
     fn rows(&self) -> Rows {
@@ -69,25 +69,28 @@ fn row(random: &mut StdRng, document: DocumentKey, view: ViewId, share_deleted: 
 }
 
 #[test]
-fn rows_read_as_they_were_written_whether_or_not_the_commit_in_flight_has_landed() {
+fn rows_read_as_they_were_written_whether_they_are_gathered_in_flight_or_stored() {
     for seed in 0..20 {
         let random = &mut StdRng::seed_from_u64(seed);
         // As the first release left it, with every row loose.
         let old = (0..400).step_by(3).map(|number| row(random, document(number), ViewId(1), 0.0));
         let mut expected: Rows = old.map(|row| ((row.document, row.view), row)).collect();
         let mut tables = Tables { loose: expected.clone(), ..Tables::default() };
-        let mut in_flight = LedgerWrites::default();
-        for _ in 0..40 {
+        let (mut in_flight, mut gathered) = (LedgerWrites::default(), LedgerWrites::default());
+        let (mut has_landed, mut committed) = (false, expected.clone());
+        for _ in 0..80 {
             let start = random.random_range(0..400);
             let numbers = start..=random.random_range(start..400);
             let share = [0.03, 0.3, 1.0][random.random_range(0..3)];
             let documents: BTreeSet<_> = numbers.filter(|_| random.random_bool(share)).map(document).collect();
             let documents = Vec::from_iter(documents);
 
-            let before = tables.read(&documents, &in_flight);
-            tables.store(&in_flight);
-            assert_eq!(tables.rows(), expected, "seed {seed}");
-            let excerpt = if random.random() { before } else { tables.read(&documents, &in_flight) };
+            let before = tables.read(&documents, &[&in_flight, &gathered]);
+            if !std::mem::replace(&mut has_landed, true) {
+                tables.store(&in_flight);
+            }
+            assert_eq!(tables.rows(), committed, "seed {seed}");
+            let excerpt = if random.random() { before } else { tables.read(&documents, &[&in_flight, &gathered]) };
             let wanted = expected.values().filter(|row| documents.binary_search(&row.document).is_ok());
             assert!(documents.iter().flat_map(|document| excerpt.rows_of(document)).eq(wanted), "seed {seed}");
 
@@ -97,7 +100,10 @@ fn rows_read_as_they_were_written_whether_or_not_the_commit_in_flight_has_landed
             let changed: Vec<_> = keys.map(|(document, view)| row(random, document, view, share_deleted)).collect();
             expected.extend(changed.iter().map(|row| ((row.document, row.view), row.clone())));
             expected.retain(|_, row| !row.is_empty());
-            in_flight = excerpt.write(changed).unwrap();
+            gathered.absorb(excerpt.write(changed).unwrap());
+            if random.random() {
+                (in_flight, has_landed, committed) = (std::mem::take(&mut gathered), false, expected.clone());
+            }
         }
     }
 }
