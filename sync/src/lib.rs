@@ -15,6 +15,8 @@ pub use client::{Connection, emptying, write_checkpoint};
 pub use hub::{Account, Eviction, Hub, Outage, SMALL_BYTES, start_hub};
 pub use limits::Limits;
 pub use metrics::Metrics;
+pub use protocol::compress;
+pub use protocol::download::Wire;
 pub use protocol::line::{Format, token_expires_in};
 pub use protocol::request;
 pub use token::Token;

@@ -51,6 +51,37 @@ async fn a_download_of_many_pages_holds_no_replaced_or_deleted_row() {
 }
 
 #[tokio::test]
+async fn lines_that_devices_share_give_a_later_one_no_row_that_has_gone_since() {
+    let app = app_that_keeps_history().await;
+    // Hashes keep the segments large enough to be shared.
+    let title =
+        |n: i32| -> String { (0..16).map(|part| blake3::hash(format!("{n} {part}").as_bytes()).to_string()).collect() };
+    let todo = |n: i32| doc! { "_id": format!("todo-{n}"), "owner": "ann", "n": n, "title": title(n) };
+    app.insert("todos", (0..2500).map(todo)).await;
+    app.start().await;
+    let download = async || {
+        let options = || ClientOptions { transport: Transport::BsonGzip, ..ClientOptions::default() };
+        let [device, twin] = [(); 2].map(|()| app.client_with("ann", options()));
+        app.todos_mirrored(&device).await;
+        app.todos_mirrored(&twin).await;
+        device
+    };
+    let first = download().await;
+    let has_old_rows = |device: &Client| [7, 1200].map(|n| has_received(device, &title(n)));
+    assert_eq!(has_old_rows(&first), [true; 2]);
+
+    app.set("todos", doc! { "n": 7 }, doc! { "title": "redacted" }).await;
+    app.delete("todos", doc! { "n": 1200 }).await;
+    app.set("todos", doc! { "n": { "$gte": 2400 } }, doc! { "title": title(-1) }).await;
+    app.todos_mirrored(&first).await;
+    assert_eq!(has_old_rows(&download().await), [false; 2]);
+
+    // Now nothing lists the old rows as superseded, so only their bytes tell the segments from the first device's.
+    app.command(&["compact"]).await.success();
+    assert_eq!(has_old_rows(&download().await), [false; 2]);
+}
+
+#[tokio::test]
 async fn a_failover_that_undoes_a_compaction_brings_no_replaced_row_back() {
     let mut app = App::on(shared_mongo(), private_postgres(postgres_options())).await;
     app.configure(json!({ "storage": { "compaction": { "delay_seconds": 3600 } } }));

@@ -3,7 +3,6 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
 use foldhash::{HashMap, HashSet};
 use sakia_common::deployed::Deployed;
 use sakia_rules::{Access, Regrant, ResolveError, Resolved, Subscribed};
@@ -15,7 +14,8 @@ use super::{
     release::{Past, needs_release},
 };
 use crate::hub::{Account, Current, Hub, Length, Mail, News, Size, SlowDownload, Watch, Watcher};
-use crate::protocol::line::Format;
+use crate::protocol::compress::WireLine;
+use crate::protocol::download::Wire;
 use crate::protocol::request::SyncRequest;
 use crate::refusal::{Kind, Refusal};
 use crate::token::Token;
@@ -46,7 +46,7 @@ pub struct Connection {
     ops_read_in_all: usize,
     /// From the checkpoint's first page to its last.
     download: Option<Arc<SlowDownload>>,
-    lines: Vec<Bytes>,
+    lines: Vec<WireLine>,
     /// Of the lines that were made for this client alone, and that it may not have taken yet.
     line_bytes: usize,
     /// It comes last, so that it outlives what it counts.
@@ -99,7 +99,7 @@ impl Connection {
         mut account: Account,
         token: &Token,
         request: SyncRequest,
-        format: Format,
+        wire: Wire,
     ) -> Result<Self, Refusal> {
         hub.memory().admit(&token.user)?;
         account.hold(token.bytes() + request.bytes())?;
@@ -115,7 +115,7 @@ impl Connection {
                 }
                 let current = hub.current().await?;
                 let opening = async {
-                    let mut connection = Self::new(hub.clone(), account, current, token, request, format)?;
+                    let mut connection = Self::new(hub.clone(), account, current, token, request, wire)?;
                     connection.count_memory().map_err(Halt::Failed)?;
                     connection.advance().await.map(|()| connection)
                 };
@@ -136,7 +136,7 @@ impl Connection {
         current: Current,
         token: &Token,
         request: SyncRequest,
-        format: Format,
+        wire: Wire,
     ) -> Result<Self, Halt> {
         let bytes = token.bytes() + request.bytes();
         let SyncRequest { positions, client_id, parameters, include_defaults, subscriptions, .. } = request;
@@ -154,8 +154,8 @@ impl Connection {
             checkpoint: current.checkpoint,
             device,
             access,
-            progress: Progress::new(format),
-            pages: Pages::new(format),
+            progress: Progress::new(wire.format),
+            pages: Pages::new(wire),
             unread: HashSet::from_iter([Watch::Device(device.key())]),
             greeting: Some(Box::new(Greeting { positions: positions.into_iter().collect(), streams, bytes })),
             ops_read: 0,
@@ -169,9 +169,9 @@ impl Connection {
 
     /// Waits until there are lines to send. Each holds its share of the process's byte budget until it is dropped.
     /// `None` ends the stream cleanly. Not cancel-safe.
-    pub async fn next(&mut self) -> Option<Result<Vec<Bytes>, Refusal>> {
+    pub async fn next(&mut self) -> Option<Result<Vec<WireLine>, Refusal>> {
         // Only the first checkpoint's line is made before it is asked for.
-        self.line_bytes = self.lines.iter().map(Bytes::len).sum();
+        self.line_bytes = self.lines.iter().map(WireLine::size).sum();
         loop {
             if let Err(refusal) = self.count_memory() {
                 return Some(Err(refusal));
@@ -179,10 +179,12 @@ impl Connection {
             // The rare paths are boxed, so that an idle connection stays small.
             let mut outcome = match self.progress.step() {
                 NextStep::Send(line) => {
-                    self.lines.push(line);
+                    self.lines.push(line.into());
                     continue;
                 }
-                NextStep::Download(_) if self.lines.iter().map(Bytes::len).sum::<usize>() >= SMALL_PAGE_BYTES / 2 => {
+                NextStep::Download(_)
+                    if self.lines.iter().map(WireLine::size).sum::<usize>() >= SMALL_PAGE_BYTES / 2 =>
+                {
                     break;
                 }
                 NextStep::Download(_) if self.should_skip_ahead() => Box::pin(self.advance()).await,
@@ -270,7 +272,7 @@ impl Connection {
         let streams = self.greeting.take().map(|greeting| greeting.streams).unwrap_or_default();
         if let Some(line) = self.progress.announce(self.checkpoint.op, &streams) {
             self.line_bytes += line.len();
-            self.lines.push(line);
+            self.lines.push(line.into());
         }
         self.ops_read = 0;
         self.download = None;

@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
 use foldhash::HashMap;
-use sakia_storage::{BucketKey, Checkpoint, CommitNumber, Error, Known, OpId, Page, PageSize};
+use sakia_storage::{BucketKey, Checkpoint, CommitNumber, Error, Known, OpId, Page, PageSize, segment::Stored};
 
 use super::progress::{ClientBucket, Progress};
-use crate::hub::{Hub, Length, hold};
-use crate::protocol::download::{Cursor, Download};
-use crate::protocol::line::Format;
+use crate::hub::{Hub, Length, LineCache, hold};
+use crate::protocol::compress::WireLine;
+use crate::protocol::download::{Cursor, Download, Wanted, Wire};
 
 /// Of encoded lines. About half as much is read.
 const PAGE_BYTES: usize = 2 << 20;
@@ -22,26 +21,26 @@ const OWN_TAILS_BYTES_MAX: usize = 128 << 10;
 /// Lines, and where they leave the client.
 #[derive(Default)]
 pub struct Fetched {
-    pub lines: Vec<Bytes>,
+    pub lines: Vec<WireLine>,
     pub ops: usize,
     pub cursors: Vec<(BucketKey, Cursor)>,
 }
 
 impl Fetched {
     pub fn bytes(&self) -> usize {
-        self.lines.iter().map(Bytes::len).sum()
+        self.lines.iter().map(WireLine::size).sum()
     }
 }
 
 pub struct Pages {
-    format: Format,
+    wire: Wire,
     /// How many segments the next page may have. It follows their size.
     segments: usize,
 }
 
 impl Pages {
-    pub fn new(format: Format) -> Self {
-        Self { format, segments: FIRST_PAGE_SEGMENTS }
+    pub fn new(wire: Wire) -> Self {
+        Self { wire, segments: FIRST_PAGE_SEGMENTS }
     }
 
     /// About a small page of what the hub has at hand for these buckets, if it has anything.
@@ -62,7 +61,7 @@ impl Pages {
         let tails = hub.tails().get(held.tails())?;
         let first = tails.first()?;
         if !tails.iter().any(|tail| tail.supersedes_since(first)) {
-            let encoded = tails.iter().map(|tail| tail.encoded(self.format, held.name(), &hub.budgets().tails));
+            let encoded = tails.iter().map(|tail| tail.encoded(self.wire, held.name(), &hub.budgets().tails));
             for encoded in encoded.collect::<Option<Vec<_>>>()? {
                 fetched.lines.extend_from_slice(&encoded.lines);
                 fetched.ops += encoded.ops;
@@ -76,10 +75,10 @@ impl Pages {
         }
         let mut superseded: Vec<OpId> = tails.iter().flat_map(|tail| tail.supersedes()).collect();
         superseded.sort_unstable();
-        let mut download = Download::new(self.format, 2 * SMALL_PAGE_BYTES);
+        let mut download = Download::new(self.wire.format, 2 * SMALL_PAGE_BYTES);
         let cursor = download.add(&held.wanted(&superseded), tails.iter().flat_map(|tail| tail.segments())).ok()?;
         fetched.ops += download.ops();
-        fetched.lines.extend(download.into_lines().into_iter().map(Bytes::from));
+        fetched.lines.extend(download.into_lines());
         fetched.cursors.push((key, cursor));
         Some(())
     }
@@ -137,7 +136,7 @@ impl Pages {
         hub.metrics().pages_read.inc();
         self.segments = (2 * segments.len()).clamp(8, 1024);
 
-        let mut download = Download::new(self.format, bytes_max);
+        let mut download = Download::new(self.wire.format, bytes_max);
         let mut cursors = Vec::new();
         for segments in segments.chunk_by(|a, b| a.bucket == b.bucket) {
             let key = segments[0].bucket;
@@ -148,7 +147,7 @@ impl Pages {
             }
             if !download.is_full() {
                 let superseded = lists.get(&key).map_or(&superseded[..], |(list, _)| list);
-                cursors.push((key, download.add(&held.wanted(superseded), segments.iter())?));
+                cursors.push((key, self.add(hub, &mut download, held.wanted(superseded), segments, bytes_max).await?));
             }
         }
         if download.bytes() == 0 {
@@ -156,6 +155,28 @@ impl Pages {
             return Err(Error::DamagedSegment { bucket, last_op });
         }
         Ok((download, cursors))
+    }
+
+    /// Adds one bucket's segments until the download is full, and returns where that leaves the client.
+    async fn add(
+        &self,
+        hub: &Hub,
+        download: &mut Download,
+        mut wanted: Wanted<'_>,
+        mut segments: &[Stored],
+        bytes_max: usize,
+    ) -> Result<Cursor, Error> {
+        while !segments.is_empty() && !download.is_full() {
+            let unshared = segments.iter().take_while(|segment| !LineCache::suits(segment, self.wire)).count();
+            let (next, later) = segments.split_at(unshared.max(1));
+            wanted.from = match unshared {
+                0 => hub.line_cache().add(download, &wanted, &next[0], self.wire, bytes_max).await?,
+                _ => download.add(&wanted, next.iter())?,
+            };
+            // Lines that end within a segment have filled the download, so no op is skipped.
+            segments = later;
+        }
+        Ok(wanted.from)
     }
 }
 

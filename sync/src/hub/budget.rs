@@ -8,6 +8,8 @@ use std::sync::{
 use bytes::Bytes;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use crate::protocol::compress::WireLine;
+
 /// So much is no burden, however long a client keeps it waiting. A client that keeps more waiting is soon closed.
 pub const SMALL_BYTES: usize = 64 << 10;
 
@@ -61,7 +63,7 @@ impl Budget {
 }
 
 struct HeldLine {
-    line: Vec<u8>,
+    line: Bytes,
     _share: Option<Share>,
 }
 
@@ -73,16 +75,17 @@ impl AsRef<[u8]> for HeldLine {
 
 /// Each line keeps its part of the share until it has been sent. The last [`SMALL_BYTES`] keep none, since a paused
 /// client may sit on those for good.
-pub fn hold(lines: Vec<Vec<u8>>, mut share: Option<Share>) -> Vec<Bytes> {
-    let mut unsent: usize = lines.iter().map(Vec::len).sum();
-    let mut held = Vec::with_capacity(lines.len());
-    for line in lines {
-        let whole = share.as_mut().filter(|_| unsent > SMALL_BYTES);
-        let part = whole.and_then(|whole| whole.split(line.len().min(whole.num_permits())));
-        unsent -= line.len();
-        held.push(Bytes::from_owner(HeldLine { line, _share: part }));
+pub fn hold(mut lines: Vec<WireLine>, share: Option<Share>) -> Vec<WireLine> {
+    let Some(mut share) = share else { return lines };
+    let mut unsent: usize = lines.iter().map(WireLine::size).sum();
+    for line in &mut lines {
+        if unsent > SMALL_BYTES {
+            let part = share.split(line.size().min(share.num_permits()));
+            line.bytes = Bytes::from_owner(HeldLine { line: std::mem::take(&mut line.bytes), _share: part });
+        }
+        unsent -= line.size();
     }
-    held
+    lines
 }
 
 #[cfg(test)]
@@ -93,7 +96,8 @@ mod tests {
     fn a_client_that_has_little_left_to_take_holds_nothing() {
         let budget = Budget::new(1 << 20);
         let held = || budget.bytes - budget.free.available_permits();
-        let mut lines = hold(vec![vec![0; 300_000], vec![0; SMALL_BYTES], vec![0; 10]], budget.try_take(1 << 20));
+        let lines = [300_000, SMALL_BYTES, 10].map(|size| Bytes::from(vec![0; size]).into());
+        let mut lines = hold(lines.into(), budget.try_take(1 << 20));
         for expected in [300_000 + SMALL_BYTES, SMALL_BYTES, 0] {
             assert_eq!(held(), expected);
             lines.remove(0);

@@ -34,6 +34,8 @@ const LOOK_BYTES_MAX: usize = 4 << 20;
 pub fn start_hub(storage: Storage, limits: Limits, metrics: Arc<Metrics>) -> Arc<Hub> {
     let hub = Arc::new(Hub::new(storage, limits, metrics));
     tokio::spawn(follow(hub.clone()));
+    let sweeper = hub.clone();
+    tokio::spawn(async move { sweeper.line_cache().keep_sweeping().await });
     let reporter = hub.clone();
     tokio::spawn(async move { reporter.downloads().keep_reporting(reporter.storage()).await });
     hub

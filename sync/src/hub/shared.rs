@@ -15,6 +15,7 @@ use super::{
     budget::Budgets,
     descriptions::Descriptions,
     downloads::Downloads,
+    line_cache::LineCache,
     memory::Memory,
     polls::{Poll, PollCounter},
     reads::{Length, ReadTurn, Reads},
@@ -71,6 +72,7 @@ pub struct Hub {
     metrics: Arc<Metrics>,
     board: Mutex<Board>,
     tails: Mutex<Tails>,
+    line_cache: LineCache,
     superseded: Mutex<SupersededLists>,
     descriptions: Mutex<Descriptions>,
     downloads: Downloads,
@@ -95,6 +97,7 @@ impl Hub {
             metrics,
             board: Mutex::new(Board { current: None, watches: Watches::new() }),
             tails: Mutex::default(),
+            line_cache: LineCache::default(),
             superseded: Mutex::default(),
             descriptions: Mutex::new(descriptions),
             downloads: Downloads::default(),
@@ -167,6 +170,10 @@ impl Hub {
 
     pub(crate) fn tails(&self) -> MutexGuard<'_, Tails> {
         self.tails.lock()
+    }
+
+    pub(crate) fn line_cache(&self) -> &LineCache {
+        &self.line_cache
     }
 
     pub(crate) fn superseded(&self) -> MutexGuard<'_, SupersededLists> {

@@ -1,4 +1,4 @@
-//! What buckets have gained lately, read once and encoded once for each format, however many clients hold them.
+//! What buckets have gained lately, read once and encoded once for each format and compression, however many clients hold them.
 //!
 //! The newest push out the oldest. Clients hold only ids, and read from storage when they come too late.
 
@@ -8,12 +8,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use bytes::Bytes;
 use sakia_storage::{OpId, Served, segment::Stored};
 
 use super::budget::{Budget, SMALL_BYTES, hold};
-use crate::protocol::download::{Cursor, Download, Hidden, Wanted};
-use crate::protocol::line::Format;
+use crate::protocol::compress::WireLine;
+use crate::protocol::download::{Cursor, Download, Hidden, Wanted, Wire};
 
 const CACHE_BYTES: usize = 24 << 20;
 /// Only a client that has stalled comes later.
@@ -28,11 +27,12 @@ pub struct Tail {
     segments: Vec<Served>,
     /// Of the segments, before compression.
     bytes: usize,
-    encoded: [OnceLock<Option<Encoded>>; 3],
+    /// By format, then by encoding.
+    encoded: [[OnceLock<Option<Encoded>>; 3]; 3],
 }
 
 pub struct Encoded {
-    pub lines: Vec<Bytes>,
+    pub lines: Vec<WireLine>,
     pub ops: usize,
 }
 
@@ -60,11 +60,12 @@ impl Tail {
 
     /// For a client whose checkpoint replaces none of its rows. `None` sends the caller to storage, which also reports
     /// any damage.
-    pub fn encoded(&self, format: Format, name: &str, budget: &Budget) -> Option<&Encoded> {
-        self.encoded[format as usize].get_or_init(|| self.encode(format, name, budget)).as_ref()
+    pub fn encoded(&self, wire: Wire, name: &str, budget: &Budget) -> Option<&Encoded> {
+        let encoding = wire.encoding.map_or(0, |encoding| 1 + encoding as usize);
+        self.encoded[wire.format as usize][encoding].get_or_init(|| self.encode(wire, name, budget)).as_ref()
     }
 
-    fn encode(&self, format: Format, name: &str, budget: &Budget) -> Option<Encoded> {
+    fn encode(&self, wire: Wire, name: &str, budget: &Budget) -> Option<Encoded> {
         let mut superseded: Vec<OpId> = self.supersedes().collect();
         superseded.sort_unstable();
         let wanted = Wanted {
@@ -73,8 +74,9 @@ impl Tail {
             end: self.segments.last()?.stored.last_op,
             hidden: Hidden { superseded: &superseded, ..Hidden::default() },
         };
-        let mut download = Download::new(format, usize::MAX);
+        let mut download = Download::new(wire.format, usize::MAX);
         download.add(&wanted, self.segments()).ok()?;
+        download.compress(wire.encoding);
         // Lines outlive the tail while a client has yet to take them.
         let share = if download.bytes() > SMALL_BYTES { Some(budget.try_take(download.bytes())?) } else { None };
         Some(Encoded { ops: download.ops(), lines: hold(download.into_lines(), share) })

@@ -1,11 +1,15 @@
 //! Stored segments to `data` lines. Every op that a client gets passes through here.
 
+use std::ops::Range;
+
+use bytes::Bytes;
 use sakia_storage::{
     Error, OpId,
     segment::{Action, Checksum, Op, Stored},
 };
 
 use super::{
+    compress::{Encoding, WireLine},
     data::{self, Data},
     line::Format,
 };
@@ -13,6 +17,15 @@ use super::{
 /// Clients expect no more in a line. A larger row travels alone.
 const LINE_OPS: usize = 1000;
 const LINE_BYTES: usize = 1 << 20;
+/// The lines that are compressed ahead. Shorter ones shrink more together, and a longer one would hold up its thread.
+const COMPRESSED_LINE_BYTES: Range<usize> = 16 << 10..2 * LINE_BYTES;
+
+/// How a client wants its lines.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Wire {
+    pub format: Format,
+    pub encoding: Option<Encoding>,
+}
 
 /// Where a client stands in a bucket.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,6 +55,7 @@ impl Hidden<'_> {
 }
 
 /// What one client lacks of one bucket.
+#[derive(Clone, Copy)]
 pub struct Wanted<'a> {
     pub name: &'a str,
     pub from: Cursor,
@@ -54,7 +68,8 @@ pub struct Wanted<'a> {
 pub struct Download {
     format: Format,
     bytes_max: usize,
-    lines: Vec<Vec<u8>>,
+    lines: Vec<WireLine>,
+    /// Before compression.
     bytes: usize,
     ops: usize,
 }
@@ -90,26 +105,41 @@ impl Download {
                 Data { bucket: wanted.name, after: position, has_more: last < wanted.end, ops }.encode(self.format);
             self.bytes += line.len();
             self.ops += ops.iter().filter(|op| !is_move(op)).count().max(1);
-            self.lines.push(line);
+            self.lines.push(Bytes::from(line).into());
             position = last;
             rest = later;
         }
         Ok(Cursor { position, running: running.filter(|_| rest.is_empty()) })
     }
 
+    pub fn append(&mut self, other: &Self) {
+        self.lines.extend_from_slice(&other.lines);
+        self.bytes += other.bytes;
+        self.ops += other.ops;
+    }
+
+    /// Compresses the lines that are worth it, so that those who share them need not.
+    pub fn compress(&mut self, encoding: Option<Encoding>) {
+        let Some(encoding) = encoding else { return };
+        for line in self.lines.iter_mut().filter(|line| COMPRESSED_LINE_BYTES.contains(&line.size())) {
+            *line = line.clone().compress(encoding);
+        }
+    }
+
     pub fn is_full(&self) -> bool {
         self.bytes >= self.bytes_max
     }
 
+    /// The memory that its lines take.
     pub fn bytes(&self) -> usize {
-        self.bytes
+        self.lines.iter().map(WireLine::size).sum()
     }
 
     pub fn ops(&self) -> usize {
         self.ops
     }
 
-    pub fn into_lines(self) -> Vec<Vec<u8>> {
+    pub fn into_lines(self) -> Vec<WireLine> {
         self.lines
     }
 }
@@ -163,7 +193,7 @@ mod tests {
             let cursor = download.add(&Wanted { name: "b", from, end: OpId(3), hidden }, [&stored].into_iter());
             assert_eq!(cursor.unwrap(), Cursor { position: OpId(3), running: Some(stored.checksum) });
 
-            let line: Value = serde_json::from_slice(&download.into_lines()[0]).unwrap();
+            let line: Value = serde_json::from_slice(&download.into_lines()[0].bytes).unwrap();
             let ops = line["data"]["data"].as_array().unwrap();
             let told: Vec<_> = ops.iter().map(|op| format!("{} {}", op["op_id"], op["op"]).replace('"', "")).collect();
             assert_eq!(told.join(", "), expected);

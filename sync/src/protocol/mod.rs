@@ -1,5 +1,6 @@
 //! What clients send and are sent. No I/O.
 
+pub mod compress;
 mod data;
 pub mod download;
 pub mod line;

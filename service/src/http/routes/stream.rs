@@ -7,9 +7,10 @@ use axum::extract::{self, Request};
 use axum::http::{HeaderMap, HeaderValue, Version, header};
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
+use sakia_sync::compress::{self, COMPRESS_BYTES_MIN, Encoder, Encoding, WireLine};
 use sakia_sync::refusal::Refusal;
 use sakia_sync::request::SyncRequest;
-use sakia_sync::{Format, Hub};
+use sakia_sync::{Format, Hub, Wire};
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::task::yield_now;
@@ -18,8 +19,7 @@ use tokio::time::timeout;
 use crate::devices;
 use crate::http::answer::Refused;
 use crate::http::caller::Caller;
-use crate::http::transport::compress::{self, COMPRESS_BYTES_MIN, Encoder, Encoding};
-use crate::http::transport::lines::{self, Keepalives, Lines};
+use crate::http::transport::lines::{Keepalives, Lines};
 use crate::http::transport::outbox::{Outbox, WRITE_DEADLINE};
 use crate::http::transport::server::{self, HeaderLines, Socket};
 use crate::http::transport::{body, negotiate};
@@ -43,7 +43,8 @@ pub async fn open(extract::State(state): extract::State<State>, request: Request
     };
     let tracked = state.devices.enter(&token, &request, sdk.as_deref());
     let failures = state.failed_requests.clone();
-    let mut feed = Lines::new(hub.clone(), failures, tracked, token, request, format, Keepalives::Notices);
+    let mut feed =
+        Lines::new(hub.clone(), failures, tracked, token, request, Wire { format, encoding }, Keepalives::Notices);
     Ok(server::take_over(move |Socket { stream, headers, place, shutdown, .. }| async move {
         let slot = (slot, place.admit());
         // Until the first line, a failure can still be an ordinary error.
@@ -97,7 +98,7 @@ async fn refuse(mut stream: TcpStream, headers: HeaderLines, refusal: Refusal) {
     }
 }
 
-async fn pump(feed: &mut Lines, mut lines: Vec<Bytes>, writer: &mut Writer, stream: &TcpStream) -> io::Result<()> {
+async fn pump(feed: &mut Lines, mut lines: Vec<WireLine>, writer: &mut Writer, stream: &TcpStream) -> io::Result<()> {
     loop {
         tokio::select! {
             biased;
@@ -138,19 +139,22 @@ struct Writer {
 }
 
 impl Writer {
-    async fn write(&mut self, lines: Vec<Bytes>, stream: &TcpStream) -> io::Result<()> {
-        let size = lines::size(&lines);
-        let is_large = size >= COMPRESS_BYTES_MIN;
+    async fn write(&mut self, lines: Vec<WireLine>, stream: &TcpStream) -> io::Result<()> {
+        let size = lines.iter().map(WireLine::size).sum();
         self.outbox.note_waiting(size, &self.hub);
         let Some(encoder) = &mut self.encoder else {
-            push_chunk(&mut self.outbox, lines, self.is_chunked);
-            return flush(&mut self.outbox, stream, is_large).await;
+            push_chunk(&mut self.outbox, lines.into_iter().map(WireLine::into_bytes).collect(), self.is_chunked);
+            return flush(&mut self.outbox, stream, size >= COMPRESS_BYTES_MIN).await;
         };
-        for encoded in compress::pieces(&lines).map(|piece| encoder.encode(&piece)) {
-            push_chunk(&mut self.outbox, vec![encoded.into()], self.is_chunked);
-            flush(&mut self.outbox, stream, is_large).await?;
+        for piece in compress::pieces(&lines) {
+            let is_large = piece.plain_size() >= COMPRESS_BYTES_MIN;
+            push_chunk(&mut self.outbox, encoder.encode(piece).into(), self.is_chunked);
+            // A small piece leaves in one write with the next.
+            if is_large {
+                flush(&mut self.outbox, stream, is_large).await?;
+            }
         }
-        Ok(())
+        self.outbox.flush(stream).await
     }
 
     async fn finish(&mut self, stream: &TcpStream) -> io::Result<()> {
@@ -174,7 +178,7 @@ async fn flush(outbox: &mut Outbox, stream: &TcpStream, is_large: bool) -> io::R
 }
 
 fn push_chunk(outbox: &mut Outbox, parts: Vec<Bytes>, is_chunked: bool) {
-    let size = lines::size(&parts);
+    let size: usize = parts.iter().map(Bytes::len).sum();
     // An empty chunk would end the response.
     let is_framed = is_chunked && size > 0;
     if is_framed {

@@ -5,14 +5,14 @@ use std::future::pending;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use bytes::Bytes;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 use sakia_common::trouble::Failures;
 use sakia_sync::Token;
+use sakia_sync::compress::WireLine;
 use sakia_sync::refusal::Refusal;
 use sakia_sync::request::SyncRequest;
-use sakia_sync::{Account, Connection, Format, Hub, SMALL_BYTES, emptying, token_expires_in};
+use sakia_sync::{Account, Connection, Format, Hub, SMALL_BYTES, Wire, emptying, token_expires_in};
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use crate::devices::TrackedStream;
@@ -23,7 +23,7 @@ const WARNING: Duration = Duration::from_secs(20);
 const PAUSED_AFTER: Duration = Duration::from_millis(100);
 
 /// `None` is the orderly end of the stream.
-pub type Next = Option<Result<Vec<Bytes>, Refusal>>;
+pub type Next = Option<Result<Vec<WireLine>, Refusal>>;
 
 /// Whether notices also serve to keep a quiet stream open.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -34,7 +34,7 @@ pub enum Keepalives {
 }
 
 struct Burst {
-    lines: Vec<Bytes>,
+    lines: Vec<WireLine>,
     ends_checkpoint: bool,
 }
 
@@ -67,7 +67,7 @@ impl Lines {
         tracked: TrackedStream,
         token: Token,
         request: SyncRequest,
-        format: Format,
+        wire: Wire,
         keepalives: Keepalives,
     ) -> Self {
         let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
@@ -78,7 +78,7 @@ impl Lines {
             let (hub, mut account) = (hub.clone(), account.sibling());
             // A WebSocket that gives no credit never connects, and keeps its request. A refusal is an eviction too.
             let _ = account.hold(token.bytes() + request.bytes());
-            async move { account.eviction().interrupt(Connection::open(hub, account, &token, request, format)).await }
+            async move { account.eviction().interrupt(Connection::open(hub, account, &token, request, wire)).await }
         };
         let connection = stream::once(Box::pin(opening));
         let bursts = connection.map_ok(|connection| {
@@ -89,7 +89,8 @@ impl Lines {
             })
             .boxed()
         });
-        let bursts = if tracked.is_offboarded() { empty_checkpoints(format) } else { bursts.try_flatten().boxed() };
+        let bursts =
+            if tracked.is_offboarded() { empty_checkpoints(wire.format) } else { bursts.try_flatten().boxed() };
         hub.metrics().concurrent_connections.inc();
         hub.metrics().sync_connections.inc();
         let mut lines = Self {
@@ -102,7 +103,7 @@ impl Lines {
             has_ended_checkpoint: false,
             is_reading: false,
             ready: None,
-            format,
+            format: wire.format,
             keepalives,
             expires_at,
             notice_at: None,
@@ -122,7 +123,7 @@ impl Lines {
         let read = if Instant::now() < notice_at { timeout_at(notice_at, self.read()).await.ok() } else { None };
         let mut next = read.unwrap_or_else(|| Some(Ok(vec![self.notice()])));
         match &mut next {
-            Some(Ok(lines)) => _ = self.hub.metrics().data_synced_bytes.inc_by(size(lines) as u64),
+            Some(Ok(lines)) => _ = self.hub.metrics().data_synced_bytes.inc_by(plain_size(lines) as u64),
             // SDKs retry in silence, so this may be the only sign that a user cannot sync.
             Some(Err(refusal)) if refusal.kind.status() == 500 => {
                 let cause = refusal.cause.take();
@@ -187,7 +188,7 @@ impl Lines {
                 self.tracked.fall_behind();
                 self.has_ended_checkpoint = ends_checkpoint;
                 // A longer line has a share of the hub's budgets, and only a piece of it is copied at a time.
-                let bytes: usize = lines.iter().map(|line| line.len().min(SMALL_BYTES)).sum();
+                let bytes: usize = lines.iter().map(|line| line.size().min(SMALL_BYTES)).sum();
                 self.unsent = (bytes >= Account::STEP_BYTES).then(|| (bytes, Instant::now()));
                 Some(Ok(lines))
             }
@@ -198,14 +199,14 @@ impl Lines {
         }
     }
 
-    fn notice(&mut self) -> Bytes {
+    fn notice(&mut self) -> WireLine {
         let seconds = self.expires_at.saturating_duration_since(Instant::now()).as_secs_f64().ceil() as i32;
         if seconds == 0 {
             self.notice_at = None;
         } else {
             self.plan_notice();
         }
-        token_expires_in(self.format, seconds)
+        token_expires_in(self.format, seconds).into()
     }
 
     fn plan_notice(&mut self) {
@@ -228,11 +229,12 @@ impl Drop for Lines {
 fn empty_checkpoints(format: Format) -> BoxStream<'static, Result<Burst, Refusal>> {
     let bursts = stream::unfold(Duration::ZERO, move |pause| async move {
         sleep(pause).await;
-        Some((Ok(Burst { lines: emptying::checkpoint(format), ends_checkpoint: true }), emptying::REPEAT_EVERY))
+        let lines = emptying::checkpoint(format).into_iter().map(WireLine::from).collect();
+        Some((Ok(Burst { lines, ends_checkpoint: true }), emptying::REPEAT_EVERY))
     });
     bursts.boxed()
 }
 
-pub fn size(lines: &[Bytes]) -> usize {
-    lines.iter().map(Bytes::len).sum()
+pub fn plain_size(lines: &[WireLine]) -> usize {
+    lines.iter().map(WireLine::plain_size).sum()
 }

@@ -1,7 +1,6 @@
 //! How bytes reach clients, and come from them.
 
 pub mod body;
-pub mod compress;
 pub mod lines;
 pub mod negotiate;
 pub mod outbox;

@@ -1,8 +1,7 @@
 //! Chooses a stream's format and compression from the request's headers.
 
 use axum::http::{HeaderMap, HeaderName, header};
-
-use super::compress::Encoding;
+use sakia_sync::compress::Encoding;
 
 pub const BSON: &str = "application/vnd.powersync.bson-stream";
 pub const NDJSON: &str = "application/x-ndjson";

@@ -9,6 +9,7 @@ use std::io::{self, Cursor, Read};
 use bytes::{Buf, Bytes, BytesMut};
 use flate2::read::DeflateDecoder;
 use sakia_sync::Account;
+use sakia_sync::compress::{self, COMPRESS_BYTES_MIN, DEFLATE_END, Encoding, WireLine};
 use sakia_sync::refusal::Refusal;
 use tokio::net::TcpStream;
 use tokio::task::yield_now;
@@ -16,7 +17,6 @@ use tokio_tungstenite::tungstenite::protocol::frame::FrameHeader;
 use tokio_tungstenite::tungstenite::protocol::frame::coding::{Control, Data, OpCode};
 
 use crate::http::lobby::Place;
-use crate::http::transport::compress::{self, COMPRESS_BYTES_MIN, DEFLATE_END};
 use crate::http::transport::outbox::Outbox;
 use crate::http::transport::server::TAKEN_OVER_BYTES;
 use crate::http::transport::{body, lines};
@@ -148,33 +148,36 @@ pub fn push_binary(outbox: &mut Outbox, frame: Bytes) {
 }
 
 /// Queues one binary message made of `parts`, compressed if that is allowed and worth it.
-pub async fn push_parts(outbox: &mut Outbox, parts: &[Bytes], may_compress: bool) {
-    if !may_compress || lines::size(parts) < COMPRESS_BYTES_MIN {
-        return push(outbox, header(BINARY), parts);
+pub async fn push_parts(outbox: &mut Outbox, parts: [WireLine; 2], may_compress: bool) {
+    if may_compress && lines::plain_size(&parts) >= COMPRESS_BYTES_MIN {
+        push(outbox, FrameHeader { rsv1: true, ..header(BINARY) }, &deflate(parts).await);
+    } else {
+        push(outbox, header(BINARY), &parts.map(WireLine::into_bytes));
     }
-    let mut compressed = Vec::new();
-    for piece in compress::pieces(parts) {
-        compress::deflate(&piece, &mut compressed);
-        yield_now().await;
-    }
-    // The first byte of the empty stored block.
-    compressed.push(0);
-    push(
-        outbox,
-        FrameHeader { rsv1: true, ..header(BINARY) },
-        &[Bytes::from_owner(Compressed { bytes: compressed, _original: parts.to_vec() })],
-    );
 }
 
-/// Keeps the line, and so its share of the byte budget, until the compressed copy has left.
-struct Compressed {
-    bytes: Vec<u8>,
-    _original: Vec<Bytes>,
+async fn deflate(parts: [WireLine; 2]) -> Vec<Bytes> {
+    let mut blocks = Vec::new();
+    for piece in compress::pieces(&parts) {
+        let is_large = piece.plain_size() >= COMPRESS_BYTES_MIN;
+        blocks.push(piece.compress(Encoding::Gzip).into_bytes());
+        if is_large {
+            yield_now().await;
+        }
+    }
+    blocks.push(Bytes::from_owner(LastByte { _original: parts }));
+    blocks
 }
 
-impl AsRef<[u8]> for Compressed {
+/// The first byte of the empty stored block. It keeps the line, and so its share of the byte budget, until the
+/// compressed copy has left.
+struct LastByte {
+    _original: [WireLine; 2],
+}
+
+impl AsRef<[u8]> for LastByte {
     fn as_ref(&self) -> &[u8] {
-        &self.bytes
+        &[0]
     }
 }
 
@@ -193,7 +196,8 @@ fn header(opcode: OpCode) -> FrameHeader {
 
 fn push(outbox: &mut Outbox, frame: FrameHeader, parts: &[Bytes]) {
     let mut header = Vec::new();
-    frame.format(lines::size(parts) as u64, &mut header).expect("writing to a vector cannot fail");
+    let length: usize = parts.iter().map(Bytes::len).sum();
+    frame.format(length as u64, &mut header).expect("writing to a vector cannot fail");
     outbox.push(header);
     parts.iter().for_each(|part| outbox.push(part.clone()));
 }
@@ -223,13 +227,22 @@ mod tests {
         assert_eq!(messages, [Message::Ping("?".into()), Message::Binary("hello".into()), Message::Close]);
     }
 
-    #[test]
-    fn the_limit_holds_for_the_declared_length_for_fragments_and_once_inflated() {
+    #[tokio::test]
+    async fn a_message_inflates_whether_or_not_its_line_was_compressed_ahead() {
+        let text = "a row ".repeat(50_000);
+        let line = WireLine::from(Bytes::from(text.clone()));
+        for line in [line.clone(), line.compress(Encoding::Gzip)] {
+            let compressed = deflate([Bytes::from("head").into(), line]).await.concat();
+            let inflated = MessageReader::new(BytesMut::new(), 1 << 20, Place::default()).inflate(&compressed);
+            assert!(compressed.len() < 5000 && inflated.unwrap() == format!("head{text}").as_bytes());
+        }
+    }
+
+    #[tokio::test]
+    async fn the_limit_holds_for_the_declared_length_for_fragments_and_once_inflated() {
         // The example of RFC 7692, 7.2.3.1.
         assert_eq!(parse(&frame(0xc2, b"\xf2\x48\xcd\xc9\xc9\x07\x00")), Ok(Some(Message::Binary("Hello".into()))));
-        let mut compressed = Vec::new();
-        compress::deflate(&[0; 5000], &mut compressed);
-        compressed.push(0);
+        let compressed = deflate([0, 5000].map(|length| Bytes::from(vec![0; length]).into())).await.concat();
         let declared = [&[0x82, 0xff][..], &[0xff; 12]].concat();
         let fragments = [frame(0x02, b""), frame(0x00, &[0; 100]).repeat(11)].concat();
         for bytes in [declared, fragments, frame(0xc2, &compressed)] {

@@ -9,10 +9,11 @@ use std::time::Duration;
 use bytes::{Bytes, BytesMut};
 use futures_util::future::OptionFuture;
 use sakia_common::trouble::Failures;
+use sakia_sync::compress::{Encoding, WireLine};
 use sakia_sync::refusal::{Kind, Refusal, excerpt};
 use sakia_sync::request::{BODY_BYTES_MAX, SyncRequest, bson_to_json, parse_object};
 use sakia_sync::{Account, Token};
-use sakia_sync::{Format, Hub, SMALL_BYTES};
+use sakia_sync::{Format, Hub, SMALL_BYTES, Wire};
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -192,7 +193,7 @@ struct OpenStream {
     credit: u32,
     feed: Lines,
     /// Waiting for credit, or for room in the outbox.
-    lines: VecDeque<Bytes>,
+    lines: VecDeque<WireLine>,
 }
 
 enum End {
@@ -269,12 +270,12 @@ impl SocketSession {
     /// Spends credit on waiting lines: a few at a time, so that a KEEPALIVE's reply never queues behind many.
     async fn fill(&mut self, outbox: &mut Outbox) {
         let Some(stream) = &mut self.stream else { return };
-        outbox.note_waiting(stream.lines.iter().map(Bytes::len).sum(), &self.hub);
+        outbox.note_waiting(stream.lines.iter().map(WireLine::size).sum(), &self.hub);
         let mut bytes = 0;
         while let Some(line) = stream.lines.pop_front_if(|_| stream.credit > 0 && bytes < SMALL_BYTES) {
-            bytes += line.len();
+            bytes += line.size();
             stream.credit -= 1;
-            message::push_parts(outbox, &[rsocket::next(stream.id), line], self.may_compress).await;
+            message::push_parts(outbox, [rsocket::next(stream.id).into(), line], self.may_compress).await;
             self.progressed_at = Instant::now();
         }
         if stream.lines.is_empty() {
@@ -386,7 +387,7 @@ impl SocketSession {
             self.devices.enter(&token, &body, self.sdk.as_deref()),
             token,
             body,
-            Format::Bson,
+            Wire { format: Format::Bson, encoding: self.may_compress.then_some(Encoding::Gzip) },
             Keepalives::None,
         );
         self.stream = Some(OpenStream { id, credit, feed, lines: VecDeque::new() });
