@@ -33,6 +33,10 @@ pub enum Case {
     Distant,
     /// A new client downloads 100,000 rows from a restarted server
     Download,
+    /// The same over BSON and gzip
+    DownloadGzip,
+    /// 20 new clients download the same 100,000 rows at once, over BSON and gzip
+    DownloadCopies,
     /// 100 writes a second go to random ones of 1,000 clients
     Fanout,
     /// A snapshot into 100,000 buckets of two rows
@@ -102,7 +106,9 @@ impl Case {
             Self::Backlog => replicating::backlog(rig, size).await,
             Self::Latency => serving::latency(rig, size).await,
             Self::Distant => distant::distant(rig, size).await,
-            Self::Download => serving::download(rig, size).await,
+            Self::Download => serving::download(rig, size, Transport::Json, 1).await,
+            Self::DownloadGzip => serving::download(rig, size, Transport::BsonGzip, 1).await,
+            Self::DownloadCopies => serving::download(rig, size, Transport::BsonGzip, 20).await,
             Self::Fanout => serving::fanout(rig, size).await,
             Self::SmallBuckets => replicating::small_buckets(rig, size).await,
             Self::UuidIds => replicating::uuid_ids(rig, size).await,

@@ -60,19 +60,34 @@ pub async fn latency(rig: &mut Rig<'_>, size: Size) -> Result<Figures> {
     ]))
 }
 
-pub async fn download(rig: &mut Rig<'_>, size: Size) -> Result<Figures> {
+/// `copies` new devices download one bucket at once.
+pub async fn download(rig: &mut Rig<'_>, size: Size, transport: Transport, copies: usize) -> Result<Figures> {
     let rows = size.of(100_000);
     fill(&rig.tasks, rows, |_| Task::of("user0").document()).await?;
     let floor = scan_floor(&rig.tasks, rows).await?;
     rig.start_serving().await?;
     // Again, so that nothing is cached in the process.
     rig.start_serving().await?;
-    let from = Instant::now();
-    let client = rig.connect("user0");
-    let rate = per_second(rows, from, client.synced().await?);
-    rig.check_holds_own_tasks(&client).await?;
-    let figures = [("rows", rows as f64), ("rows_per_s", rate), ("floor_rows_per_s", floor), ("ratio", rate / floor)];
-    Ok(Figures::from(figures).and(rig.footprint()?))
+    let (from, cpu_before) = (Instant::now(), rig.server()?.cpu_time());
+    let clients: Vec<_> = (0..copies).map(|_| Meter::connect(&rig.endpoint, transport, "user0", Vec::new())).collect();
+    let mut to = from;
+    for client in &clients {
+        to = to.max(client.synced().await?);
+    }
+    let cpu_rate = (rows * copies) as f64 / (rig.server()?.cpu_time() - cpu_before).as_secs_f64();
+    for client in &clients {
+        rig.check_holds_own_tasks(client).await?;
+    }
+    let rate = per_second(rows * copies, from, to);
+    let figures = Figures::from([
+        ("rows", rows as f64),
+        ("rows_per_s", rate),
+        ("rows_per_cpu_s", cpu_rate),
+        ("floor_rows_per_s", floor),
+        ("ratio", rate / floor),
+        ("cpu_ratio", cpu_rate / floor),
+    ]);
+    Ok(figures.and(rig.footprint()?))
 }
 
 /// Every client has its own bucket of ten rows. The floor is the same server with its first 100 clients.
