@@ -7,7 +7,7 @@ use indicatif::HumanCount;
 use sakia::config::Config;
 use sakia::observe::logging::escape;
 use sakia::preview::{Previewed, from_source};
-use sakia_rules::{Limits, Preview, Request, Rules};
+use sakia_rules::{Preview, Request, Rules};
 use sakia_source::Source;
 use sakia_sync::refusal::excerpt;
 use serde::Serialize;
@@ -82,7 +82,7 @@ impl Args {
             include_defaults: true,
             subscriptions: self.subscribe.iter().map(|text| subscription(new, text)).collect::<Result<_>>()?,
         };
-        let limits = Limits { buckets: config.limits.buckets, lookup_results: config.limits.lookup_results };
+        let limits = config.limits.of_request();
         let now = jiff::Timestamp::now().as_second();
         let before = match old {
             Some(old) => {

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use sakia::config::ConfigArgs;
 use sakia::observe::logging::escape;
 use sakia::preview::{Documents, from_source, parse_time};
-use sakia_rules::{Limits, Preview, Request};
+use sakia_rules::{Preview, Request};
 use sakia_source::Source;
 use serde_json::json;
 
@@ -75,15 +75,13 @@ impl Args {
             parameters: self.parameters.unwrap_or_default(),
             include_defaults: !self.no_defaults,
         };
-        let limits =
-            |limits: &sakia_sync::Limits| Limits { buckets: limits.buckets, lookup_results: limits.lookup_results };
         let now = self.at.unwrap_or_else(Timestamp::now).as_second();
         let previewed = match &self.documents {
             Some(path) => {
                 let configured = if config.is_given() { config.load()?.limits } else { sakia_sync::Limits::default() };
                 Documents::read(path)?.preview(
                     &self.database,
-                    Preview::new(&rules, &request, limits(&configured)),
+                    Preview::new(&rules, &request, configured.of_request()),
                     now,
                 )?
             }
@@ -92,7 +90,7 @@ impl Args {
                     config.load().context("name the documents with --documents FILE, or a database with -c")?;
                 from_source(
                     &Source::connect(config.require_source()?),
-                    Preview::new(&rules, &request, limits(&config.limits)),
+                    Preview::new(&rules, &request, config.limits.of_request()),
                     now,
                 )
                 .await?

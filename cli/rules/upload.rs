@@ -30,8 +30,7 @@ pub async fn preview(
     now: SystemTime,
 ) -> Result<PreviewedUpload> {
     let rules = rules.writes().context("the rules have no `writes` section, so they allow no upload")?;
-    let list = if crud.trim_start().starts_with('[') { crud.to_owned() } else { format!("[{crud}]") };
-    let upload = Upload::parse(format!(r#"{{"transactions":[{{"crud":{list}}}]}}"#).as_bytes()).map_err(Error::msg);
+    let upload = Upload::of_operations(crud).map_err(Error::msg);
     let upload =
         upload.with_context(|| format!("--upload takes an operation such as '{EXAMPLE}', or a list of them"))?;
     let device = Device { user: "", claims, client_id: None, synced_at: None };

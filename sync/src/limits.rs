@@ -19,6 +19,13 @@ pub struct Limits {
     pub checkpoint_request_retention: Duration,
 }
 
+impl Limits {
+    /// Those that the rules apply to one request.
+    pub fn of_request(&self) -> sakia_rules::Limits {
+        sakia_rules::Limits { buckets: self.buckets, lookup_results: self.lookup_results }
+    }
+}
+
 impl Default for Limits {
     fn default() -> Self {
         Self {

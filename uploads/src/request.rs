@@ -95,6 +95,12 @@ pub(crate) struct Transaction {
 }
 
 impl Upload {
+    /// One transaction, from the JSON of one operation or of a list of them.
+    pub fn of_operations(crud: &str) -> Result<Self, String> {
+        let list = if crud.trim_start().starts_with('[') { crud.to_owned() } else { format!("[{crud}]") };
+        Self::parse(format!(r#"{{"transactions":[{{"crud":{list}}}]}}"#).as_bytes())
+    }
+
     pub fn parse(body: &[u8]) -> Result<Self, String> {
         let body = str::from_utf8(body).map_err(|error| format!("the body is not UTF-8: {error}"))?;
         let body = json::mend_surrogates(body.strip_prefix('\u{feff}').unwrap_or(body));

@@ -138,10 +138,8 @@ fn expected_refusal(result: &str) -> Result<Option<Code>> {
 }
 
 fn transaction(crud: Value) -> Result<Upload> {
-    let crud = if crud.is_array() { crud } else { json!([crud]) };
     ensure!(crud != json!([]), "`upload` is empty");
-    let body = json!({ "transactions": [{ "crud": crud }] }).to_string();
-    Upload::parse(body.as_bytes()).map_err(|why| anyhow!("`upload`: {why}"))
+    Upload::of_operations(&crud.to_string()).map_err(|why| anyhow!("`upload`: {why}"))
 }
 
 fn as_text(value: &Value) -> String {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
-use sakia_rules::{Limits, Preview, Request, Rules};
+use sakia_rules::{Preview, Request, Rules};
 use sakia_uploads::{Code, Queued, Terms, judge};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
@@ -102,8 +102,7 @@ pub(super) fn device_rows(
     documents: &Documents,
     now: Timestamp,
 ) -> Result<(Rows, BTreeSet<String>)> {
-    let sakia_sync::Limits { buckets, lookup_results, .. } = sakia_sync::Limits::default();
-    let preview = Preview::new(rules, request, Limits { buckets, lookup_results });
+    let preview = Preview::new(rules, request, sakia_sync::Limits::default().of_request());
     let Previewed { rows: sent, problems, .. } = documents.preview(DATABASE, preview, now.as_second())?;
     let mut rows = Rows::new();
     // Where several views give one row, the last of these wins on a device.

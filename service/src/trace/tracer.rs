@@ -81,7 +81,7 @@ impl From<sakia_storage::Error> for AttemptError {
 
 impl<'a> Tracer<'a> {
     pub fn new(storage: &'a Storage, limits: &sakia_sync::Limits) -> Self {
-        Self { storage, limits: Limits { buckets: limits.buckets, lookup_results: limits.lookup_results } }
+        Self { storage, limits: limits.of_request() }
     }
 
     pub async fn trace(&self, source: &Source, question: &TraceQuestion, now: Timestamp) -> Result<Trace, Refusal> {

@@ -142,8 +142,7 @@ impl Connection {
         let SyncRequest { positions, client_id, parameters, include_defaults, subscriptions, .. } = request;
         let request =
             sakia_rules::Request { claims: token.claims.clone(), parameters, include_defaults, subscriptions };
-        let limits = sakia_rules::Limits { buckets: hub.limits().buckets, lookup_results: hub.limits().lookup_results };
-        let (access, streams) = Access::new(&current.deployed.rules, &request, limits)?;
+        let (access, streams) = Access::new(&current.deployed.rules, &request, hub.limits().of_request())?;
         let device = DeviceIdentity::new(&token.user, client_id.as_deref());
         let watcher = Watcher::new(hub.clone(), Some(account.sibling()));
         watcher.watch([Watch::Device(device.key())], &current.checkpoint);
