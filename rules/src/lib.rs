@@ -19,6 +19,7 @@ mod eval;
 mod explain;
 mod file;
 mod fix;
+mod ignored;
 mod inherit;
 mod interner;
 mod ir;

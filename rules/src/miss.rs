@@ -133,6 +133,11 @@ impl<'g, 'a> Search<'g, 'a> {
     }
 }
 
+/// Whether the evaluator's search for a guard's name could find this field. It may be wrong only by saying yes.
+pub(crate) fn may_stand_for(name: &str, field: &str) -> bool {
+    name.starts_with(field) || may_be_misspelt(name.as_bytes(), field.as_bytes())
+}
+
 fn may_be_misspelt(name: &[u8], field: &[u8]) -> bool {
     let initial = |name: &[u8]| name.iter().find(|byte| **byte != b'_').map(u8::to_ascii_lowercase);
     name.len().abs_diff(field.len()) <= 4

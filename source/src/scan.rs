@@ -1,6 +1,8 @@
 //! Reading a collection's present documents, in `_id` order so that a scan can resume.
 
-use bson::{Binary, RawDocument, cstr, rawdoc, spec::BinarySubtype};
+use std::collections::BTreeMap;
+
+use bson::{Binary, RawDocument, RawDocumentBuf, cstr, rawdoc, spec::BinarySubtype};
 use bytes::Bytes;
 
 use crate::{
@@ -12,6 +14,9 @@ use crate::{
 
 /// A router asks its shards for as many documents at a time as the `find` named, whatever a `getMore` names later.
 const SHARD_BATCH_SIZE: i32 = 16_384;
+
+/// Leaving fields out costs MongoDB time for each document, which only this many bytes repay.
+const LEFT_OUT_BYTES_MIN: usize = 1024;
 
 pub struct Scan {
     cursor: Cursor,
@@ -36,6 +41,31 @@ impl Source {
 
     /// Every page includes all writes made before this call. Fails if the name stops meaning this collection.
     pub async fn scan(&self, collection: &Collection, after: Option<Id<'_>>) -> Result<Scan, Error> {
+        self.scan_without(collection, after, None).await
+    }
+
+    /// The same, but documents may lack the top-level fields that the caller ignores.
+    pub async fn lean_scan(
+        &self,
+        collection: &Collection,
+        after: Option<Id<'_>>,
+        is_ignored: impl Fn(&str) -> bool,
+    ) -> Result<Scan, Error> {
+        let whole = self.scan(collection, after).await?;
+        // A router's projection is taken already.
+        let has_choice = whole.topology == Topology::ReplicaSet && !whole.cursor.is_exhausted();
+        match exclusion(&whole.held, is_ignored).filter(|_| has_choice) {
+            Some(exclusion) => self.scan_without(collection, after, Some(exclusion)).await,
+            None => Ok(whole),
+        }
+    }
+
+    async fn scan_without(
+        &self,
+        collection: &Collection,
+        after: Option<Id<'_>>,
+        exclusion: Option<RawDocumentBuf>,
+    ) -> Result<Scan, Error> {
         let topology = self.topology().await?;
         // A router does not offer `cloneCollectionAsCapped`.
         if collection.is_capped && topology == Topology::ReplicaSet {
@@ -53,6 +83,9 @@ impl Source {
             command.append(cstr!("batchSize"), SHARD_BATCH_SIZE);
             // A router that merges takes top-level fields such as `$sortKey` for its own: it drops them, or fails.
             command.append(cstr!("projection"), rawdoc! { "_id": 0, "root": "$$ROOT" });
+        }
+        if let Some(exclusion) = exclusion {
+            command.append(cstr!("projection"), exclusion);
         }
         if let Some(after) = after {
             // A plain $gt would see only the ids of one type.
@@ -72,6 +105,24 @@ impl Source {
             reply => reply.map(drop),
         }
     }
+}
+
+/// A projection that leaves out the ignored fields which are large in a sample, if there are any.
+///
+/// It names what to leave out, since a list of what to keep would hide the fields that a guard may have meant.
+fn exclusion(sample: &[Bytes], is_ignored: impl Fn(&str) -> bool) -> Option<RawDocumentBuf> {
+    let mut sizes = BTreeMap::<String, usize>::new();
+    for document in sample {
+        for element in RawDocument::from_bytes(document).ok()?.iter_elements() {
+            let element = element.ok()?;
+            *sizes.entry(element.key().as_str().to_owned()).or_default() += element.size();
+        }
+    }
+    // A projection would take any other name for a path or an operator.
+    let is_plain = |name: &str| !name.is_empty() && !name.contains(['.', '$']);
+    sizes.retain(|name, size| *size >= LEFT_OUT_BYTES_MIN * sample.len() && is_plain(name) && is_ignored(name));
+    let fields: bson::Document = sizes.into_keys().map(|name| (name, 0.into())).collect();
+    RawDocumentBuf::try_from(&fields).ok().filter(|_| !fields.is_empty())
 }
 
 impl Scan {

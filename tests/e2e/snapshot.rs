@@ -5,10 +5,11 @@ use mongodb::options::WriteConcern;
 use sakia_testkit::*;
 use serde_json::json;
 
-/// Makes documents large enough that a few thousand take MongoDB several replies, without making their rows large.
+/// Makes documents large enough that a few thousand take MongoDB several replies, without making their rows large. A
+/// scan cannot leave out a field with a dot in its name.
 fn padded(mut documents: Vec<Document>) -> Vec<Document> {
     for document in &mut documents {
-        document.insert("padding", "x".repeat(8000));
+        document.insert("pad.ding", "x".repeat(8000));
     }
     documents
 }
@@ -113,7 +114,7 @@ async fn writes_during_a_snapshot_are_neither_lost_nor_torn() {
     .await;
 
     let mut expected = app.find("todos", doc! {}).await;
-    expected.iter_mut().for_each(|document| drop(document.remove("padding")));
+    expected.iter_mut().for_each(|document| drop(document.remove("pad.ding")));
     ann.shows("todos", rows_of(expected)).await;
     for rows in ann.checkpoints().iter().map(|checkpoint| checkpoint.rows("todos")) {
         assert_eq!((rows.len(), rows.iter().map(|row| row["n"].as_i64().unwrap()).sum::<i64>()), (4000, 0));
@@ -155,7 +156,25 @@ async fn writes_on_both_sides_of_a_scan_that_was_killed_are_not_lost() {
     app.start().await;
     for user in ["ann", "bob"] {
         let mut expected = app.find("todos", doc! { "owner": user }).await;
-        expected.iter_mut().for_each(|todo| drop(todo.remove("padding")));
+        expected.iter_mut().for_each(|todo| drop(todo.remove("pad.ding")));
         same_rows(&app.client(user).synced().await.rows("todos"), &rows_of(expected)).unwrap();
     }
+}
+
+#[tokio::test]
+async fn a_scan_leaves_out_large_fields_that_the_rules_ignore_and_none_that_a_guard_may_mean() {
+    let mut app = App::new().await;
+    let query = r#"SELECT _id AS id, "$sortKey" AS key FROM todos WHERE owner = auth.user_id() AND deleted IS NULL"#;
+    app.rules = format!("config: {{edition: 3}}\nstreams:\n  s:\n    auto_subscribe: true\n    query: {query}\n");
+    let large = "x".repeat(2000);
+    let todo = |n: i32| doc! { "_id": n, "owner": "ann", "photo": &large, "$sortKey": n, "deleted": Bson::Null };
+    let misspelt = |n: i32| doc! { "_id": n, "owner": "ann", "photo": &large, "Deleted": &large };
+    app.insert("todos", (0..1000).map(|n| if n % 10 == 0 { todo(n) } else { misspelt(n) })).await;
+    app.db.run_command(doc! { "profile": 2 }).await.unwrap();
+    app.start().await;
+
+    let expected = Vec::from_iter((0..1000).step_by(10).map(|n| json!({ "id": n.to_string(), "key": n })));
+    app.client("ann").shows("todos", expected).await;
+    let lean = app.find("system.profile", doc! { "command.find": "todos", "command.projection": { "photo": 0 } }).await;
+    assert_eq!(lean.len(), 1);
 }

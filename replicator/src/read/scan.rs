@@ -46,7 +46,8 @@ pub fn scan(context: Context, target: Target, after: Vec<u8>, is_beside_clients:
         };
         tracing::info!(collection = %target.namespace, "scanning");
         let after = (!after.is_empty()).then(|| Id::of(&after)).transpose()?;
-        let mut replies = read_ahead(source.scan(&collection, after).await?, metrics.clone());
+        let scan = source.lean_scan(&collection, after, |field| target.ignores(field)).await?;
+        let mut replies = read_ahead(scan, metrics.clone());
 
         let page_bytes = if is_beside_clients { 2 * PAGE_BYTES } else { PAGE_BYTES };
         // A test that crashes after a page wants many of them.

@@ -57,6 +57,12 @@ impl Target {
         !self.views.is_empty() || !self.edits.is_empty()
     }
 
+    /// Whether its documents may come without this field. A comparison weighs whole documents.
+    pub fn ignores(&self, field: &str) -> bool {
+        !self.is_compared
+            && self.views.iter().chain(&self.edits).all(|view| view.rules.ignores(&self.describe(), field))
+    }
+
     pub fn describe(&self) -> sakia_rules::Collection<'_> {
         let Namespace { database, name } = &*self.namespace;
         sakia_rules::Collection { database, name, is_default_database: self.is_default_database }
