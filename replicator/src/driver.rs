@@ -25,7 +25,7 @@ use crate::refile::Refile;
 use crate::rows::{self, Evaluated, Input};
 use crate::session::{Effect, Event, Refiling, RereadStep, Session};
 use crate::verify::Verifier;
-use crate::writer::Writer;
+use crate::writer::{BACKLOG_FROM, BACKLOG_PERIOD, Writer};
 
 pub struct Driver<'a> {
     context: &'a Context,
@@ -126,7 +126,7 @@ impl<'a> Driver<'a> {
 
         // Among the branches that are ready one is chosen at random, so none starves another.
         let event = tokio::select! {
-            batch = self.changes.next() => Event::Changes(self.with_waiting_batches(batch?)),
+            batch = self.changes.next() => Event::Changes(self.with_next_batches(batch?).await),
             documents = self.preview.next_documents() => return self.read_ahead(documents).await,
             page = next_page(&mut self.pages) => Event::Page(page?),
             Some(job) = async { sweep } => Event::Page(self.read_unseen(job).await),
@@ -195,15 +195,20 @@ impl<'a> Driver<'a> {
         Ok(())
     }
 
-    /// Adds the batches that wait behind this one: none when idle, megabytes behind a backlog.
-    fn with_waiting_batches(&mut self, first: ChangeBatch) -> Vec<ChangeBatch> {
+    /// Adds the batches that wait behind this one. In a backlog it waits a little for more, since one diff reads and
+    /// writes each pack of the ledger once.
+    async fn with_next_batches(&mut self, first: ChangeBatch) -> Vec<ChangeBatch> {
+        let deadline = Instant::now() + BACKLOG_PERIOD / 2;
         let mut batches = Vec::new();
         let mut bytes = 0;
         let mut next = Some(first);
         while let Some(mut batch) = next {
             self.recent.note(&mut batch);
             bytes += rows::bytes(&batch.evaluated);
-            let goes_on = bytes < BATCH_BYTES / 2 && batch.reshapes().is_empty();
+            let goes_on = bytes < BATCH_BYTES * 2 / 3 && batch.reshapes().is_empty();
+            if goes_on && batch.trails_by() > BACKLOG_FROM {
+                let _ = tokio::time::timeout_at(deadline.into(), self.changes.until_ready()).await;
+            }
             batches.push(batch);
             // Going on into the middle of a transaction would cost this batch its checkpoint.
             next = if goes_on { self.changes.next_if(|batch| batch.closed().is_some()) } else { None };

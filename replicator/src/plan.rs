@@ -174,6 +174,12 @@ impl Plan {
         self.next.iter().filter(move |next| reads(&next.view) || self.view(next.view.id).is_some_and(reads))
     }
 
+    /// Each view with a limit that is being edited in place, with its present and its next limit.
+    pub fn edited_limits(&self) -> impl Iterator<Item = (ViewId, usize, usize)> {
+        let edited = self.next.iter().filter(|next| next.origin == Origin::Edited).map(|next| &next.view);
+        edited.filter_map(|next| Some((next.id, self.view(next.id)?.rules.limit()?, next.rules.limit()?)))
+    }
+
     /// Whether the present or the next rules read a collection.
     pub fn follows(&self, namespace: &Namespace) -> bool {
         !self.readers(namespace).is_empty() || self.next_readers(namespace).next().is_some()

@@ -38,7 +38,7 @@ use crate::read::{Catalog, ChangeBatch, Page, PendingCheckpoints, Targets, Witne
 use crate::reconcile::{Collections, History, Job, Scanning, Work};
 use crate::refile::{Decisions, Marks};
 use crate::rows::{self, Evaluated, Target};
-use crate::writer::{Applied, Apply, Comparison, Documents, Pace, Progress, Scopes};
+use crate::writer::{Applied, Apply, Comparison, Documents, Pace, Progress, Scopes, SwitchCost};
 
 /// Opening a session forgets the collections that are gone, so one ends after this many have been dropped or renamed.
 const RESHAPES_MAX: usize = 10_000;
@@ -56,7 +56,7 @@ pub enum Event {
     Compared {
         collection: CollectionId,
         scanned: u64,
-        cost: u64,
+        cost: SwitchCost,
         after: Option<Vec<u8>>,
     },
     /// Some of the documents of a [`RereadStep`], as they were at its time or, failing that, as of a later one.
@@ -361,7 +361,7 @@ impl Session {
         self.effects.push(Effect::Failpoint(if job.work == Work::Sweep { "sweep.step" } else { "scan.page" }));
     }
 
-    fn on_compared(&mut self, collection: CollectionId, scanned: u64, cost: u64, after: Option<Vec<u8>>) {
+    fn on_compared(&mut self, collection: CollectionId, scanned: u64, cost: SwitchCost, after: Option<Vec<u8>>) {
         if after.is_none() {
             self.scanning.remove(&collection);
         }

@@ -85,8 +85,9 @@ impl Ancestry {
         let mut way = Way::default();
         for (link, rows) in by_link {
             let above = self.way_through(parent_view, link);
-            way.parameters
-                .extend(rows.iter().flat_map(|row| above.parameters.iter().map(|handed| row.inherit(handed))));
+            way.parameters.extend(
+                rows.iter().flat_map(|row| above.parameters.iter().map(|handed| row.inherit(handed).into_owned())),
+            );
             way.passed.extend(above.passed);
             way.unread.extend(above.unread);
             way.obstacle = way.obstacle.or(above.obstacle);

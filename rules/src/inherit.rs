@@ -3,6 +3,8 @@
 //! A document alone gives its own values and, last, its link. The link then gives way to the parameters of the parent,
 //! which may have inherited some in turn. So `["open","task7"]` under a task with `["north"]` is `["open","north"]`.
 
+use std::borrow::Cow;
+
 use crate::interner::split_keys;
 
 /// A row's parameters, before it has met its parent.
@@ -21,9 +23,12 @@ impl<'a> Linked<'a> {
         Self { own: own.strip_suffix(',').unwrap_or(own), link }
     }
 
-    pub fn inherit(self, from_parent: &str) -> String {
+    pub fn inherit(self, from_parent: &str) -> Cow<'_, str> {
+        if self.own == "[" {
+            return from_parent.into();
+        }
         let inherited = from_parent.strip_prefix('[').unwrap_or(from_parent);
-        [self.own, if self.own == "[" || inherited == "]" { "" } else { "," }, inherited].concat()
+        [self.own, if inherited == "]" { "" } else { "," }, inherited].concat().into()
     }
 }
 

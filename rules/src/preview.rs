@@ -194,7 +194,7 @@ impl<'a> Preview<'a> {
         let rows = self.output.rows().flat_map(|row| {
             let linked = Linked::new(row.parameters);
             let handed = parents.and_then(|parents| parents.get(linked.link)).into_iter().flatten();
-            handed.map(move |handed| (linked.inherit(handed), row))
+            handed.map(move |handed| (linked.inherit(handed).into_owned(), row))
         });
         rows.collect()
     }

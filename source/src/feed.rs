@@ -45,6 +45,11 @@ impl<T: Send + 'static> Feed<T> {
         self.receiver.recv().await.unwrap_or_else(|| Err(Error::Reply("reading ended without a reason".into())))
     }
 
+    /// Waits until [`Self::next`] would not. Cancel-safe.
+    pub async fn until_ready(&mut self) {
+        self.peeked = Some(self.next().await);
+    }
+
     /// The next item, if it is ready and wanted.
     pub fn next_if(&mut self, is_wanted: impl Fn(&T) -> bool) -> Option<T> {
         self.peeked = self.peeked.take().or_else(|| self.receiver.try_recv().ok());

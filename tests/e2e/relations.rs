@@ -155,6 +155,23 @@ async fn a_limit_costs_devices_only_what_enters_and_leaves_and_is_edited_in_plac
 }
 
 #[tokio::test]
+async fn a_limit_that_is_raised_for_too_many_rows_is_built_anew_beside_clients() {
+    let mut app = tree().await;
+    app.insert("lists", [list(0, "north")]).await;
+    app.insert("posts", (0..41_000).map(|n| doc! { "_id": n, "list": n % 400, "at": n })).await;
+    app.start().await;
+    let ann = app.client("ann");
+    let buckets = ann.synced().await.bucket_names();
+    app.stop().await;
+    app.configure(json!({ "sync_config": null }));
+    app.start().await;
+
+    deploy(&app, &TREE.replace("LIMIT 3", "LIMIT 200")).await;
+    ann.shows("posts", ids((0..41_000).step_by(400))).await;
+    assert_ne!(ann.caught_up().await.bucket_names(), buckets);
+}
+
+#[tokio::test]
 async fn steady_inserts_under_a_limit_starve_no_checkpoint_where_mongodb_keeps_no_history() {
     let mut app = App::on(private_mongo(mongo_keeping_no_snapshots()), shared_postgres()).await;
     app.rules = TREE.into();

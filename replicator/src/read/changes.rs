@@ -1,6 +1,10 @@
 //! The change stream's versions, evaluated.
 
-use std::{collections::HashMap, sync::Arc, time::Instant};
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use bytes::Bytes;
 use sakia_source::{Changes, Error, Feed, Namespace, Passed, Reshape, Source, Time};
@@ -32,6 +36,12 @@ pub struct ChangeBatch {
 impl ChangeBatch {
     pub fn closed(&self) -> Option<Time> {
         self.passed.as_ref()?.closed
+    }
+
+    /// In whole seconds, how long ago its last change was made. Zero if MongoDB has no more.
+    pub fn trails_by(&self) -> Duration {
+        let time = self.passed.as_ref().filter(|passed| !passed.is_head).map(|passed| passed.position.time());
+        Duration::from_secs(time.map_or(0, |time| self.real_time.seconds().saturating_sub(time.seconds())).into())
     }
 
     pub fn reshapes(&self) -> &[Reshape] {

@@ -16,6 +16,7 @@ use super::{
 use crate::gate::Scans;
 use crate::plan::Plan;
 use crate::rows::Target;
+use crate::writer::SwitchCost;
 
 /// Whether the stream goes on from the stored position.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -222,19 +223,22 @@ impl Collections {
     }
 
     /// The same for a comparison, whose staged documents add `cost` to the switch.
-    pub fn note_compared(&mut self, id: CollectionId, scanned: u64, cost: u64, after: Option<Vec<u8>>) {
+    pub fn note_compared(&mut self, id: CollectionId, scanned: u64, cost: SwitchCost, after: Option<Vec<u8>>) {
         self.change(id, |collection| {
             let Some(comparison) = &mut collection.comparison else { return };
             comparison.scanned += scanned;
-            comparison.switch_cost += cost;
+            comparison.switch_cost += cost.staged;
+            comparison.limit_cost += cost.limits;
             comparison.is_done = after.is_none();
             comparison.after = after.unwrap_or_default();
         });
     }
 
-    /// What the documents that comparisons have staged so far will cost the switch.
+    /// What the documents that have been compared so far will cost the switch.
     pub fn switch_cost(&self) -> u64 {
-        self.all.values().filter_map(|one| one.comparison.as_ref()).map(|comparison| comparison.switch_cost).sum()
+        // No more rows can enter a limit than there are documents.
+        let cost = |comparison: &Comparison| comparison.switch_cost + comparison.limit_cost.min(comparison.scanned);
+        self.all.values().filter_map(|one| one.comparison.as_ref()).map(cost).sum()
     }
 
     /// The collections that have a job left.

@@ -86,6 +86,12 @@ impl<'a> Draft<'a> {
         }
     }
 
+    /// For each row, the key of its link to a parent and that link's name. Without a parent there are none.
+    pub fn links(self) -> impl ExactSizeIterator<Item = (ViewKey, &'a [u8])> {
+        let rows = if self.parent().is_some() { self.rows } else { &[] };
+        rows.iter().map(move |spans| (spans.row.key, &self.text[spans.link.clone()]))
+    }
+
     pub fn rows(self) -> impl Iterator<Item = DraftRow<'a>> {
         self.rows.iter().map(move |spans| DraftRow {
             parameters: str::from_utf8(&self.text[spans.parameters.clone()]).expect("it was text"),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use sakia_storage::{DocumentId, DocumentKey, LedgerRow, OpId, ViewId, ViewKey, segment::Action};
+use sakia_storage::{DocumentId, DocumentKey, LedgerRow, OpId, ViewId, segment::Action};
 
 use super::diff::{Diff, Diffed, Scope};
 use super::evaluate::Document;
@@ -65,6 +65,6 @@ impl MemoryLedger {
 
 /// A sample lacks a document's parents and the rest of its group. So this takes it that they let it in.
 fn place_alone(document: Document<'_>) -> Vec<Placed<'_>> {
-    let around = || Surroundings { old: &[], is_shown: true, run: 0, parents: |_: &ViewKey| Some("[]") };
+    let around = || Surroundings { old: &[], is_shown: true, run: 0, parents: |_| Some("[]") };
     document.drafts().map(|draft| place(0, draft, around())).collect()
 }

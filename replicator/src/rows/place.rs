@@ -32,14 +32,14 @@ pub struct Surroundings<'s, P> {
     pub is_shown: bool,
     /// The run for a new child.
     pub run: u32,
-    /// What the parents with a link hand down, or `None` if no document has that link.
+    /// What the parents of the row with this number hand down, or `None` if no document has its link.
     pub parents: P,
 }
 
 pub fn place<'a, 'p>(
     document: usize,
     draft: Draft<'a>,
-    around: Surroundings<'_, impl Fn(&ViewKey) -> Option<&'p str>>,
+    around: Surroundings<'_, impl Fn(usize) -> Option<&'p str>>,
 ) -> Placed<'a> {
     let view = draft.view();
     let (rows, index_entries) = (Vec::new(), Vec::with_capacity(24));
@@ -63,17 +63,15 @@ pub fn place<'a, 'p>(
             placed.rows.push(FiledRow { key: ViewKey::new(view, parameters), ..row });
         }
     };
-    let mut links = Vec::new();
-    for DraftRow { parameters, link: name, row } in draft.rows() {
+    for (number, DraftRow { parameters, link: name, row }) in draft.rows().enumerate() {
         let Some(parent) = draft.parent() else {
             add(parameters, row);
             continue;
         };
-        let (linked, from_parents) = (Linked::new(parameters), (around.parents)(&row.key));
+        let (linked, from_parents) = (Linked::new(parameters), (around.parents)(number));
         let inherited = from_parents.unwrap_or_default().split_terminator(SEPARATOR);
         inherited.for_each(|inherited| add(&linked.inherit(inherited), row));
-        if !links.contains(&row.key) {
-            links.push(row.key);
+        if draft.links().take(number).all(|(earlier, _)| earlier != row.key) {
             let old = around.old.iter().find(|old| old.section.parent == parent && old.name == name);
             let run = from_parents.map_or(0, |_| old.map_or(around.run, |old| old.section.run));
             let section = Section::children(view, parent, run);

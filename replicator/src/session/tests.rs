@@ -350,7 +350,7 @@ impl World {
                     let compare = |one: rows::Document| {
                         self.storage.ledger.compare(&plan, one, scopes.of(one.key().collection()))
                     };
-                    let cost = rows::documents(&evaluated).map(compare).sum();
+                    let cost = SwitchCost { staged: rows::documents(&evaluated).map(compare).sum(), limits: 0 };
                     self.tell(Event::Compared { collection, scanned, cost, after });
                 }
                 Effect::Reopen => self.session = None,

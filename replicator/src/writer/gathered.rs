@@ -9,11 +9,11 @@ use foldhash::HashSet;
 use sakia_storage::{BucketOp, Collection, CollectionId, OpBuffer, ViewId, Writes, index::OpenRuns};
 
 /// The largest part of a leader's memory during a load.
-const LOAD_BYTES: usize = 56 << 20;
+const LOAD_BYTES: usize = 52 << 20;
 /// A checkpoint may have to wait for this much to be stored.
-const BESIDE_CLIENTS_BYTES: usize = 24 << 20;
+const BESIDE_CLIENTS_BYTES: usize = 20 << 20;
 /// A stream that trails the source by this much is working off a backlog.
-const BACKLOG_FROM: Duration = Duration::from_secs(1);
+pub const BACKLOG_FROM: Duration = Duration::from_secs(1);
 /// How often checkpoints are published meanwhile.
 pub const BACKLOG_PERIOD: Duration = Duration::from_millis(400);
 

@@ -30,9 +30,9 @@ mod stored_rows;
 mod task;
 mod verify;
 
-pub use gathered::Pace;
+pub use gathered::{BACKLOG_FROM, BACKLOG_PERIOD, Pace};
 pub use mend::Flaw;
-pub use request::{Applied, Apply, Comparison, Documents, Progress, Rehearsed, Scopes};
+pub use request::{Applied, Apply, Comparison, Documents, Progress, Rehearsed, Scopes, SwitchCost};
 #[cfg(test)]
 pub use stored_rows::StoredRows;
 pub use task::Writer;

@@ -24,6 +24,10 @@ pub struct Parents {
     pub edited: HashSet<ViewKey>,
 }
 
+/// Stands for what a link's parents hand down, until room is made.
+#[derive(Clone, Copy)]
+pub struct Handed(u32);
+
 const ABSENT: u32 = u32::MAX;
 
 impl Parents {
@@ -34,16 +38,17 @@ impl Parents {
         }
     }
 
-    pub fn knows(&self, key: &ViewKey) -> bool {
-        self.links.contains_key(key)
+    /// `None` unless it knows the key.
+    pub fn find(&self, key: &ViewKey) -> Option<Handed> {
+        self.links.get(key).copied().map(Handed)
     }
 
-    /// For a key that it knows. `None` if no document has the link.
-    pub fn get(&self, key: &ViewKey) -> Option<&str> {
-        self.texts.get(self.links[key] as usize).map(|text| &**text)
+    /// `None` if no document has the link.
+    pub fn text(&self, handed: Handed) -> Option<&str> {
+        self.texts.get(handed.0 as usize).map(|text| &**text)
     }
 
-    pub fn learn(&mut self, key: ViewKey, handed: Option<&str>) {
+    pub fn learn(&mut self, key: ViewKey, handed: Option<&str>) -> Handed {
         let place = handed.map_or(ABSENT, |handed| {
             self.places.get(handed).copied().unwrap_or_else(|| {
                 let (text, place) = (Arc::<str>::from(handed), self.texts.len() as u32);
@@ -54,5 +59,6 @@ impl Parents {
             })
         });
         self.links.insert(key, place);
+        Handed(place)
     }
 }

@@ -23,13 +23,13 @@ use super::{
     parents::Parents,
     placer::Placer,
     repeat::{self, Put, Rival},
-    request::{Applied, Apply, Comparison, Documents, Progress, Scopes},
+    request::{Applied, Apply, Comparison, Documents, Progress, Scopes, SwitchCost},
     stored_rows::StoredRows,
 };
 use crate::faults::Faults;
 use crate::metrics::Metrics;
 use crate::plan::Plan;
-use crate::refile::{Decisions, Marks};
+use crate::refile::{self, Decisions, Marks};
 use crate::reporter::Reporter;
 use crate::rows::{self, Diff, Document, compute, with_placed};
 
@@ -256,7 +256,7 @@ impl Pipeline {
     /// Starts a commit of what is gathered, once the one before it is done.
     async fn commit(&mut self, new: NewCheckpoint) -> Result<(), Error> {
         let Gathered { ops, announced, open_runs, mut writes, collections, .. } = std::mem::take(&mut self.gathered);
-        compute(open_runs.bytes() >> 8, || open_runs.close(&mut writes.index))?;
+        compute(open_runs.bytes() >> 8, || open_runs.close(&mut writes.index));
         writes.segments = self.build_segments(ops, &announced).await?;
         self.await_commit().await?;
         let mut lease = self.lease.take().expect("no commit is in flight");
@@ -340,9 +340,9 @@ impl Pipeline {
     }
 
     /// Returns what the documents that it stages will cost the switch.
-    pub async fn compare(&mut self, Comparison { plan, evaluated, scopes }: Comparison) -> Result<u64, Error> {
+    pub async fn compare(&mut self, Comparison { plan, evaluated, scopes }: Comparison) -> Result<SwitchCost, Error> {
         let mut batch = Batch::new(rows::documents(&evaluated).collect());
-        let mut cost = 0;
+        let mut cost = SwitchCost::default();
         while !batch.is_empty() {
             let (documents, ledger) = self.next_part(&mut batch, |document| *document.key()).await?;
             let placed = self.placer(&plan, None).place(&documents, &ledger, scopes.views.as_deref()).await?;
@@ -353,7 +353,8 @@ impl Pipeline {
                 })
             })?;
             let outcome = diff.finish();
-            cost += outcome.switch_cost;
+            cost.staged += outcome.switch_cost;
+            cost.limits += refile::cost_of_edited_limits(&plan, ledger.rows())?;
             let writes = Writes { ledger: ledger.write(outcome.ledger)?, ..outcome.writes };
             if !writes.is_empty() {
                 self.commit_alone(writes).await?;

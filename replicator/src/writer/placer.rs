@@ -18,7 +18,10 @@ use sakia_storage::{
     },
 };
 
-use super::{gathered::Pace, parents::Parents};
+use super::{
+    gathered::Pace,
+    parents::{Handed, Parents},
+};
 use crate::plan::Plan;
 use crate::refile::Decisions;
 use crate::rows::{Document, Draft, Placed, Surroundings, compute, is_shown, place};
@@ -27,6 +30,8 @@ use crate::rows::{Document, Draft, Placed, Surroundings, compute, is_shown, plac
 const RUN_FROM_CHILDREN: usize = 2048;
 /// The same for the page of a load, which many more will follow into the run.
 const RUN_FROM_LOADED_CHILDREN: usize = 128;
+/// From so many new parents it pays to ask first whether there are any orphans.
+const MANY_PARENTS: usize = 100;
 /// The links of one read. Their packs take about 8 MB at most.
 const LINKS_READ_MAX: usize = 8192;
 
@@ -89,10 +94,10 @@ impl<'w> Placer<'w> {
         by_view.sort_by_cached_key(|(view, _)| self.plan.depth(*view));
         let mut all = Vec::new();
         for (view, items) in by_view {
-            self.learn_parents(&items).await?;
+            let handed = self.find_parents(&items).await?;
             self.open_runs(view, &items).await?;
             let first = all.len();
-            let changes = compute(items.len(), || self.place_view(&items, &mut all))?;
+            let changes = compute(items.len(), || self.place_view(&items, &handed, &mut all))?;
             match self.decisions {
                 Some(_) => self.store(view, &items, changes).await?,
                 None => self.note_edits(view, &mut all[first..], &changes)?,
@@ -130,22 +135,23 @@ impl<'w> Placer<'w> {
         Ok(by_view)
     }
 
-    /// Reads the parents that the drafts name, unless they are known.
-    async fn learn_parents(&mut self, items: &[Item<'_>]) -> Result<(), Error> {
+    /// What is handed down over each link of the drafts, in their order. It reads the parents that are not known.
+    async fn find_parents(&mut self, items: &[Item<'_>]) -> Result<Vec<Handed>, Error> {
         self.parents.make_room(items.len());
-        let mut unknown = BTreeMap::new();
-        for draft in items.iter().filter_map(|item| item.draft).filter(|draft| draft.parent().is_some()) {
-            for one in draft.rows().filter(|one| !self.parents.knows(&one.row.key)) {
-                let key = one.row.key;
-                unknown.insert(IndexRange::new(Section::new(key.view(), Zone::Parents).prefix(one.link)), key);
-            }
-        }
+        let links = Vec::from_iter(items.iter().filter_map(|item| item.draft).flat_map(Draft::links));
+        // Each search misses the processor's caches, and in a loop of their own they wait side by side.
+        let known = Vec::from_iter(links.iter().map(|(key, _)| self.parents.find(key)));
+        let unknown = links.iter().zip(&known).filter(|(_, known)| known.is_none());
+        let range_of = |key: &ViewKey, link| IndexRange::new(Section::new(key.view(), Zone::Parents).prefix(link));
+        let unknown: BTreeMap<_, _> = unknown.map(|((key, link), _)| (range_of(key, link), *key)).collect();
         let (ranges, keys): (Vec<_>, Vec<_>) = unknown.into_iter().unzip();
-        self.read_parents(&ranges, &keys).await.map(drop)
+        self.read_parents(&ranges, &keys).await?;
+        let handed = links.iter().zip(known).map(|((key, _), known)| known.or_else(|| self.parents.find(key)));
+        Ok(handed.map(|handed| handed.expect("it has just been read")).collect())
     }
 
-    /// Returns how many documents have each link.
-    async fn read_parents(&mut self, ranges: &[IndexRange], keys: &[ViewKey]) -> Result<Vec<usize>, Error> {
+    /// Returns how many documents have each link, and what they hand down.
+    async fn read_parents(&mut self, ranges: &[IndexRange], keys: &[ViewKey]) -> Result<Vec<(usize, Handed)>, Error> {
         let mut counts = Vec::with_capacity(ranges.len());
         for (ranges, keys) in ranges.chunks(LINKS_READ_MAX).zip(keys.chunks(LINKS_READ_MAX)) {
             let mut excerpt = self.index.read(ranges, usize::MAX, usize::MAX).await?;
@@ -153,8 +159,7 @@ impl<'w> Placer<'w> {
                 let entries = excerpt.find(range)?.entries;
                 let handed: Vec<u8> = entries.iter().flat_map(|entry| &entry.value).copied().collect();
                 let handed = str::from_utf8(&handed).map_err(|_| Error::Damaged("index data"))?;
-                self.parents.learn(*key, Some(handed).filter(|_| !entries.is_empty()));
-                counts.push(entries.len());
+                counts.push((entries.len(), self.parents.learn(*key, Some(handed).filter(|_| !entries.is_empty()))));
             }
         }
         Ok(counts)
@@ -172,16 +177,23 @@ impl<'w> Placer<'w> {
         Ok(())
     }
 
-    fn place_view<'a>(&self, items: &[Item<'a>], all: &mut Vec<Placed<'a>>) -> Result<Changes, Error> {
+    fn place_view<'a>(
+        &self,
+        items: &[Item<'a>],
+        mut handed: &[Handed],
+        all: &mut Vec<Placed<'a>>,
+    ) -> Result<Changes, Error> {
         let mut changes = Changes::default();
         for item in items {
             let old = IndexEntry::read_all(item.view, item.old)?;
             let placed = item.draft.map(|draft| {
+                let own;
+                (own, handed) = handed.split_at(draft.links().len());
                 let around = Surroundings {
                     old: &old,
                     is_shown: is_shown(draft, &old, || self.decisions?.get(&(item.view, *item.key)).copied()),
                     run: draft.parent().and_then(|parent| self.open_runs.of(item.view, parent)).unwrap_or(0),
-                    parents: |key: &ViewKey| self.parents.get(key),
+                    parents: |row: usize| self.parents.text(own[row]),
                 };
                 place(item.document, draft, around)
             });
@@ -224,16 +236,20 @@ impl<'w> Placer<'w> {
         self.parents.make_room(items.len());
         let counts = self.read_parents(&ranges, &keys).await?;
         let (mut new, mut moved) = (Vec::new(), Vec::new());
-        for (((name, was_stored), key), count) in changes.links.iter().zip(&keys).zip(counts) {
+        for ((name, was_stored), (count, handed)) in changes.links.iter().zip(counts) {
             if *was_stored || count > 1 {
                 moved.push(name);
-            } else if self.parents.get(key) != Some("") {
+            } else if self.parents.text(handed) != Some("") {
                 new.push(name);
             }
         }
         for follower in self.plan.followers(view) {
             let prefix_of = |name: &&Vec<u8>| Section::children(follower, view, 0).prefix(name);
             self.marked.extend(moved.iter().map(prefix_of));
+            // A scan meets parents before any of their children.
+            if new.len() >= MANY_PARENTS && self.index.is_empty(Section::children(follower, view, 0)).await? {
+                continue;
+            }
             let ranges: Vec<_> = new.iter().map(prefix_of).map(IndexRange::new).collect();
             let mut orphans = self.index.read(&ranges, 1, usize::MAX).await?;
             for (name, range) in new.iter().zip(&ranges) {

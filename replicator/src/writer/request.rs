@@ -50,6 +50,14 @@ pub struct Comparison {
     pub scopes: Scopes,
 }
 
+/// What a comparison's documents will cost the switch. A small document that is read again costs 1.
+#[derive(Clone, Copy, Default)]
+pub struct SwitchCost {
+    pub staged: u64,
+    /// The most that their groups can cost, under limits that are edited.
+    pub limits: u64,
+}
+
 /// A document whose diff would change the ledger.
 pub struct Rehearsed {
     pub document: DocumentKey,

@@ -11,7 +11,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     pipeline::Pipeline,
-    request::{Applied, Apply, Comparison},
+    request::{Applied, Apply, Comparison, SwitchCost},
 };
 use crate::faults::Faults;
 use crate::metrics::Metrics;
@@ -73,7 +73,7 @@ impl Writer {
     }
 
     /// Stages the documents that the next rules change, and returns what they will cost the switch.
-    pub async fn compare(&self, comparison: Comparison) -> u64 {
+    pub async fn compare(&self, comparison: Comparison) -> SwitchCost {
         self.ask(|pipeline| pipeline.compare(comparison).boxed()).await
     }
 

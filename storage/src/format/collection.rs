@@ -50,6 +50,9 @@ pub struct Comparison {
     pub scanned: u64,
     /// What the documents that it has staged will cost the switch. A small one costs 1.
     pub switch_cost: u64,
+    /// The most that looking at the groups of edited limits can add to that.
+    #[serde(default)]
+    pub limit_cost: u64,
     pub estimate: Option<u64>,
 }
 

@@ -67,8 +67,14 @@ impl Section {
 
     /// What the keys start with whose names start with `name`.
     pub fn prefix(self, name: &[u8]) -> Vec<u8> {
+        [&self.bytes(), name].concat()
+    }
+
+    fn bytes(self) -> [u8; SECTION_BYTES] {
         let Self { view, zone, parent, run } = self;
-        [&view.0.to_be_bytes()[..], &[zone as u8], &parent.0.to_be_bytes(), &run.to_be_bytes(), name].concat()
+        let ([a, b, c, d], [e, f, g, h], [i, j, k, l]) =
+            (view.0.to_be_bytes(), parent.0.to_be_bytes(), run.to_be_bytes());
+        [a, b, c, d, zone as u8, e, f, g, h, i, j, k, l]
     }
 
     /// The section of a key or a prefix, and what follows it.
@@ -92,7 +98,7 @@ impl<'a> IndexEntry<'a> {
     /// It ends with the length of the document's key, by which that is found again.
     pub fn key(&self, document: &DocumentKey) -> Vec<u8> {
         let document = document.as_bytes();
-        [&self.section.prefix(self.name), document, &[document.len() as u8]].concat()
+        [&self.section.bytes(), self.name, document, &[document.len() as u8]].concat()
     }
 
     /// As a ledger row lists it.

@@ -13,8 +13,8 @@ use crate::ids::{BucketKey, OpId};
 
 /// The most that an op's id adds to its header in a segment.
 const ID_BYTES_MAX: usize = 9;
-/// What a bucket adds to the memory of a commit. A short segment is not compressed.
-const BUCKET_BYTES: usize = 700;
+/// What a bucket adds to the memory of this commit and the one in flight. A short segment is not compressed.
+const BUCKET_BYTES: usize = 1500;
 
 pub struct BucketOp<'a> {
     pub bucket: BucketKey,

@@ -29,7 +29,7 @@ fn jobs(plan: &Plan, collections: &mut Collections) -> String {
         let holds = if collections.scans(plan) == Scans::Live { "!" } else { "" };
         done.push(format!("{:?} {name}{views}{holds}", job.work));
         match job.work {
-            Work::Compare => collections.note_compared(job.collection, 1, 0, None),
+            Work::Compare => collections.note_compared(job.collection, 1, SwitchCost::default(), None),
             _ => collections.note_page(plan, job.collection, 1, None),
         }
     }

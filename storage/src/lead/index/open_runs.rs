@@ -2,69 +2,80 @@
 //!
 //! Nothing reads a run before it is stored, so its entries are only collected, and then sorted and packed once.
 
-use std::collections::BTreeMap;
+use std::ops::Range;
 
-use super::packs::{Excerpt, IndexChange, IndexWrites};
+use super::packs::{IndexChange, IndexWrites};
 use crate::{
-    error::Error,
-    format::index::{SECTION_BYTES, Section},
+    format::index::{SECTION_BYTES, Section, pack},
     ids::ViewId,
 };
 
-/// What a change costs in memory beside its key and its value.
-const CHANGE_BYTES: usize = 100;
-
 #[derive(Default)]
-pub struct OpenRuns {
-    sections: Vec<Section>,
+pub struct OpenRuns(Vec<OpenRun>);
+
+struct OpenRun {
+    section: Section,
     /// In the order in which they were made.
-    changes: Vec<IndexChange>,
-    bytes: usize,
+    changes: Vec<Change>,
+    /// Their keys and values.
+    text: Vec<u8>,
+}
+
+struct Change {
+    /// The first bytes of the key after its section, which decide most comparisons.
+    start: u128,
+    key: Range<usize>,
+    /// The value follows the key. `None` removes the entry.
+    value_end: Option<usize>,
 }
 
 impl OpenRuns {
     /// The section has no stored entry.
     pub fn open(&mut self, section: Section) {
-        self.sections.push(section);
+        self.0.push(OpenRun { section, changes: Vec::new(), text: Vec::new() });
     }
 
     /// The open run of a view's children under one parent view.
     pub fn of(&self, view: ViewId, parent: ViewId) -> Option<u32> {
-        self.sections.iter().find(|section| (section.view, section.parent) == (view, parent)).map(|section| section.run)
+        let mut sections = self.0.iter().map(|run| run.section);
+        sections.find(|section| (section.view, section.parent) == (view, parent)).map(|section| section.run)
     }
 
-    /// About the memory that they take.
+    /// About the memory that they take, with room to grow.
     pub fn bytes(&self) -> usize {
-        self.bytes
+        self.0.iter().map(|run| 2 * (size_of_val(&run.changes[..]) + run.text.len())).sum()
     }
 
     /// Takes the changes that concern them out of the list.
     pub fn take_own(&mut self, changes: &mut Vec<IndexChange>) {
-        let is_own = |key: &[u8]| Section::split(key).is_ok_and(|(section, _)| self.sections.contains(&section));
-        for (key, value) in changes.extract_if(.., |(key, _)| is_own(key)) {
-            self.bytes += CHANGE_BYTES + key.len() + value.as_ref().map_or(0, Vec::len);
-            self.changes.push((key, value));
+        for run in &mut self.0 {
+            let prefix = run.section.prefix(&[]);
+            changes.extract_if(.., |(key, _)| key.starts_with(&prefix)).for_each(|change| run.push(change));
         }
     }
 
     /// Adds their packs to the writes.
-    pub fn close(mut self, writes: &mut IndexWrites) -> Result<(), Error> {
-        // Both sorts are stable, so each key's last change comes first. The first sort spares most reads of keys.
-        self.changes.reverse();
-        self.changes.sort_by_cached_key(|(key, _)| words(key));
-        self.changes
-            .chunk_by_mut(|a, b| words(&a.0) == words(&b.0))
-            .for_each(|alike| alike.sort_by(|a, b| a.0.cmp(&b.0)));
-        self.changes.dedup_by(|a, b| a.0 == b.0);
-        writes.absorb(Excerpt::new(BTreeMap::new(), 1, None).rewrite(&self.changes)?);
-        Ok(())
+    pub fn close(self, writes: &mut IndexWrites) {
+        for OpenRun { section, mut changes, text } in self.0 {
+            let key = |change: &Change| &text[change.key.clone()];
+            changes.sort_unstable_by(|a, b| {
+                a.start.cmp(&b.start).then_with(|| (key(a), a.key.start).cmp(&(key(b), b.key.start)))
+            });
+            let newest = changes.chunk_by(|a, b| a.start == b.start && key(a) == key(b)).flat_map(<[_]>::last);
+            let entries = newest.filter_map(|change| Some((key(change), &text[change.key.end..change.value_end?])));
+            writes.0.extend(pack(&section.prefix(&[]), entries));
+        }
     }
 }
 
-/// A key's section and the start of what follows, as numbers that sort as the keys do.
-fn words(key: &[u8]) -> [u128; 2] {
-    let (section, rest) = key.split_at(SECTION_BYTES);
-    [section, rest].map(|bytes| u128::from_be_bytes(std::array::from_fn(|at| bytes.get(at).copied().unwrap_or(0))))
+impl OpenRun {
+    fn push(&mut self, (key, value): IndexChange) {
+        let start = u128::from_be_bytes(std::array::from_fn(|at| key.get(SECTION_BYTES + at).copied().unwrap_or(0)));
+        let first = self.text.len();
+        self.text.extend_from_slice(&key);
+        self.text.extend_from_slice(value.as_deref().unwrap_or_default());
+        self.changes.push(Change { start, key: first..first + key.len(), value_end: value.map(|_| self.text.len()) });
+    }
 }
 
 #[cfg(test)]
@@ -93,7 +104,7 @@ mod tests {
         runs.take_own(&mut vec![(key(5, 9, 1), None), (key(5, 3, 4), Some(vec![2]))]);
 
         let mut writes = IndexWrites::default();
-        runs.close(&mut writes).unwrap();
+        runs.close(&mut writes);
         let stored = writes.kept().flat_map(|(bound, body)| unpack(bound, body).unwrap());
         assert_eq!(
             Vec::from_iter(stored.map(|it| (it.key, it.value))),

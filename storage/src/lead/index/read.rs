@@ -117,6 +117,13 @@ impl<'a> Index<'a> {
         rows.iter().map(|row| Ok((row.try_get("bound")?, row.try_get("body")?))).collect()
     }
 
+    /// It may be wrong only by saying no.
+    pub async fn is_empty(&mut self, section: Section) -> Result<bool, Error> {
+        let range = IndexRange::new(section.prefix(&[]));
+        let found = self.read(std::slice::from_ref(&range), 1, usize::MAX).await?.find(&range)?;
+        Ok(found.is_whole && found.entries.is_empty())
+    }
+
     /// The stored runs of a view's children under one parent view, in order.
     pub async fn runs(&mut self, view: ViewId, parent: ViewId) -> Result<Vec<u32>, Error> {
         let [low, high] = all_runs(view, parent);
