@@ -174,6 +174,11 @@ impl Plan {
         self.next.iter().filter(move |next| reads(&next.view) || self.view(next.view.id).is_some_and(reads))
     }
 
+    /// Whether the deployment that is being built edits the view in place.
+    pub fn is_edited(&self, id: ViewId) -> bool {
+        self.next.iter().any(|next| next.view.id == id && next.origin == Origin::Edited)
+    }
+
     /// Each view with a limit that is being edited in place, with its present and its next limit.
     pub fn edited_limits(&self) -> impl Iterator<Item = (ViewId, usize, usize)> {
         let edited = self.next.iter().filter(|next| next.origin == Origin::Edited).map(|next| &next.view);

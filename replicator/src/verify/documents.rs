@@ -207,7 +207,8 @@ pub fn differences(one: &Rehearsed, plan: &Plan, names: &Names) -> Result<Vec<Di
         let extra = old_entries.iter().filter(|entry| unpaired.contains_key(&entry.row()));
         found.extend(extra.map(|entry| name(Fault::Extra, entry)));
         let is_misplaced = new.index_entries()? != old.map_or(Ok(&[][..]), LedgerRow::index_entries)?;
-        let is_unscheduled = new.due.is_some() && old.is_none_or(|old| old.due.is_none());
+        // During an edit, the due time may be that of the next rules, which a staged document gets only at the switch.
+        let is_unscheduled = new.due.is_some() && old.is_none_or(|old| old.due.is_none()) && !plan.is_edited(new.view);
         let fault = is_misplaced.then_some(Fault::Unlinked).or(is_unscheduled.then_some(Fault::Unscheduled));
         if let Some(fault) = fault.filter(|_| found.len() == before) {
             found.push(names.of_view(Layer::Ledger, fault, new.view, Some(&one.document)));
@@ -243,7 +244,9 @@ mod tests {
     fn only_what_devices_would_notice_is_a_difference() {
         use Fault::*;
         let live = (1, "SELECT _id AS id FROM todos");
-        let plan = Arc::new(Plan::sample(&[live], &[live, (2, "SELECT _id AS id, n FROM todos")]));
+        let [unedited, edited] = ["SELECT _id AS id FROM lists", "SELECT _id AS id FROM lists WHERE is_open"];
+        let next = [live, (2, "SELECT _id AS id, n FROM todos"), (3, edited)];
+        let plan = Arc::new(Plan::sample(&[live, (3, unedited)], &next));
         let ann = [("ann", 1)];
         for (what, stored, changed, expected) in [
             ("a missing row", row(1, &[], None), row(1, &ann, None), &[Missing][..]),
@@ -251,6 +254,7 @@ mod tests {
             ("the wrong bucket", row(1, &ann, None), row(1, &[("bob", 9)], None), &[Missing, Extra]),
             ("a lost due time", row(1, &ann, None), row(1, &ann, Some(20)), &[Unscheduled]),
             ("an early due time", row(1, &ann, Some(15)), row(1, &ann, Some(20)), &[]),
+            ("a due time of the next rules", row(3, &[], None), row(3, &[], Some(20)), &[]),
             ("a view that is being built", row(2, &[], None), row(2, &ann, None), &[]),
         ] {
             let found = differences(&rehearsed(stored, changed), &plan, &Names::new(plan.clone(), &[])).unwrap();
