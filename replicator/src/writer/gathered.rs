@@ -78,6 +78,8 @@ impl Gathered {
     pub fn may_wait(&self, pace: Pace, is_awaited: bool) -> bool {
         let bytes = self.ops.bytes() + self.open_runs.bytes() + self.write_bytes;
         match pace {
+            // Waiting would save nothing, and operators should see at once that a scan has begun.
+            _ if bytes == 0 => false,
             Pace::Load => bytes < LOAD_BYTES,
             Pace::Backlog => bytes < BESIDE_CLIENTS_BYTES,
             Pace::Build => bytes < BESIDE_CLIENTS_BYTES && !is_awaited,
@@ -100,15 +102,19 @@ mod tests {
         let paces = [(Pace::Load, 5000), (Pace::Live, 1000), (Pace::Build, 0), (Pace::Live, 999)];
         let paces = paces.map(|(pace, ms)| pace.trailing(Duration::from_millis(ms)));
         assert_eq!(paces, [Pace::Load, Pace::Backlog, Pace::Build, Pace::Live]);
-        assert_eq!(paces.map(|pace| Gathered::default().may_wait(pace, true)), [true, true, false, false]);
 
         let row = RowKey { document: b"\0\0\0\x01\x02a\0", table: b"todos", id: RowId::Text(b"a") };
-        let data = vec![b'x'; BESIDE_CLIENTS_BYTES];
         let mut gathered = Gathered::default();
-        for (id, expected) in (1..).zip([[true, true, true, false], [true, false, false, false], [false; 4]]) {
-            assert_eq!(paces.map(|pace| gathered.may_wait(pace, false)), expected);
-            let op = Op { id: OpId(id), action: Action::Put(row, &data) };
+        assert_eq!(paces.map(|pace| gathered.may_wait(pace, false)), [false; 4]);
+        for (id, (bytes, is_awaited, expected)) in (1..).zip([
+            (1, false, [true, true, true, false]),
+            (1, true, [true, true, false, false]),
+            (BESIDE_CLIENTS_BYTES, false, [true, false, false, false]),
+            (LOAD_BYTES, false, [false; 4]),
+        ]) {
+            let op = Op { id: OpId(id), action: Action::Put(row, &vec![b'x'; bytes]) };
             gathered.add_ops(&[BucketOp { bucket: BucketKey::new(ViewId(1), "[]"), op, supersedes: None }], |_| true);
+            assert_eq!(paces.map(|pace| gathered.may_wait(pace, is_awaited)), expected, "op {id}");
         }
     }
 }
