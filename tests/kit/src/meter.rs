@@ -18,7 +18,6 @@ use crate::token::token;
 
 /// Bounds a hang. It is long enough for a slow server to take a large snapshot.
 const PATIENCE: Duration = Duration::from_secs(900);
-const CLIENT_ID: &str = "device";
 const RETRY_DELAY: Duration = Duration::from_millis(20);
 
 /// Connects again, from its last checkpoint, whenever a connection fails or ends. Dropping it disconnects.
@@ -66,7 +65,7 @@ impl Meter {
 
     /// Asks for a write checkpoint, and returns when a completed checkpoint first carried it.
     pub async fn catches_up(&self) -> Result<Instant> {
-        let number = self.endpoint.write_checkpoint(&token(&self.user), CLIENT_ID).await?;
+        let number = self.endpoint.write_checkpoint(&token(&self.user), &client_id(&self.user)).await?;
         self.sees(write_mark(&number.to_string())).await
     }
 
@@ -98,6 +97,11 @@ impl Meter {
     }
 }
 
+/// Users who shared a device would be given write checkpoints unasked, in place of those that they wait for.
+fn client_id(user: &str) -> String {
+    format!("device-{}", user.replace(|char: char| !char.is_ascii_alphanumeric(), "-"))
+}
+
 async fn stay_connected(
     endpoint: Endpoint,
     transport: Transport,
@@ -106,7 +110,7 @@ async fn stay_connected(
     state: watch::Sender<State>,
 ) {
     loop {
-        let request = json!({ "raw_data": true, "client_id": CLIENT_ID, "buckets": positions });
+        let request = json!({ "raw_data": true, "client_id": client_id(&user), "buckets": positions });
         let follow = async {
             let mut lines = endpoint.sync(transport, &token(&user), &request).await?;
             while let Some(line) = lines.next().await? {
