@@ -53,8 +53,10 @@ impl Source {
     ) -> Result<Scan, Error> {
         let whole = self.scan(collection, after).await?;
         // A router's projection is taken already.
-        let has_choice = whole.topology == Topology::ReplicaSet && !whole.cursor.is_exhausted();
-        match exclusion(&whole.held, is_ignored).filter(|_| has_choice) {
+        if whole.topology == Topology::Sharded || whole.cursor.is_exhausted() {
+            return Ok(whole);
+        }
+        match exclusion(&whole.held, is_ignored) {
             Some(exclusion) => self.scan_without(collection, after, Some(exclusion)).await,
             None => Ok(whole),
         }

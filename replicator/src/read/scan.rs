@@ -15,7 +15,7 @@ use crate::rows::{self, Evaluated, Input, Target};
 
 /// The rows of one diff. They fit the processor's caches, and a scan has at most two pages in memory.
 const PAGE_BYTES: usize = 2 << 20;
-/// A slow scan still saves its progress this often.
+/// A slow scan still hands its progress to the writer this often.
 const PAGE_PERIOD: Duration = Duration::from_millis(500);
 
 pub struct Page {

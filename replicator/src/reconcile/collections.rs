@@ -172,6 +172,7 @@ impl Collections {
         let busy = self.busy.iter().map(|id| &self.all[id]);
         let as_urgent = busy.filter(|one| holds_checkpoints(plan, one) == holds_checkpoints(plan, first));
         let levels = as_urgent.map(|one| (order(&record::namespace(plan, one)), one));
+        // No level is below 0, so among thousands of collections the search mostly ends at the first.
         let top = levels.clone().find(|(level, _)| *level == 0).or_else(|| levels.clone().min_by_key(|it| it.0))?.0;
         let (_, collection) = levels.clone().find(|(level, one)| *level == top && !running.contains(&one.id))?;
         let job = |work, views, after: &[u8]| Job {

@@ -132,8 +132,8 @@ impl Pipeline {
     pub async fn until_save_is_due(&mut self) -> Result<(), Error> {
         self.await_commit().await?;
         let is_awaited = self.pace == Pace::Backlog && self.stored_rows == StoredRows::Publishable;
-        tokio::time::sleep_until((self.committed_at + if is_awaited { BACKLOG_PERIOD } else { SAVE_PERIOD }).into())
-            .await;
+        let period = if is_awaited { BACKLOG_PERIOD } else { SAVE_PERIOD };
+        tokio::time::sleep_until((self.committed_at + period).into()).await;
         Ok(())
     }
 
