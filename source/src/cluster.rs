@@ -57,6 +57,8 @@ pub(crate) struct Deliveries {
     pub logged: Time,
     /// The id of each shard's cursor, and how many events it has sent.
     pub sent: Vec<(i64, i64)>,
+    /// The shards whose changes the stream reads.
+    pub shards: HashSet<String>,
 }
 
 impl Deliveries {
@@ -66,7 +68,7 @@ impl Deliveries {
             "pipeline": [
                 { "$currentOp": { "allUsers": true, "idleCursors": true } },
                 { "$match": { "lsid.id": session, "cursor.tailable": true } },
-                { "$project": { "id": { "$toLong": "$cursor.cursorId" }, "sent": { "$toLong": "$cursor.nDocsReturned" } } },
+                { "$project": { "id": { "$toLong": "$cursor.cursorId" }, "sent": { "$toLong": "$cursor.nDocsReturned" }, "shard": 1, "ns": 1 } },
             ],
             "cursor": { "batchSize": i32::MAX },
         }
@@ -75,7 +77,10 @@ impl Deliveries {
     pub fn parse(reply: &RawDocument) -> Result<Self, Error> {
         let sent = found(reply)?.filter_map(|cursor| cursor.get_i64("id").ok().zip(cursor.get_i64("sent").ok()));
         let logged = time_of(reply.get_timestamp("operationTime")?);
-        Ok(Self { time: cluster_time(reply)?, logged, sent: sent.collect() })
+        // The router has one more cursor, by which it hears of new shards.
+        let readers = found(reply)?.filter(|cursor| cursor.get_str("ns").ok() != Some("config.shards"));
+        let shards = readers.filter_map(|cursor| cursor.get_str("shard").ok().map(str::to_owned)).collect();
+        Ok(Self { time: cluster_time(reply)?, logged, sent: sent.collect(), shards })
     }
 }
 

@@ -64,7 +64,7 @@ mod tests {
     const EXPLAINED: Time = Time(5);
 
     fn look(logged: u64, sent: &[(i64, i64)]) -> Deliveries {
-        Deliveries { time: Time(logged), logged: Time(logged), sent: sent.into() }
+        Deliveries { time: Time(logged), logged: Time(logged), sent: sent.into(), shards: Default::default() }
     }
 
     #[test]

@@ -4,6 +4,9 @@
 //! removed, it lacks that shard's events and says nothing. So no stream is opened at a place before a removal. One
 //! that is open reads on past a change of shards, and is then opened again: it would otherwise go on waiting for a
 //! removed shard, which no fence reaches.
+//!
+//! A stream that is opened just as a shard is added may never read that shard, and again says nothing. So soon after a
+//! change of shards, a new stream is used only once every shard has a cursor for it.
 
 use std::time::{Duration, Instant};
 
@@ -32,6 +35,9 @@ const WATCHFUL: Duration = Duration::from_secs(3);
 /// A removed shard that still runs logs a no-op within 20 s. One that has been silent for this long is given up.
 const REMOVED_SHARD_PATIENCE: Duration = Duration::from_secs(45);
 const LOOK_PAUSE_MAX: Duration = Duration::from_millis(100);
+/// For this long after the shards have changed, a router may not know of it.
+const RECENT_CHANGE_SECONDS: u32 = 300;
+const OPENINGS_MAX: usize = 10;
 
 pub(super) struct ShardedCursor {
     inner: Cursor,
@@ -46,14 +52,23 @@ impl ShardedCursor {
         from: &Lsn,
         missed_deadlines: u32,
     ) -> Result<(Self, Batch), Error> {
-        let (inner, first) = scope.open(source, from, FIRST_BATCH_SIZE, missed_deadlines).await?;
-        // Asking afterwards leaves no moment in which a shard could go unnoticed.
-        let shards = source.shards().await?;
-        let shards_changed = shards.changed;
-        if source.may_have_lost_shard(shards, from.time()).await? {
-            return Err(Break::ShardsChanged.into());
+        for _ in 0..OPENINGS_MAX {
+            let (inner, first) = scope.open(source, from, FIRST_BATCH_SIZE, missed_deadlines).await?;
+            // Asking afterwards leaves no moment in which a shard could go unnoticed.
+            let shards = source.shards().await?;
+            let shards_changed = shards.changed;
+            let is_recent = first.time.seconds().saturating_sub(shards_changed.seconds()) < RECENT_CHANGE_SECONDS;
+            if is_recent && !shards.names.is_subset(&source.deliveries(inner.session_id()?).await?.shards) {
+                tracing::debug!("the change stream lacks a shard, so it is opened again");
+                tokio::time::sleep(LOOK_PAUSE_MAX).await;
+                continue;
+            }
+            if source.may_have_lost_shard(shards, from.time()).await? {
+                return Err(Break::ShardsChanged.into());
+            }
+            return Ok((Self { inner, shards_changed }, first));
         }
-        Ok((Self { inner, shards_changed }, first))
+        Err(Error::Reply("the change stream does not read every shard yet, since the shards have just changed".into()))
     }
 }
 

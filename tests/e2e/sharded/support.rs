@@ -42,6 +42,8 @@ impl Sharded {
             .await
             .unwrap();
         self.mongo_admin(doc! { "shardCollection": self.namespace(), "key": { "n": 1 } }).await;
+        // After a `movePrimary`, the router may still take the collection for an unsharded one.
+        self.mongo_admin(doc! { "flushRouterConfig": 1 }).await;
         self.mongo_admin(doc! { "split": self.namespace(), "middle": { "n": 0 } }).await;
         self.move_chunk(doc! { "n": 0 }, 1).await;
     }
