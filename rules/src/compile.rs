@@ -2,7 +2,7 @@
 
 use crate::{
     diagnostic::Diagnostic,
-    file, overlap,
+    file, orphans, overlap,
     plan::{self, Joins},
     report::Report,
     rules::Rules,
@@ -62,13 +62,14 @@ pub(crate) fn plan(text: &str) -> (Rules, Report) {
 fn plan_with(text: &str, joins: Joins) -> (Rules, Report) {
     let mut report = Report::default();
     let file = file::read(text, &mut report);
-    let rules = plan::rules(text, &file, joins, &mut report);
+    let mut rules = plan::rules(text, &file, joins, &mut report);
     let unfollowed = rules.writes.as_ref().and_then(|_| rules.unfollowed());
-    self_grants::check(
-        unfollowed.as_ref().unwrap_or(&rules),
-        file.writes.as_deref().unwrap_or_default(),
-        &mut report.refusals,
-    );
+    let definitions = file.writes.as_deref().unwrap_or_default();
+    self_grants::check(unfollowed.as_ref().unwrap_or(&rules), definitions, &mut report.refusals);
+    if let Some(mut writes) = rules.writes.take() {
+        orphans::link(&mut writes, unfollowed.as_ref().unwrap_or(&rules), definitions, &mut report.refusals);
+        rules.writes = Some(writes);
+    }
     (rules, report)
 }
 

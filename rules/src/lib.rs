@@ -25,6 +25,7 @@ mod interner;
 mod ir;
 mod miss;
 mod older_apps;
+mod orphans;
 mod overlap;
 mod plan;
 mod preview;

@@ -6,7 +6,8 @@
 //! can do that as well, and can tie them to their old values.
 //!
 //! Two things are no right. One is the field that names the member, here `person`, so that members may invite. The other
-//! is any field of a parent that is joined by its `_id`, since it only takes its own children along.
+//! is any field of a parent that is joined by its `_id`, since it only takes its own children along. That a new
+//! parent has none is seen to by `orphans.rs`.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -20,7 +21,7 @@ use crate::{
     ties::{Lookup, Ties, always, paths},
     value::{NOT_FALSE, json::EACH},
     view::View,
-    writes::{Action, WriteCondition, WriteTable},
+    writes::{Action, WriteCondition, WriteRules, WriteTable},
 };
 
 /// How subqueries grant by one part of a collection's documents.
@@ -69,6 +70,15 @@ pub(crate) fn check(rules: &Rules, definitions: &[WriteDefinition], refusals: &m
             }
         }
     }
+}
+
+/// Whether each way to insert ties the `_id`, as `_id = auth.user_id()` does, so that a device cannot choose it freely.
+pub(crate) fn ties_id(writes: &WriteRules, table: &WriteTable) -> bool {
+    let lookups: Vec<&View> = writes.lookups.iter().map(|lookup| lookup.view()).collect();
+    let judge = Judge { table, path: &vec!["_id".to_owned()], right: &Right { is_matched: true, ..Right::default() } };
+    let checks = table.checks.iter().filter(|check| check.applies_to_insert()).map(|check| &check.condition);
+    let mut conditions = table.condition(Action::Insert).into_iter().chain(checks);
+    conditions.any(|condition| condition.grants.iter().all(|way| judge.is_tied(&Ties::of(&way.resolver, &lookups))))
 }
 
 fn note(table: &WriteDefinition, path: &Path, right: &Right, actions: &str) -> Note {

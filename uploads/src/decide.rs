@@ -71,6 +71,27 @@ pub struct Stored {
     pub entries: Entries,
     /// The collections whose rows were seen to take their id from a field `id`.
     pub with_id_fields: HashSet<String>,
+    /// Some of the rows whose last document the user herself has deleted.
+    pub own_deletions: HashSet<RowKey>,
+}
+
+impl Stored {
+    /// Takes in a document that the lookup of this index has found. Returns the bytes that this adds.
+    pub fn add_found(
+        &mut self,
+        terms: Terms,
+        index: usize,
+        (collection, raw): (Collection, &RawDocument),
+        is_wanted: impl Fn(&str) -> bool,
+    ) -> usize {
+        let lookup = &terms.rules.lookups[index];
+        // A device may upload a child before its parent.
+        if lookup.finds_orphans && terms.rules.is_own(Writer { claims: terms.claims, collection }, raw, terms.now()) {
+            return 0;
+        }
+        let document = sakia_rules::Document::new(raw.as_bytes(), terms.now());
+        self.entries.count((index, lookup), &collection, &document, 1, is_wanted)
+    }
 }
 
 #[derive(Debug, PartialEq)]
@@ -172,12 +193,34 @@ impl<'a> Play<'a> {
         for check in step.table.checks.iter().filter(|check| check.applies_to_insert()) {
             self.check(step, check, None, &new.raw)?;
         }
+        self.check_orphans(step, &new.raw)?;
         if let Some(amendment) = self.amendment(step) {
             new.raw = fields::replace(&new.raw, amendment, &[]).map_err(|_| unreadable(step))?;
         }
         self.count(step, &new.raw, 1);
         self.add_write(step, &new, Change::Insert(new.raw.clone()));
         Ok(new)
+    }
+
+    /// Refuses a parent that would take over the children of another. A user may bring back what she has deleted.
+    fn check_orphans(&mut self, step: &Step, new: &RawDocumentBuf) -> Result<(), Refused> {
+        let row = (step.table.collection.clone(), step.read_id.clone());
+        if self.stored.documents.contains_key(&row) || self.stored.own_deletions.contains(&row) {
+            return Ok(());
+        }
+        let document = sakia_rules::Document::new(new.as_bytes(), self.terms.now());
+        for key in step.table.child_keys(&self.collection(step), &document) {
+            // The children that this transaction has written are its user's.
+            match self.stored.entries.results(&key, &Entries::default()) {
+                None => _ = self.unread.insert(key),
+                Some(orphans) if orphans.is_empty() => {}
+                Some(_) => {
+                    let why = "other documents still name this id as their parent's, so a new row needs another id";
+                    return Err(step.refused(Code::Unauthorized, "orphans", why));
+                }
+            }
+        }
+        Ok(())
     }
 
     fn update(&mut self, step: &Step, document: &mut Version) -> Result<(), Refused> {
@@ -357,7 +400,8 @@ impl<'a> Play<'a> {
 
     fn count(&mut self, step: &Step, version: &RawDocumentBuf, count: i64) {
         let collection = self.collection(step);
-        for lookup in self.terms.rules.lookups.iter().enumerate().filter(|(_, each)| each.view().reads(&collection)) {
+        let lookups = self.terms.rules.lookups.iter().enumerate();
+        for lookup in lookups.filter(|(_, each)| !each.finds_orphans && each.view().reads(&collection)) {
             let document = sakia_rules::Document::new(version.as_bytes(), self.terms.now());
             self.changes.count(lookup, &collection, &document, count, |_| true);
         }

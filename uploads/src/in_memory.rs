@@ -38,8 +38,7 @@ pub fn judge(terms: Terms, queued: &Queued, documents: &[(Collection, &RawDocume
         };
         for (index, key) in keys {
             for (collection, raw) in documents {
-                let document = sakia_rules::Document::new(raw.as_bytes(), terms.now_ms.div_euclid(1000));
-                stored.entries.count((index, &rules.lookups[index]), collection, &document, 1, |own| own == key);
+                stored.add_found(terms, index, (*collection, raw), |own| own == key);
             }
             stored.entries.open((index, key));
         }

@@ -15,6 +15,8 @@ mod json;
 pub mod limits;
 mod mongo;
 mod older_apps;
+#[cfg(test)]
+mod orphan_tests;
 mod outcome;
 mod refused;
 mod request;

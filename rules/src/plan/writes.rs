@@ -61,6 +61,7 @@ impl Planner<'_> {
             checks: definition.checks.iter().filter_map(|check| self.check(&pattern, definition, check)).collect(),
             has_hook: definition.has_hook,
             streamed: self.streamed(definition, views),
+            children: Vec::new(),
         }
     }
 

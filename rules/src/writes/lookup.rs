@@ -18,6 +18,8 @@ pub struct LiveLookup {
     keys: Vec<Option<Place>>,
     /// From filters of the form `field = literal`.
     constants: Vec<(Place, Json)>,
+    /// Whether it finds the children of a document that is inserted, and so serves no condition.
+    pub finds_orphans: bool,
 }
 
 impl LiveLookup {
@@ -25,7 +27,11 @@ impl LiveLookup {
         let branch = &view.queries()[0].branches[0];
         let keys = branch.keys.iter().map(|key| Place::of(&key.expr, branch)).collect();
         let constants = branch.filters.iter().filter_map(|filter| constant(&filter.expr, branch)).collect();
-        Self { view, keys, constants }
+        Self { view, keys, constants, finds_orphans: false }
+    }
+
+    pub(crate) fn of_orphans(view: Arc<View>) -> Self {
+        Self { finds_orphans: true, ..Self::new(view) }
     }
 
     /// Says exactly which entries a document gives.
@@ -85,7 +91,8 @@ impl LiveLookup {
         }
         // A guard is watched for fields of similar names.
         let is_watched = branches[0].tests().any(|test| test.expr.any(|expr| matches!(expr, Expr::Watched(_))));
-        if !is_watched && projection.keys().all(|name| Place::is_plain(name)) {
+        // Any field of an orphan may say whose it is.
+        if !is_watched && !self.finds_orphans && projection.keys().all(|name| Place::is_plain(name)) {
             projection
         } else {
             doc! {}

@@ -3,6 +3,7 @@
 //! A condition is planned like a parameter query, with the written document as part of the request. Its lookups are
 //! keyed by the document and the token, and the caller answers them from MongoDB, never from storage.
 
+mod children;
 mod column;
 mod condition;
 mod lookup;
@@ -14,6 +15,7 @@ mod table;
 mod value_type;
 mod write_rules;
 
+pub use children::ChildLinks;
 pub use column::WriteColumn;
 pub use condition::{Check, TooManyLookups, WriteCondition, Writer};
 pub use lookup::LiveLookup;

@@ -5,6 +5,7 @@ use std::fmt;
 use serde_json::{Map, Value as Json};
 
 use super::{
+    children::ChildLinks,
     column::WriteColumn,
     condition::{Check, WriteCondition},
     mapping::to_json,
@@ -32,6 +33,8 @@ pub struct WriteTable {
     /// Whether the team's hook is asked about each transaction that writes here.
     pub has_hook: bool,
     pub streamed: Streamed,
+    /// Empty unless an insert could give its user the documents that name its id.
+    pub(crate) children: Vec<ChildLinks>,
 }
 
 /// A field that the server gives a new document.

@@ -8,7 +8,7 @@ use crate::ir::Input;
 pub struct WriteRules {
     /// In the order of the file.
     pub tables: Vec<WriteTable>,
-    /// All that conditions look up. They name each by its index.
+    /// All that conditions look up, and then those that find orphans. Each is named by its index.
     pub lookups: Vec<LiveLookup>,
     pub mapping: Mapping,
     pub(crate) streamed_from: BTreeMap<String, String>,

@@ -73,7 +73,7 @@ impl WriteRule {
         }
         lines.entry("update", &condition);
         if database.is_followed(shape) {
-            lines.line("# No delete: whoever then reused the id would get the children. Mark it as deleted instead.");
+            lines.line("# No delete: its children would stay behind in MongoDB. Mark it as deleted instead.");
         } else {
             lines.entry("delete", &condition);
         }

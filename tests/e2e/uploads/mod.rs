@@ -7,6 +7,7 @@ mod keeping;
 mod matching;
 mod offboarding;
 mod operating;
+mod orphans;
 mod repeats;
 mod replay;
 pub mod support;

@@ -7,6 +7,7 @@ use tokio::time::Instant;
 
 use super::{
     asking::Call,
+    deletions,
     fault::{Fault, Stop},
     lock::Locks,
     read,
@@ -111,7 +112,8 @@ impl Job<'_> {
             return Ok(None);
         }
         let Effects { writes, dropped } =
-            read::effects(session, &mut self.memory, self.terms, &self.lessons.adjustments, steps).await?;
+            read::effects(session, &mut self.memory, self.device.user, self.terms, &self.lessons.adjustments, steps)
+                .await?;
         if let Some(recovery) = self.recovery {
             recovery.take(session, self.terms.rules, &writes).await?;
         }
@@ -125,6 +127,7 @@ impl Job<'_> {
             self.lessons.locks.note_conflict(&writes, &step.table.collection);
         }
         sent?;
+        deletions::record(session, self.device.user, self.at, steps, &writes).await?;
         if let Some(first) = dropped.first().and_then(|index| step_at(steps, *index)) {
             let refused = Refused { operation_index: Some(0), ..first.refused(Code::NotFound, "missing", NOT_FOUND) };
             let is_kept = self.keep(session, &self.queued.text_of(&dropped), &refused).await?;

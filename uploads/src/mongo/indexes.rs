@@ -15,15 +15,19 @@ pub struct MissingIndex {
     pub database: String,
     pub collection: String,
     pub paths: Vec<String>,
+    /// Whether it serves the search for the children of a parent that is inserted.
+    pub finds_orphans: bool,
 }
 
 impl fmt::Display for MissingIndex {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let quoted = |name: &String| Json::from(name.as_str());
         let keys: Vec<_> = self.paths.iter().map(|path| format!("{}: 1", quoted(path))).collect();
+        let reader =
+            if self.finds_orphans { "the search for a new parent's orphans in" } else { "a write rule's subquery on" };
         write!(
             out,
-            "no index serves a write rule's subquery on `{}`, so each upload that needs it reads the whole collection. \
+            "no index serves {reader} `{}`, so each upload that needs it reads the whole collection. \
             Run db.getSiblingDB({}).getCollection({}).createIndex({{ {} }})",
             self.collection,
             quoted(&self.database),
@@ -49,7 +53,7 @@ pub async fn missing(session: &mut MongoSession, rules: &WriteRules) -> Result<B
         };
         if !is_served(&paths, &indexes) {
             let paths = lookup.index().into_iter().map(str::to_owned).collect();
-            missing.insert(MissingIndex { database, collection, paths });
+            missing.insert(MissingIndex { database, collection, paths, finds_orphans: lookup.finds_orphans });
         }
     }
     Ok(missing)

@@ -3,6 +3,7 @@
 mod asking;
 mod attempt;
 mod baselines;
+mod deletions;
 mod erase;
 mod fault;
 mod indexes;

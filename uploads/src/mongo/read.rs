@@ -6,6 +6,7 @@ use bson::{RawDocument, doc};
 use sakia_rules::{Collection, writes::id_filter};
 
 use super::{
+    deletions,
     fault::Stop,
     session::MongoSession,
     turns::{Memory, SMALL_BYTES_MAX},
@@ -38,11 +39,13 @@ const SMALL_LOOKUP_DOCUMENTS: usize = 1000;
 pub async fn effects(
     session: &mut MongoSession,
     memory: &mut Memory<'_>,
+    user: &str,
     terms: Terms<'_>,
     adjustments: &Adjustments,
     steps: &[Step<'_>],
 ) -> Result<Effects, Stop> {
-    let mut reader = Reader { session, terms, stored: Stored::default(), allowance: Allowance { memory, bytes: 0 } };
+    let mut reader =
+        Reader { session, user, terms, stored: Stored::default(), allowance: Allowance { memory, bytes: 0 } };
     reader.documents(steps).await?;
     reader.id_fields(steps).await?;
     let is_light =
@@ -50,7 +53,7 @@ pub async fn effects(
     loop {
         let run = || decide(terms, adjustments, steps, &reader.stored);
         match if is_light { run() } else { tokio::task::block_in_place(run) } {
-            Decision::LookUp(keys) => reader.lookups(&keys).await?,
+            Decision::LookUp(keys) => reader.lookups(&keys, steps).await?,
             Decision::Refuse(refused) => return Err(refused.into()),
             Decision::Write(effects) => return Ok(effects),
         }
@@ -59,6 +62,7 @@ pub async fn effects(
 
 struct Reader<'a, 's, 't> {
     session: &'s mut MongoSession,
+    user: &'a str,
     terms: Terms<'a>,
     stored: Stored,
     allowance: Allowance<'s, 't>,
@@ -129,7 +133,8 @@ impl Reader<'_, '_, '_> {
         Ok(())
     }
 
-    async fn lookups(&mut self, keys: &BTreeSet<LookupKey>) -> Result<(), Stop> {
+    async fn lookups(&mut self, keys: &BTreeSet<LookupKey>, steps: &[Step<'_>]) -> Result<(), Stop> {
+        let mut has_orphans = false;
         let Terms { rules, database: default, .. } = self.terms;
         for (index, lookup) in rules.lookups.iter().enumerate() {
             let pattern = lookup.collection();
@@ -150,15 +155,18 @@ impl Reader<'_, '_, '_> {
                     if seen == SMALL_LOOKUP_DOCUMENTS {
                         self.allowance.memory.grow(SMALL_BYTES_MAX + 1)?;
                     }
-                    let document = sakia_rules::Document::new(raw.as_bytes(), self.terms.now());
                     let is_wanted = |key: &str| keys.binary_search(&key).is_ok();
-                    let added = self.stored.entries.count((index, lookup), &collection, &document, 1, is_wanted);
+                    let added = self.stored.add_found(self.terms, index, (collection, raw), is_wanted);
+                    has_orphans |= lookup.finds_orphans && added > 0;
                     self.allowance.spend(added)
                 });
                 reading.await?;
             }
         }
         keys.iter().for_each(|key| self.stored.entries.open(key.clone()));
+        if has_orphans {
+            self.stored.own_deletions = deletions::own(self.session, self.user, steps).await?;
+        }
         Ok(())
     }
 }

@@ -159,7 +159,8 @@ impl Uploader {
         self.within(DEADLINE, async {
             let mut memory = self.turns.memory();
             memory.grow(READ_AT_WILL)?;
-            match read::effects(&mut self.session().await?, &mut memory, terms, &Adjustments::default(), &steps).await {
+            let (mut session, adjustments) = (self.session().await?, Adjustments::default());
+            match read::effects(&mut session, &mut memory, device.user, terms, &adjustments, &steps).await {
                 Ok(effects) => Ok(Ok(effects)),
                 Err(Stop::Refused(refused)) => Ok(Err(refused)),
                 Err(Stop::Fault(fault) | Stop::Write { fault, .. }) => Err(fault),
