@@ -18,7 +18,7 @@ use serde::Serialize;
 use crate::plan::{Origin, Plan, PlannedView, Stage};
 use crate::planner::{Reuse, SWITCH_COST_MAX, building_plan, origin, plan_deployment, planned_views};
 use crate::reconcile::{Collections, History};
-use crate::rows::{self, Evaluated, Input, MemoryLedger, MemoryOp, Scope, Target};
+use crate::rows::{self, Evaluated, EvaluatedSample, Input, Kin, MemoryLedger, MemoryOp, Scope, Target};
 
 /// What storage holds before the deployment.
 #[derive(Default)]
@@ -122,11 +122,11 @@ impl Baseline {
         let active = self.active.as_ref().map(|one| planned_views(&one.rules, &one.views)).unwrap_or_default();
         let next = planned_views(requested, &bound);
         let version = Version::default();
-        let trial = Trial {
-            active: Plan::new(active.clone(), Vec::new(), Stage::Active, database),
-            building: building_plan(active, next.clone(), version, &stored, database),
-            switching: Plan::new(next.clone(), Vec::new(), Stage::Switching(version), database),
-        };
+        let building = building_plan(active.clone(), next.clone(), version, &stored, database);
+        let active = Plan::new(active, Vec::new(), Stage::Active, database);
+        let switching = Plan::new(next.clone(), Vec::new(), Stage::Switching(version), database);
+        let (kin, next_kin) = (kin(&active, sources), kin(&switching, sources));
+        let trial = Trial { active, building, switching, kin, next_kin };
 
         // Adopting a deployment forgets the comparisons of an earlier one.
         let records = self.collections.iter().map(|one| Collection { comparison: None, ..one.clone() }).collect();
@@ -155,6 +155,12 @@ impl Baseline {
 impl Sampled {
     fn namespace(&self) -> Namespace {
         Namespace { database: self.sample.database.clone(), name: self.sample.name.clone() }
+    }
+
+    /// How many documents each sampled one stands for.
+    fn scale(&self) -> f64 {
+        let sampled = self.sample.documents.len().max(1) as u64;
+        sampled.max(self.size) as f64 / sampled as f64
     }
 }
 
@@ -187,11 +193,22 @@ fn align(plan: &Plan, records: Vec<Collection>, sources: &[Sampled]) -> Collecti
     collections
 }
 
+fn kin(plan: &Plan, sources: &[Sampled]) -> Kin {
+    let evaluate = |source: &Sampled| EvaluatedSample {
+        evaluated: evaluate(&source.sample, Target::new(plan, CollectionId(1), source.namespace())),
+        scale: source.scale(),
+    };
+    Kin::new(plan, &Vec::from_iter(sources.iter().map(evaluate)))
+}
+
 /// The plans that the leader would follow, one after another.
 struct Trial {
     active: Plan,
     building: Plan,
     switching: Plan,
+    /// Under the active rules, and under the requested ones.
+    kin: Kin,
+    next_kin: Kin,
 }
 
 #[derive(Default)]
@@ -207,10 +224,12 @@ impl Trial {
         let scope = |views| Scope { views, generation: Generation::default(), reconciling: &[] };
         let ids = |views: &[PlannedView]| views.iter().map(|view| view.id).collect::<Vec<_>>();
         let mut ledger = MemoryLedger::default();
+        ledger.kin = self.kin.clone();
         for document in rows::documents(&evaluate(sample, target(&self.active))) {
             ledger.diff(&self.active, document, scope(None));
         }
 
+        ledger.kin = self.next_kin.clone();
         let mut ops = Vec::new();
         let mut new_views = ids(self.building.views());
         new_views.retain(|view| !self.building.is_live(*view));
@@ -222,10 +241,14 @@ impl Trial {
         for document in rows::documents(&evaluate(sample, target(&self.building).for_comparison(&self.building))) {
             counts.switch_cost += ledger.compare(&self.building, document, scope(Some(&next_views)));
         }
+        counts.switch_cost += ledger.cost_of_edited_limits(&self.building);
         for document in rows::documents(&evaluate(sample, target(&self.switching))) {
-            if ledger.staged.remove(document.key()).is_some() {
-                counts.staged += 1;
-                ops.extend(ledger.diff(&self.switching, document, scope(None)));
+            let is_staged = ledger.staged.remove(document.key()).is_some();
+            // A document also comes or goes when its limit is edited, or when another of its group does.
+            if is_staged || document.drafts().next().is_some() {
+                let own = ledger.diff(&self.switching, document, scope(None));
+                counts.staged += u64::from(is_staged || own.iter().any(|op| op.put_bytes.is_some()));
+                ops.extend(own);
             }
         }
 
@@ -248,14 +271,71 @@ fn evaluate(sample: &Sample, target: Target) -> Vec<Evaluated> {
 
 impl Counts {
     /// Adds what a sample gave, scaled to its collection.
-    fn add(&mut self, seen: Self, Sampled { sample, size }: &Sampled) {
-        let sampled = sample.documents.len().max(1) as u64;
-        let scale = |count: u64| (count as f64 * sampled.max(*size) as f64 / sampled as f64).round() as u64;
+    fn add(&mut self, seen: Self, source: &Sampled) {
+        let scale = |count: u64| (count as f64 * source.scale()).round() as u64;
         for (view, Estimate { rows, bytes, removed }) in seen.ops {
             *self.ops.entry(view).or_default() +=
                 Estimate { rows: scale(rows), bytes: scale(bytes), removed: scale(removed) };
         }
         self.staged += scale(seen.staged);
         self.switch_cost += scale(seen.switch_cost);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use bson::{RawDocumentBuf, rawdoc};
+
+    use super::*;
+
+    /// The first `count` documents of a collection of `size`.
+    fn sampled(name: &str, (count, size): (i32, u64), document: impl Fn(i32) -> RawDocumentBuf) -> Sampled {
+        let documents = (0..count).map(|number| document(number).into_bytes()).collect();
+        let sample = Sample { database: "app".into(), name: name.into(), is_default_database: true, documents, now: 1 };
+        Sampled { sample, size }
+    }
+
+    /// The rows that devices download and delete, and whether the edit is too large for a switch.
+    fn forecast(queries: [&str; 2], sources: &[Sampled]) -> (u64, u64, bool) {
+        let [active, requested] = queries.map(|query| {
+            let text = format!("config: {{edition: 3}}\nstreams:\n  only:\n    query: {query}\n");
+            sakia_rules::compile(&text).rules.unwrap()
+        });
+        let forecast = Baseline::after(active, sources, "app").forecast(&requested, sources, "app");
+        let mut total = Estimate::default();
+        forecast.views.iter().for_each(|(_, estimate)| total += *estimate);
+        (total.rows, total.removed, forecast.switch.rebuilds_edits)
+    }
+
+    #[test]
+    fn an_edit_of_a_condition_on_parents_counts_their_children() {
+        let query = |condition| {
+            format!(
+                "SELECT _id AS id FROM todos WHERE list IN (SELECT _id FROM lists WHERE owner = auth.user_id(){condition})"
+            )
+        };
+        let queries = [&*query(""), &*query(" AND n >= 25")];
+        let lists = |size| sampled("lists", (100, size), |n| rawdoc! { "_id": n, "owner": "ann", "n": n });
+        let whole = sampled("todos", (1000, 1000), |n| rawdoc! { "_id": n, "list": n % 100 });
+        assert_eq!(forecast(queries, &[lists(100), whole]), (0, 250, false));
+
+        // No sampled to-do has its list among the samples.
+        let todos = |size| sampled("todos", (1000, size), |n| rawdoc! { "_id": n, "list": 100 + n });
+        let (rows, removed, is_rebuilt) = forecast(queries, &[lists(2000), todos(20_000)]);
+        assert!(rows == 0 && (4000..6000).contains(&removed) && !is_rebuilt, "{removed} are removed");
+        let (rows, _, is_rebuilt) = forecast(queries, &[lists(2000), todos(1_000_000)]);
+        assert!((700_000..800_000).contains(&rows) && is_rebuilt, "{rows} are downloaded");
+    }
+
+    #[test]
+    fn an_edit_of_a_limit_counts_the_rows_that_enter_or_leave() {
+        let query = |limit| {
+            format!("SELECT _id AS id FROM messages WHERE room = auth.user_id() ORDER BY n DESC LIMIT {limit} BY room")
+        };
+        let messages = |size| sampled("messages", (1000, size), |n| rawdoc! { "_id": n, "room": n % 10, "n": n });
+        assert_eq!(forecast([&query(20), &query(30)], &[messages(1000)]), (100, 0, false));
+        assert_eq!(forecast([&query(20), &query(5)], &[messages(1000)]), (0, 150, false));
+        let (rows, _, is_rebuilt) = forecast([&query(1000), &query(9000)], &[messages(200_000)]);
+        assert!((85_000..95_000).contains(&rows) && is_rebuilt, "{rows} are downloaded");
     }
 }

@@ -23,6 +23,16 @@ impl<'a> Linked<'a> {
         Self { own: own.strip_suffix(',').unwrap_or(own), link }
     }
 
+    /// What [`Self::inherit`] needs of it, which is usually one byte.
+    pub fn own(self) -> &'a str {
+        self.own
+    }
+
+    /// From [`Self::own`], with no link.
+    pub fn of_own(own: &'a str) -> Self {
+        Self { own, link: "" }
+    }
+
     pub fn inherit(self, from_parent: &str) -> Cow<'_, str> {
         if self.own == "[" {
             return from_parent.into();

@@ -159,9 +159,19 @@ impl ViewKey {
         Self::from_parts(view, &short_hash(parameters))
     }
 
-    /// For a parent view, and the name of a link in the index.
+    /// For a parent view, and the name of a link in the index. It is never stored.
     pub fn of_link(view: ViewId, name: &[u8]) -> Self {
-        Self::from_parts(view, &blake3::hash(name).as_bytes()[..16])
+        // The name of an ObjectId fits as it is. The last byte tells such names apart, and from hashes.
+        let mut bytes = [u8::MAX; 16];
+        let [start @ .., length] = &mut bytes;
+        match start.get_mut(..name.len()) {
+            Some(place) => {
+                place.copy_from_slice(name);
+                *length = name.len() as u8;
+            }
+            None => *start = chunk(blake3::hash(name).as_bytes(), 0),
+        }
+        Self::from_parts(view, &bytes)
     }
 
     pub(crate) fn from_parts(view: ViewId, hash: &[u8]) -> Self {
@@ -205,11 +215,7 @@ impl BucketKey {
 
     /// Sorts as the key does, and faster.
     pub(crate) fn words(&self) -> (u32, u128) {
-        let (view, hash) = self.0.split_at(size_of::<u32>());
-        (
-            u32::from_be_bytes(std::array::from_fn(|at| view[at])),
-            u128::from_be_bytes(std::array::from_fn(|at| hash[at])),
-        )
+        (u32::from_be_bytes(chunk(&self.0, 0)), u128::from_be_bytes(chunk(&self.0, size_of::<u32>())))
     }
 
     pub fn as_view_key(&self) -> ViewKey {
@@ -251,8 +257,13 @@ impl DeviceIdentity {
 }
 
 pub(crate) fn short_hash(text: &str) -> [u8; 16] {
-    let hash = blake3::hash(text.as_bytes());
-    std::array::from_fn(|index| hash.as_bytes()[index])
+    chunk(blake3::hash(text.as_bytes()).as_bytes(), 0)
+}
+
+/// The bytes of a key from `at` on, in one load.
+#[inline(always)]
+pub(crate) fn chunk<const N: usize>(key: &[u8], at: usize) -> [u8; N] {
+    *key[at..].first_chunk().expect("the key has a fixed width")
 }
 
 const DOCUMENT_KEY_BYTES_MAX: usize = 47;
@@ -313,7 +324,7 @@ impl DocumentKey {
 impl Ord for DocumentKey {
     #[inline]
     fn cmp(&self, other: &Self) -> Ordering {
-        let word = |key: &Self, at: usize| u128::from_be_bytes(std::array::from_fn(|byte| key.bytes[at + byte]));
+        let word = |key: &Self, at: usize| u128::from_be_bytes(chunk(&key.bytes, at));
         let by_word = |at| word(self, at).cmp(&word(other, at));
         let last = DOCUMENT_KEY_BYTES_MAX - size_of::<u128>();
         by_word(0).then_with(|| by_word(16)).then_with(|| by_word(last)).then(self.length.cmp(&other.length))
@@ -336,6 +347,13 @@ impl std::hash::Hash for DocumentKey {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn links_of_any_length_have_keys_of_their_own() {
+        let names = (1..20).flat_map(|length| [0, u8::MAX].map(|byte| vec![byte; length]));
+        let keys = std::collections::BTreeSet::from_iter(names.map(|name| ViewKey::of_link(ViewId(1), &name)));
+        assert_eq!(keys.len(), 38);
+    }
 
     #[test]
     fn document_keys_sort_as_their_bytes_do() {

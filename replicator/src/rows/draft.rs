@@ -56,7 +56,7 @@ pub struct Draft<'a> {
 }
 
 pub struct DraftRow<'a> {
-    /// With a parent, they are still [`Linked`].
+    /// With a parent, they are only [`Linked::own`].
     pub parameters: &'a str,
     /// The name of that link in the index.
     pub link: &'a [u8],
@@ -106,6 +106,11 @@ impl Drafts {
         self.all.len()
     }
 
+    /// Makes room for a draft of one row for each of these documents.
+    pub fn with_capacity(documents: usize) -> Self {
+        Self { all: Vec::with_capacity(documents), rows: Vec::with_capacity(documents) }
+    }
+
     pub fn get<'a>(&'a self, number: usize, text: &'a [u8], long_id: &'a [u8]) -> Draft<'a> {
         let spans = &self.all[number];
         Draft { text, rows: &self.rows[spans.rows.clone()], spans, long_id }
@@ -118,19 +123,21 @@ impl Drafts {
     }
 
     /// `rows` are the view's, each with its parameters, and `at` is as in [`Draft::at`].
-    pub fn add(
+    pub fn add<'r>(
         &mut self,
         text: &mut Vec<u8>,
         view: ViewId,
         relation: &Relation,
         at: usize,
-        rows: Vec<(&str, RowSpans)>,
+        rows: impl Iterator<Item = (&'r str, RowSpans)>,
     ) {
         let first = self.rows.len();
-        for (parameters, mut row) in rows {
+        for (mut parameters, mut row) in rows {
             let mut link = 0..0;
             if let Some(parent) = relation.parent {
-                link = append(text, |text| write_link(Linked::new(parameters).link, text));
+                let linked = Linked::new(parameters);
+                link = append(text, |text| write_link(linked.link, text));
+                parameters = linked.own();
                 row.key = ViewKey::of_link(parent, &text[link.clone()]);
             }
             let parameters = append(text, |text| text.extend_from_slice(parameters.as_bytes()));

@@ -190,11 +190,14 @@ impl Evaluated {
     }
 
     pub fn of(inputs: &[Input], now: Time) -> Result<Self, Error> {
+        let is_related = |view: &PlannedView| view.can_be_stale() || view.rules.kind() == ViewKind::Parent;
+        let has_drafts = inputs.first().is_some_and(|input| input.target.views.iter().any(is_related));
         let mut all = Self {
+            drafts: Drafts::with_capacity(if has_drafts { inputs.len() } else { 0 }),
             documents: Vec::with_capacity(inputs.len()),
             rows: Vec::with_capacity(inputs.len()),
             // JSON is longer than BSON, and growing would copy it all.
-            text: Vec::with_capacity(inputs.iter().map(|input| input.bson.len()).sum::<usize>() * 3 / 2),
+            text: Vec::with_capacity(inputs.iter().map(|input| input.bson.len() * 3 / 2 + OVERHEAD_BYTES / 2).sum()),
             ..Self::default()
         };
         let mut output = Output::default();
@@ -301,7 +304,7 @@ impl Evaluated {
             });
         }
         if is_draft {
-            let rows = output.rows().map(|row| row.parameters).zip(self.rows.drain(start..)).collect();
+            let rows = output.rows().map(|row| row.parameters).zip(self.rows.drain(start..));
             self.drafts.add(&mut self.text, view.id, relation, start - first_row, rows);
             self.bytes += OVERHEAD_BYTES;
         } else if self.rows.len() > start + 1 {

@@ -2,18 +2,22 @@
 
 use std::collections::BTreeMap;
 
-use sakia_storage::{DocumentId, DocumentKey, LedgerRow, OpId, ViewId, segment::Action};
+use sakia_storage::{DocumentId, DocumentKey, LedgerRow, OpId, ViewId, index::IndexEntry, segment::Action};
 
 use super::diff::{Diff, Diffed, Scope};
+use super::draft::Draft;
 use super::evaluate::Document;
-use super::filed::Placed;
-use super::place::{Surroundings, place};
+use super::kin::Kin;
+use super::place::is_shown;
 use crate::plan::Plan;
+use crate::refile::cost_of_edited_limits;
 
 #[derive(Clone, Default)]
 pub struct MemoryLedger {
     pub rows: BTreeMap<DocumentKey, Vec<LedgerRow>>,
     pub staged: BTreeMap<DocumentKey, DocumentId>,
+    /// It stands for the index.
+    pub kin: Kin,
     last_op: OpId,
 }
 
@@ -27,24 +31,36 @@ pub struct MemoryOp {
 const SOUND: &str = "a ledger in memory cannot be damaged";
 
 impl MemoryLedger {
-    pub fn diff(&mut self, plan: &Plan, document: Document<'_>, scope: Scope<'_>) -> Vec<MemoryOp> {
+    pub fn diff<'a>(&mut self, plan: &Plan, document: Document<'a>, scope: Scope<'_>) -> Vec<MemoryOp> {
         let rows = self.rows.get(document.key()).cloned().unwrap_or_default();
         let mut diff = Diff::new(plan, self.last_op, 1);
-        let placed = place_alone(document);
+        let place = |draft: Draft<'a>| self.kin.place(draft, self.kin.is_shown(draft.view(), document.key()));
+        let placed = Vec::from_iter(document.drafts().map(place));
         diff.add(Document { placed: &placed, ..document }, &rows, scope).expect(SOUND);
         self.store(diff.finish())
     }
 
     /// Returns what the document adds to the cost of the switch.
-    pub fn compare(&mut self, plan: &Plan, document: Document<'_>, scope: Scope<'_>) -> u64 {
+    pub fn compare<'a>(&mut self, plan: &Plan, document: Document<'a>, scope: Scope<'_>) -> u64 {
         let rows = self.rows.get(document.key()).cloned().unwrap_or_default();
         let mut diff = Diff::new(plan, self.last_op, 1);
-        let placed = place_alone(document);
+        // As in the leader, a row keeps its place under a limit until the switch.
+        let place = |draft: Draft<'a>| {
+            let stored = rows.iter().find(|row| row.view == draft.view());
+            let old = IndexEntry::read_all(draft.view(), stored.map_or(&[], |row| row.index_entries().expect(SOUND)));
+            self.kin.place(draft, is_shown(draft, &old.expect(SOUND), || None))
+        };
+        let placed = Vec::from_iter(document.drafts().map(place));
         diff.compare(Document { placed: &placed, ..document }, &rows, scope).expect(SOUND);
         let outcome = diff.finish();
         let cost = outcome.switch_cost;
         self.store(outcome);
         cost
+    }
+
+    /// What the groups of its rows add to that cost.
+    pub fn cost_of_edited_limits(&self, plan: &Plan) -> u64 {
+        cost_of_edited_limits(plan, &Vec::from_iter(self.rows.values().flatten().cloned())).expect(SOUND)
     }
 
     fn store(&mut self, outcome: Diffed<'_>) -> Vec<MemoryOp> {
@@ -61,10 +77,4 @@ impl MemoryLedger {
         });
         ops.collect()
     }
-}
-
-/// A sample lacks a document's parents and the rest of its group. So this takes it that they let it in.
-fn place_alone(document: Document<'_>) -> Vec<Placed<'_>> {
-    let around = || Surroundings { old: &[], is_shown: true, run: 0, parents: |_| Some("[]") };
-    document.drafts().map(|draft| place(0, draft, around())).collect()
 }

@@ -1,8 +1,11 @@
 //! Gives a draft its buckets and its entries in the index, once its parents and its rank are known.
 
+use std::borrow::Cow;
+
+use foldhash::HashMap;
 use sakia_rules::Linked;
 use sakia_storage::{
-    ViewKey,
+    ViewId, ViewKey,
     index::{GROUP_BYTES, IndexEntry, Section, Zone},
 };
 
@@ -24,6 +27,16 @@ pub fn with_placed<'a>(documents: &[Document<'a>], mut placed: &'a [Placed<'a>])
     })
 }
 
+/// The keys of buckets that rows have inherited, since many share each and hashing takes longer than finding it.
+#[derive(Default)]
+pub struct InheritedKeys<'p>(HashMap<(ViewId, Cow<'p, str>), ViewKey>);
+
+impl<'p> InheritedKeys<'p> {
+    fn of(&mut self, view: ViewId, parameters: Cow<'p, str>) -> ViewKey {
+        *self.0.entry((view, parameters)).or_insert_with_key(|(_, parameters)| ViewKey::new(view, parameters))
+    }
+}
+
 /// What the draft alone does not tell.
 pub struct Surroundings<'s, P> {
     /// The entries that the document has had in this view.
@@ -36,10 +49,11 @@ pub struct Surroundings<'s, P> {
     pub parents: P,
 }
 
-pub fn place<'a, 'p>(
+pub fn place<'a: 'p, 'p>(
     document: usize,
     draft: Draft<'a>,
     around: Surroundings<'_, impl Fn(usize) -> Option<&'p str>>,
+    keys: &mut InheritedKeys<'p>,
 ) -> Placed<'a> {
     let view = draft.view();
     let (rows, index_entries) = (Vec::new(), Vec::with_capacity(24));
@@ -56,21 +70,24 @@ pub fn place<'a, 'p>(
 
     let is_parent = matches!(draft.role(), Role::Parent(_));
     let mut handed = String::new();
-    let mut add = |parameters: &str, row: FiledRow<'a>| match is_parent {
-        true => handed.extend(parameters.chars().chain([SEPARATOR])),
+    let mut add = |parameters: Cow<'p, str>, row: FiledRow<'a>| match is_parent {
+        true => {
+            handed.push_str(&parameters);
+            handed.push(SEPARATOR);
+        }
         false => {
             placed.rows.reserve_exact(usize::from(placed.rows.is_empty()));
-            placed.rows.push(FiledRow { key: ViewKey::new(view, parameters), ..row });
+            placed.rows.push(FiledRow { key: keys.of(view, parameters), ..row });
         }
     };
     for (number, DraftRow { parameters, link: name, row }) in draft.rows().enumerate() {
         let Some(parent) = draft.parent() else {
-            add(parameters, row);
+            add(parameters.into(), row);
             continue;
         };
-        let (linked, from_parents) = (Linked::new(parameters), (around.parents)(number));
+        let (linked, from_parents) = (Linked::of_own(parameters), (around.parents)(number));
         let inherited = from_parents.unwrap_or_default().split_terminator(SEPARATOR);
-        inherited.for_each(|inherited| add(&linked.inherit(inherited), row));
+        inherited.for_each(|inherited| add(linked.inherit(inherited), row));
         if draft.links().take(number).all(|(earlier, _)| earlier != row.key) {
             let old = around.old.iter().find(|old| old.section.parent == parent && old.name == name);
             let run = from_parents.map_or(0, |_| old.map_or(around.run, |old| old.section.run));

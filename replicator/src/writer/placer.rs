@@ -24,7 +24,7 @@ use super::{
 };
 use crate::plan::Plan;
 use crate::refile::Decisions;
-use crate::rows::{Document, Draft, Placed, Surroundings, compute, is_shown, place};
+use crate::rows::{Document, Draft, InheritedKeys, Placed, Surroundings, compute, is_shown, place};
 
 /// From so many new children it pays to give them a run of their own, which every later move has to look into.
 const RUN_FROM_CHILDREN: usize = 2048;
@@ -50,9 +50,16 @@ struct Item<'a> {
 #[derive(Default)]
 struct Changes {
     entries: Vec<IndexChange>,
-    /// The names of the links whose parents differ, each with whether one of those was stored before.
-    links: BTreeMap<Vec<u8>, bool>,
+    /// By name, the links whose parents differ.
+    links: BTreeMap<Vec<u8>, LinkChange>,
     groups: BTreeSet<Vec<u8>>,
+}
+
+enum LinkChange {
+    /// One document has newly taken the link, and hands this down.
+    Taken(Vec<u8>),
+    /// A stored parent has changed or gone, or several documents have taken it.
+    Moved,
 }
 
 pub struct Placer<'w> {
@@ -158,8 +165,10 @@ impl<'w> Placer<'w> {
             for (range, key) in ranges.iter().zip(keys) {
                 let entries = excerpt.find(range)?.entries;
                 let handed: Vec<u8> = entries.iter().flat_map(|entry| &entry.value).copied().collect();
-                let handed = str::from_utf8(&handed).map_err(|_| Error::Damaged("index data"))?;
-                counts.push((entries.len(), self.parents.learn(*key, Some(handed).filter(|_| !entries.is_empty()))));
+                counts.push((
+                    entries.len(),
+                    self.parents.learn(*key, Some(text(&handed)?).filter(|_| !entries.is_empty())),
+                ));
             }
         }
         Ok(counts)
@@ -183,7 +192,9 @@ impl<'w> Placer<'w> {
         mut handed: &[Handed],
         all: &mut Vec<Placed<'a>>,
     ) -> Result<Changes, Error> {
-        let mut changes = Changes::default();
+        let mut changes = Changes { entries: Vec::with_capacity(items.len()), ..Changes::default() };
+        let mut keys = InheritedKeys::default();
+        all.reserve(items.len());
         for item in items {
             let old = IndexEntry::read_all(item.view, item.old)?;
             let placed = item.draft.map(|draft| {
@@ -195,7 +206,7 @@ impl<'w> Placer<'w> {
                     run: draft.parent().and_then(|parent| self.open_runs.of(item.view, parent)).unwrap_or(0),
                     parents: |row: usize| self.parents.text(own[row]),
                 };
-                place(item.document, draft, around)
+                place(item.document, draft, around, &mut keys)
             });
             let new = placed.as_ref().map_or(&[][..], |placed| &placed.index_entries);
             if new != item.old {
@@ -222,22 +233,41 @@ impl<'w> Placer<'w> {
         Ok(())
     }
 
+    /// Whether many links are each taken once, and no stored parent has any of them. So it is in a scan, which comes to
+    /// parents in the order of their links. One read then does for all.
+    async fn are_unused(&mut self, view: ViewId, Changes { links, .. }: &Changes) -> Result<bool, Error> {
+        let are_taken = links.len() >= MANY_PARENTS && links.values().all(|link| matches!(link, LinkChange::Taken(_)));
+        let range_of = |name: &Vec<u8>| IndexRange::new(Section::new(view, Zone::Parents).prefix(name));
+        match links.keys().next().zip(links.keys().next_back()).filter(|_| are_taken) {
+            Some((first, last)) => self.index.is_empty(range_of(first).through(range_of(last))).await,
+            None => Ok(false),
+        }
+    }
+
     async fn store(&mut self, view: ViewId, items: &[Item<'_>], mut changes: Changes) -> Result<(), Error> {
         self.open_runs.take_own(&mut changes.entries);
+        let were_unused = self.are_unused(view, &changes).await?;
         self.index.change(changes.entries).await?;
         self.marked.extend(changes.groups.iter().map(|group| Section::new(view, Zone::Shown).prefix(group)));
         if changes.links.is_empty() {
             return Ok(());
         }
 
-        let range_of = |name: &Vec<u8>| IndexRange::new(Section::new(view, Zone::Parents).prefix(name));
-        let ranges: Vec<_> = changes.links.keys().map(range_of).collect();
         let keys: Vec<_> = changes.links.keys().map(|name| ViewKey::of_link(view, name)).collect();
         self.parents.make_room(items.len());
-        let counts = self.read_parents(&ranges, &keys).await?;
+        let mut counts = Vec::new();
+        if were_unused {
+            for (key, change) in keys.iter().zip(changes.links.values()) {
+                let LinkChange::Taken(handed) = change else { unreachable!("each link was unused") };
+                counts.push((1, self.parents.learn(*key, Some(text(handed)?))));
+            }
+        } else {
+            let range_of = |name: &Vec<u8>| IndexRange::new(Section::new(view, Zone::Parents).prefix(name));
+            counts = self.read_parents(&Vec::from_iter(changes.links.keys().map(range_of)), &keys).await?;
+        }
         let (mut new, mut moved) = (Vec::new(), Vec::new());
-        for ((name, was_stored), (count, handed)) in changes.links.iter().zip(counts) {
-            if *was_stored || count > 1 {
+        for ((name, change), (count, handed)) in changes.links.iter().zip(counts) {
+            if matches!(change, LinkChange::Moved) || count > 1 {
                 moved.push(name);
             } else if self.parents.text(handed) != Some("") {
                 new.push(name);
@@ -247,7 +277,9 @@ impl<'w> Placer<'w> {
             let prefix_of = |name: &&Vec<u8>| Section::children(follower, view, 0).prefix(name);
             self.marked.extend(moved.iter().map(prefix_of));
             // A scan meets parents before any of their children.
-            if new.len() >= MANY_PARENTS && self.index.is_empty(Section::children(follower, view, 0)).await? {
+            if new.len() >= MANY_PARENTS
+                && self.index.is_empty(IndexRange::new(Section::children(follower, view, 0).prefix(&[]))).await?
+            {
                 continue;
             }
             let ranges: Vec<_> = new.iter().map(prefix_of).map(IndexRange::new).collect();
@@ -259,6 +291,10 @@ impl<'w> Placer<'w> {
         }
         Ok(())
     }
+}
+
+fn text(handed: &[u8]) -> Result<&str, Error> {
+    str::from_utf8(handed).map_err(|_| Error::Damaged("index data"))
 }
 
 impl Changes {
@@ -279,7 +315,8 @@ impl Changes {
     fn note(&mut self, entry: &IndexEntry<'_>, was_stored: bool, others: &[IndexEntry<'_>]) {
         let is_ranked = |entry: &IndexEntry<'_>| matches!(entry.section.zone, Zone::Shown | Zone::Waiting);
         if entry.section.zone == Zone::Parents {
-            *self.links.entry(entry.name.to_vec()).or_default() |= was_stored;
+            let first = || if was_stored { LinkChange::Moved } else { LinkChange::Taken(entry.value.to_vec()) };
+            self.links.entry(entry.name.to_vec()).and_modify(|link| *link = LinkChange::Moved).or_insert_with(first);
         } else if is_ranked(entry) && !others.iter().any(|other| is_ranked(other) && other.name == entry.name) {
             self.groups.insert(entry.name[..GROUP_BYTES].to_vec());
         }

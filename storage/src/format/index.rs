@@ -15,7 +15,7 @@
 use super::codec::{Input, write_bytes, write_number};
 use crate::{
     error::Error,
-    ids::{DocumentKey, ViewId, short_hash},
+    ids::{DocumentKey, ViewId, chunk, short_hash},
 };
 
 pub(crate) const SECTION_BYTES: usize = 13;
@@ -80,7 +80,7 @@ impl Section {
     /// The section of a key or a prefix, and what follows it.
     pub fn split(key: &[u8]) -> Result<(Self, &[u8]), Error> {
         let (start, rest) = key.split_first_chunk::<SECTION_BYTES>().ok_or(DAMAGED)?;
-        let number = |at: usize| u32::from_be_bytes(std::array::from_fn(|byte| start[at + byte]));
+        let number = |at: usize| u32::from_be_bytes(chunk(start, at));
         let zone = Zone::of(start[4].into()).ok_or(DAMAGED)?;
         Ok((Self { view: ViewId(number(0) as i32), zone, parent: ViewId(number(5) as i32), run: number(9) }, rest))
     }
@@ -132,14 +132,15 @@ pub fn write_link(link: &str, out: &mut Vec<u8>) {
     let is_spelled = |text: &[u8], dashes: &[usize]| {
         let fits = |(at, byte): (usize, &u8)| match dashes.contains(&at) {
             true => *byte == b'-',
-            false => matches!(byte, b'0'..=b'9' | b'a'..=b'f'),
+            false => byte.is_ascii_digit() | (b'a'..=b'f').contains(byte),
         };
-        text.iter().enumerate().all(fits)
+        text.iter().enumerate().fold(true, |all, byte| all & fits(byte))
     };
     let write_digits = |tag: u8, text: &[u8], out: &mut Vec<u8>| {
-        let mut digits = text.iter().filter_map(|byte| char::from(*byte).to_digit(16));
+        // The digits are random, so a branch on each would be mispredicted.
+        let mut digits = text.iter().filter(|byte| **byte != b'-').map(|byte| (byte & 0xF) + 9 * (byte >> 6));
         out.push(tag);
-        out.extend(std::iter::from_fn(|| Some((digits.next()? << 4 | digits.next()?) as u8)));
+        out.extend(std::iter::from_fn(|| Some(digits.next()? << 4 | digits.next()?)));
     };
     match link.as_bytes() {
         [b'"', object_id @ .., b'"'] if object_id.len() == 24 && is_spelled(object_id, &[]) => {

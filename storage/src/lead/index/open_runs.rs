@@ -70,7 +70,10 @@ impl OpenRuns {
 
 impl OpenRun {
     fn push(&mut self, (key, value): IndexChange) {
-        let start = u128::from_be_bytes(std::array::from_fn(|at| key.get(SECTION_BYTES + at).copied().unwrap_or(0)));
+        let mut start = [0; size_of::<u128>()];
+        let length = start.len().min(key.len() - SECTION_BYTES);
+        start[..length].copy_from_slice(&key[SECTION_BYTES..][..length]);
+        let start = u128::from_be_bytes(start);
         let first = self.text.len();
         self.text.extend_from_slice(&key);
         self.text.extend_from_slice(value.as_deref().unwrap_or_default());

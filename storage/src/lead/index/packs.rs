@@ -34,6 +34,11 @@ impl IndexRange {
         (low < self.high).then_some(Self { low, high: self.high })
     }
 
+    /// From its start to the end of a later range of its section.
+    pub fn through(self, later: Self) -> Self {
+        Self { low: self.low, high: later.high }
+    }
+
     pub(super) fn section(&self) -> &[u8] {
         &self.low[..SECTION_BYTES]
     }

@@ -118,8 +118,7 @@ impl<'a> Index<'a> {
     }
 
     /// It may be wrong only by saying no.
-    pub async fn is_empty(&mut self, section: Section) -> Result<bool, Error> {
-        let range = IndexRange::new(section.prefix(&[]));
+    pub async fn is_empty(&mut self, range: IndexRange) -> Result<bool, Error> {
         let found = self.read(std::slice::from_ref(&range), 1, usize::MAX).await?.find(&range)?;
         Ok(found.is_whole && found.entries.is_empty())
     }
