@@ -5,7 +5,7 @@ use std::{
     convert::Infallible,
     future::pending,
     sync::Arc,
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use bytes::Bytes;
@@ -25,7 +25,23 @@ use crate::refile::Refile;
 use crate::rows::{self, Evaluated, Input};
 use crate::session::{Effect, Event, Refiling, RereadStep, Session};
 use crate::verify::Verifier;
-use crate::writer::{BACKLOG_FROM, BACKLOG_PERIOD, Writer};
+use crate::writer::Writer;
+
+/// A stream that trails the source by this much is working off a backlog.
+const BACKLOG_FROM: Duration = Duration::from_secs(1);
+/// How long a batch of a backlog waits for more.
+const BACKLOG_WAIT: Duration = Duration::from_millis(200);
+/// For so long after a turn in the background, whatever clients wait for goes first. So a write waits for one such
+/// turn, however many are left, and a busy stream cannot starve them.
+const CLIENTS_FIRST_FOR: Duration = Duration::from_millis(50);
+
+/// Work that the next checkpoint need not wait for, unless it is part of a load.
+enum Background {
+    Page(Page),
+    Sweep(Job),
+    Reread(RereadStep),
+    Refile(Refiling),
+}
 
 pub struct Driver<'a> {
     context: &'a Context,
@@ -33,6 +49,7 @@ pub struct Driver<'a> {
     session: Session,
     recent: Recent,
     is_over: bool,
+    background_ended_at: Instant,
 
     // The tasks that bring events.
     changes: Feed<ChangeBatch>,
@@ -80,6 +97,7 @@ impl<'a> Driver<'a> {
             session,
             recent: Recent::default(),
             is_over: false,
+            background_ended_at: Instant::now(),
             inbox,
             demand,
             due,
@@ -117,21 +135,30 @@ impl<'a> Driver<'a> {
         }
         while let Some((job, target)) = self.session.start_job() {
             if job.work != Work::Sweep {
-                let pages = read::scan(self.context.clone(), target, job.after, !self.session.is_loading());
+                let has_long_pages = !self.session.is_loading() && job.work != Work::Compare;
+                let pages = read::scan(self.context.clone(), target, job.after, has_long_pages);
                 self.pages.insert(job.collection, pages);
             }
         }
         self.pages.retain(|id, _| self.session.jobs().any(|job| job.collection == *id && job.work != Work::Sweep));
         let sweep = self.session.jobs().find(|job| job.work == Work::Sweep).cloned();
+        let background = async {
+            if self.background_ended_at.elapsed() < CLIENTS_FIRST_FOR {
+                tokio::task::yield_now().await;
+            }
+            tokio::select! {
+                page = next_page(&mut self.pages) => page.map(Background::Page),
+                Some(job) = async { sweep } => Ok(Background::Sweep(job)),
+                Some(step) = async { step } => Ok(Background::Reread(step)),
+                Some(refiling) = async { refiling } => Ok(Background::Refile(refiling)),
+            }
+        };
 
         // Among the branches that are ready one is chosen at random, so none starves another.
         let event = tokio::select! {
             batch = self.changes.next() => Event::Changes(self.with_next_batches(batch?).await),
             documents = self.preview.next_documents() => return self.read_ahead(documents).await,
-            page = next_page(&mut self.pages) => Event::Page(page?),
-            Some(job) = async { sweep } => Event::Page(self.read_unseen(job).await),
-            Some(step) = async { step } => return self.reread(step).await,
-            Some(refiling) = async { refiling } => return self.refile(refiling).await,
+            work = background => return self.work_in_background(work?).await,
             pending = self.write_checkpoints.next() => Event::WriteCheckpoints(pending?),
             catalog = self.catalogs.next() => Event::Catalog(catalog?),
             witness = self.witness.next() => Event::Witness(witness?),
@@ -144,6 +171,20 @@ impl<'a> Driver<'a> {
             }
         };
         self.handle(event).await;
+        Ok(())
+    }
+
+    async fn work_in_background(&mut self, work: Background) -> Result<(), Error> {
+        match work {
+            Background::Page(page) => self.handle(Event::Page(page)).await,
+            Background::Sweep(job) => {
+                let page = self.read_unseen(job).await;
+                self.handle(Event::Page(page)).await;
+            }
+            Background::Reread(step) => self.reread(step).await?,
+            Background::Refile(refiling) => self.refile(refiling).await?,
+        }
+        self.background_ended_at = Instant::now();
         Ok(())
     }
 
@@ -198,7 +239,7 @@ impl<'a> Driver<'a> {
     /// Adds the batches that wait behind this one. In a backlog it waits a little for more, since one diff reads and
     /// writes each pack of the ledger once.
     async fn with_next_batches(&mut self, first: ChangeBatch) -> Vec<ChangeBatch> {
-        let deadline = Instant::now() + BACKLOG_PERIOD / 2;
+        let deadline = Instant::now() + BACKLOG_WAIT;
         let mut batches = Vec::new();
         let mut bytes = 0;
         let mut next = Some(first);

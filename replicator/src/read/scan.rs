@@ -33,8 +33,8 @@ struct Reply {
     as_of: Time,
 }
 
-/// `is_beside_clients` says that checkpoints go on meanwhile. Then a page may be all that a commit holds, so it is larger.
-pub fn scan(context: Context, target: Target, after: Vec<u8>, is_beside_clients: bool) -> Feed<Page> {
+/// `has_long_pages` is for a build beside clients, where a page may be all that a commit's segments hold.
+pub fn scan(context: Context, target: Target, after: Vec<u8>, has_long_pages: bool) -> Feed<Page> {
     Feed::spawn(async move |outlet| {
         let Context { source, metrics, faults, .. } = context;
         let target = Arc::new(target);
@@ -49,7 +49,7 @@ pub fn scan(context: Context, target: Target, after: Vec<u8>, is_beside_clients:
         let scan = source.lean_scan(&collection, after, |field| target.ignores(field)).await?;
         let mut replies = read_ahead(scan, metrics.clone());
 
-        let page_bytes = if is_beside_clients { 2 * PAGE_BYTES } else { PAGE_BYTES };
+        let page_bytes = if has_long_pages { 2 * PAGE_BYTES } else { PAGE_BYTES };
         // A test that crashes after a page wants many of them.
         let page_bytes = if faults.fails_at("scan.page") { PAGE_BYTES / 16 } else { page_bytes };
         let mut evaluated = Vec::new();

@@ -4,9 +4,9 @@
 //!
 //! - A diff and its position are one request. A diff moves the op counter, so no commit may come between the two, and
 //!   a caller that goes away cannot leave a diff uncommitted.
-//! - One commit is in flight while the next request is diffed. During a scan or a backlog, the diffs
-//!   of several requests are gathered for one commit. What the writer remembers, and each read of the ledger, covers
-//!   both. Any other read or write first has them stored.
+//! - One commit is in flight while the next request is diffed. During a scan, the diffs of several requests are
+//!   gathered for one commit. What the writer remembers, and each read of the ledger, covers both. Any other read or
+//!   write first has them stored.
 //! - An error of Postgres ends the task, and the leader's term with it. The next writer trusts only storage.
 //!
 //! For example, with two batches of changes and one step of compaction:
@@ -30,7 +30,7 @@ mod stored_rows;
 mod task;
 mod verify;
 
-pub use gathered::{BACKLOG_FROM, BACKLOG_PERIOD, Pace};
+pub use gathered::Pace;
 pub use mend::Flaw;
 pub use request::{Applied, Apply, Comparison, Documents, Progress, Rehearsed, Scopes, SwitchCost};
 #[cfg(test)]

@@ -18,7 +18,7 @@ use tokio::task::JoinHandle;
 
 use super::{
     batch::{Batch, Part},
-    gathered::{BACKLOG_PERIOD, Gathered, Pace},
+    gathered::{Gathered, Pace},
     heads::Heads,
     parents::Parents,
     placer::Placer,
@@ -49,8 +49,6 @@ pub struct Pipeline {
     in_flight: Option<InFlight>,
     gathered: Gathered,
     pace: Pace,
-    /// How far the stream trailed the source when it last answered.
-    behind: Duration,
     committed_at: Instant,
     store: LeadStore,
     reader: LeadReader,
@@ -76,7 +74,6 @@ impl Pipeline {
             in_flight: None,
             gathered: Gathered::default(),
             pace: Pace::Live,
-            behind: Duration::ZERO,
             committed_at: now,
             reader: store.reader(),
             read_ahead: None,
@@ -131,9 +128,7 @@ impl Pipeline {
     /// Fails as soon as the commit in flight does. Cancel-safe.
     pub async fn until_save_is_due(&mut self) -> Result<(), Error> {
         self.await_commit().await?;
-        let is_awaited = self.pace == Pace::Backlog && self.stored_rows == StoredRows::Publishable;
-        let period = if is_awaited { BACKLOG_PERIOD } else { SAVE_PERIOD };
-        tokio::time::sleep_until((self.committed_at + period).into()).await;
+        tokio::time::sleep_until((self.committed_at + SAVE_PERIOD).into()).await;
         Ok(())
     }
 
@@ -232,9 +227,8 @@ impl Pipeline {
         self.position = position;
         if let Some((position, behind)) = stream {
             self.reporter.note_stream(position, behind, Instant::now());
-            self.behind = behind;
         }
-        self.pace = pace.trailing(self.behind);
+        self.pace = pace;
         self.reporter.note_hold(checkpoint.as_ref().err().copied());
         self.reporter.note_window_lag(window_lag);
         self.gathered.add_collections(collections);
