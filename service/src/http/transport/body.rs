@@ -94,11 +94,13 @@ async fn read(request: Request, bytes_max: usize, mut caller: Option<&mut Caller
     each_chunk(request, bytes_max, keep).await.map(|()| body)
 }
 
+/// Large bodies take turns chunk by chunk, so that any number of them delays other requests as one would.
 pub async fn each_chunk(
     request: Request,
     bytes_max: usize,
     mut take: impl FnMut(&[u8]) -> Result<(), Refusal>,
 ) -> Result<(), Refusal> {
+    static TURN: Mutex<()> = Mutex::const_new(());
     if request.body().size_hint().lower() > bytes_max as u64 {
         return Err(too_large(bytes_max));
     }
@@ -111,7 +113,11 @@ pub async fn each_chunk(
             Ok(Some(Ok(chunk))) if received + chunk.len() > bytes_max => return Err(too_large(bytes_max)),
             Ok(Some(Ok(chunk))) => {
                 received += chunk.len();
+                let turn = if received > LIGHT_BYTES_MAX { Some(TURN.lock().await) } else { None };
                 take(&chunk)?;
+                if turn.is_some() {
+                    tokio::task::yield_now().await;
+                }
             }
             Ok(Some(Err(error))) => return Err(Refusal::invalid(format!("the body cannot be read: {error}"))),
             Err(_) => return Err(Refusal::new(Kind::Late, "The body did not arrive in time")),

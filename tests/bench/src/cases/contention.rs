@@ -3,11 +3,13 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
+use axum::body::Bytes;
 use bson::{Document, doc};
 use futures_util::future::try_join_all;
 use sakia_testkit::{Reply, http, token};
 use serde_json::{Value, json};
 use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
 
 use super::Size;
 use crate::figures::{Figures, ms, per_second};
@@ -48,8 +50,13 @@ pub fn large_rows(device: usize, rows: usize) -> String {
     format!("[{}]", (0..rows).map(put).collect::<Vec<_>>().join(","))
 }
 
-pub fn one_row(number: usize) -> String {
-    json!([{ "op": "PUT", "table": "tracks", "id": format!("small-{number}") }]).to_string()
+pub fn one_row(number: usize) -> Bytes {
+    body(number, &json!([{ "op": "PUT", "table": "tracks", "id": format!("small-{number}") }]).to_string())
+}
+
+/// A request of one transaction.
+pub fn body(number: usize, crud: &str) -> Bytes {
+    format!(r#"{{"client_id":"phone","transactions":[{{"transaction_id":{number},"crud":{crud}}}]}}"#).into()
 }
 
 /// Each device sends its operations in `each` transactions, one after another.
@@ -62,28 +69,24 @@ async fn beside_bystander(
     rig.streams += WRITES;
     rig.start_serving().await?;
     let url = &format!("{}/api/data", rig.server()?.url);
-    deliver(url, "bystander", 0, &one_row(0)).await?;
-    let cruds: Vec<_> = (0..devices).map(crud).collect();
+    deliver(url, "bystander", one_row(0)).await?;
+    // Making the bodies takes seconds, which must not count as anybody's wait.
+    let bodies = |device| Vec::from_iter((0..each).map(|number| body(number, &crud(device))));
+    let bodies = Vec::from_iter((0..devices).map(bodies));
 
     let from = Instant::now();
-    let load = try_join_all(cruds.iter().enumerate().map(|(device, crud)| async move {
-        for number in 0..each {
-            deliver(url, &user(device), number, crud).await?;
+    let load = try_join_all(bodies.into_iter().enumerate().map(|(device, bodies)| async move {
+        for body in bodies {
+            deliver(url, &user(device), body).await?;
         }
         anyhow::Ok(Instant::now())
     }));
-    let is_done = std::cell::Cell::new(false);
-    let bystander = async {
-        let mut longest = Duration::ZERO;
-        for number in (1..).take_while(|_| !is_done.get()) {
-            let sent = Instant::now();
-            deliver(url, "bystander", number, &one_row(number)).await?;
-            longest = longest.max(sent.elapsed());
-            sleep(PULSE).await;
-        }
-        anyhow::Ok(longest)
-    };
-    let (longest, ends) = tokio::try_join!(bystander, async { load.await.inspect(|_| is_done.set(true)) })?;
+    let is_done = CancellationToken::new();
+    // A task of its own does not wait for the other clients' turns in this process.
+    let bystander = tokio::spawn(longest_wait(url.clone(), is_done.clone()));
+    let ends = load.await;
+    is_done.cancel();
+    let (longest, ends) = (bystander.await??, ends?);
     let figures = Figures::from([
         ("devices", devices as f64),
         ("transactions_per_s", per_second(devices * each, from, ends.into_iter().max().unwrap_or(from))),
@@ -92,11 +95,24 @@ async fn beside_bystander(
     Ok(figures.and(rig.footprint()?))
 }
 
-/// Sends one transaction until it is applied, as a connector does.
-pub async fn deliver(url: &str, user: &str, number: usize, crud: &str) -> Result<()> {
+async fn longest_wait(url: String, is_done: CancellationToken) -> Result<Duration> {
+    let mut longest = Duration::ZERO;
+    for number in 1.. {
+        let sent = Instant::now();
+        deliver(&url, "bystander", one_row(number)).await?;
+        longest = longest.max(sent.elapsed());
+        if is_done.is_cancelled() {
+            break;
+        }
+        sleep(PULSE).await;
+    }
+    Ok(longest)
+}
+
+/// Sends a request until its transaction is applied, as a connector does.
+pub async fn deliver(url: &str, user: &str, body: Bytes) -> Result<()> {
     loop {
-        let body = format!(r#"{{"client_id":"phone","transactions":[{{"transaction_id":{number},"crud":{crud}}}]}}"#);
-        let pause_ms = match Reply::to(http().post(url).bearer_auth(token(user)).body(body)).await {
+        let pause_ms = match Reply::to(http().post(url).bearer_auth(token(user)).body(body.clone())).await {
             Ok(reply) if reply.json["results"][0]["status"] == "success" => return Ok(()),
             Ok(reply) if let Some(pause_ms) = reply.json["results"][0]["retry_after_ms"].as_u64() => pause_ms,
             Ok(reply) if ![429, 503].contains(&reply.status) => bail!("{}", reply.text),

@@ -14,7 +14,7 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, sleep_until, timeout_at};
 
 use super::Size;
-use super::contention::{WRITES, deliver, large_rows, one_row};
+use super::contention::{WRITES, body, deliver, large_rows, one_row};
 use crate::figures::{Figures, MB, ms};
 use crate::rig::{Rig, create_collection};
 use crate::workload::{Task, fill, user};
@@ -65,7 +65,7 @@ pub async fn worst_mix(rig: &mut Rig<'_>, size: Size) -> Result<Figures> {
         let (url, crud) = (uploads_url.clone(), large_rows(device, 190));
         crowd.spawn(async move {
             for number in 0.. {
-                let _ = deliver(&url, &format!("uploader{device}"), number, &crud).await;
+                let _ = deliver(&url, &format!("uploader{device}"), body(number, &crud)).await;
             }
         });
     }
@@ -80,7 +80,7 @@ pub async fn worst_mix(rig: &mut Rig<'_>, size: Size) -> Result<Figures> {
     let ((), change, upload, connection, _) = tokio::try_join!(
         dispersal,
         longest_ms(async |mark| rig.round_trip(&bystander, "bystander", mark).await.map(drop)),
-        longest_ms(async |number| deliver(&uploads_url, "bystander", number, &one_row(number)).await),
+        longest_ms(async |number| deliver(&uploads_url, "bystander", one_row(number)).await),
         longest_ms(async |_| connect().synced().await.map(drop)),
         // These pile up for the stalled readers.
         longest_ms(async |_| Ok(rig.tasks.insert_one(Task::of("many rows").document()).await.map(drop)?)),
