@@ -6,7 +6,7 @@ use anyhow::Result;
 use bson::{DateTime, Document, doc, rawdoc};
 
 use super::Size;
-use super::editing::{longest_pause_ms, stream};
+use super::editing::{pauses, stream};
 use crate::figures::{Figures, ms};
 use crate::rig::{Rig, create_collection};
 use crate::workload::{OWNERS, generate};
@@ -40,15 +40,11 @@ async fn deployment(rig: &mut Rig<'_>, size: Size, collection: &str, streams: St
     rig.streams = streams + FLAG;
     let from = Instant::now();
     rig.deploy().await?;
-    let pause = longest_pause_ms(rig, || watcher.puts() > 0).await?;
+    let pauses = pauses(rig, || watcher.puts() > 0).await?;
     let deploy_ms = ms(owner.catches_up().await? - from);
-    let figures = Figures::from([
-        ("rows", rows as f64),
-        ("deploy_ms", deploy_ms),
-        ("ops_sent", (owner.ops() - earlier) as f64),
-        ("longest_pause_ms", pause),
-    ]);
-    Ok(figures.and(rig.footprint()?))
+    let figures =
+        Figures::from([("rows", rows as f64), ("deploy_ms", deploy_ms), ("ops_sent", (owner.ops() - earlier) as f64)]);
+    Ok(figures.and(pauses).and(rig.footprint()?))
 }
 
 pub async fn first_window(rig: &mut Rig<'_>, size: Size) -> Result<Figures> {
@@ -78,12 +74,11 @@ pub async fn leaving(rig: &mut Rig<'_>, size: Size) -> Result<Figures> {
     let owner = rig.connect(&crate::workload::user((rows - 1) % OWNERS));
     owner.synced().await?;
     let entered = owner.puts();
-    let pause = longest_pause_ms(rig, || owner.ops() >= 2 * entered).await?;
+    let pauses = pauses(rig, || owner.ops() >= 2 * entered).await?;
     let figures = Figures::from([
         ("rows", rows as f64),
         ("ops_sent", (owner.ops() - entered) as f64),
         ("late_ms", ms(leave_at.elapsed())),
-        ("longest_pause_ms", pause),
     ]);
-    Ok(figures.and(rig.footprint()?))
+    Ok(figures.and(pauses).and(rig.footprint()?))
 }

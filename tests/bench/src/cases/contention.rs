@@ -12,7 +12,7 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use super::Size;
-use crate::figures::{Figures, ms, per_second};
+use crate::figures::{Figures, ms, per_second, quantile};
 use crate::rig::Rig;
 use crate::workload::user;
 
@@ -83,30 +83,32 @@ async fn beside_bystander(
     }));
     let is_done = CancellationToken::new();
     // A task of its own does not wait for the other clients' turns in this process.
-    let bystander = tokio::spawn(longest_wait(url.clone(), is_done.clone()));
+    let bystander = tokio::spawn(waits_ms(url.clone(), is_done.clone()));
     let ends = load.await;
     is_done.cancel();
-    let (longest, ends) = (bystander.await??, ends?);
+    let (waits, ends) = (bystander.await??, ends?);
     let figures = Figures::from([
         ("devices", devices as f64),
         ("transactions_per_s", per_second(devices * each, from, ends.into_iter().max().unwrap_or(from))),
-        ("longest_wait_ms", ms(longest)),
+        ("median_wait_ms", quantile(&waits, 0.5)),
+        ("p95_wait_ms", quantile(&waits, 0.95)),
+        ("longest_wait_ms", quantile(&waits, 1.0)),
     ]);
     Ok(figures.and(rig.footprint()?))
 }
 
-async fn longest_wait(url: String, is_done: CancellationToken) -> Result<Duration> {
-    let mut longest = Duration::ZERO;
+async fn waits_ms(url: String, is_done: CancellationToken) -> Result<Vec<f64>> {
+    let mut waits = Vec::new();
     for number in 1.. {
         let sent = Instant::now();
         deliver(&url, "bystander", one_row(number)).await?;
-        longest = longest.max(sent.elapsed());
+        waits.push(ms(sent.elapsed()));
         if is_done.is_cancelled() {
             break;
         }
         sleep(PULSE).await;
     }
-    Ok(longest)
+    Ok(waits)
 }
 
 /// Sends a request until its transaction is applied, as a connector does.

@@ -28,22 +28,28 @@ pub fn stream(condition: &str) -> String {
     )
 }
 
-/// Writes until `is_done`, and returns the longest time that a write took to reach a checkpoint.
-pub async fn longest_pause_ms(rig: &Rig<'_>, is_done: impl Fn() -> bool) -> Result<f64> {
+/// Writes until `is_done`, and says how long a write took to reach a checkpoint.
+pub async fn pauses(rig: &Rig<'_>, is_done: impl Fn() -> bool) -> Result<Figures> {
     let deadline = Instant::now() + PATIENCE;
     let pulse = rig.connect("pulse");
     pulse.synced().await?;
-    let mut delays = Vec::new();
+    let (mut delays, mut longest_write) = (Vec::new(), Duration::ZERO);
     while delays.is_empty() || !is_done() {
         // With no `n` and no `due`, it passes every filter here.
         let from = Instant::now();
         let mark = delays.len();
         rig.tasks.insert_one(rawdoc! { "owner": "pulse", "title": format!("~mark:{mark};") }).await?;
+        longest_write = longest_write.max(from.elapsed());
         delays.push(ms(pulse.sees(mark).await? - from));
         ensure!(Instant::now() < deadline, "the change has not reached the client");
         sleep(PULSE).await;
     }
-    Ok(quantile(&delays, 1.0))
+    Ok(Figures::from([
+        ("median_pause_ms", quantile(&delays, 0.5)),
+        ("p95_pause_ms", quantile(&delays, 0.95)),
+        ("longest_pause_ms", quantile(&delays, 1.0)),
+        ("floor_longest_pause_ms", ms(longest_write)),
+    ]))
 }
 
 /// A client that holds all `rows`, and a server that has started since, so that its memory is not the snapshot's.
@@ -68,15 +74,11 @@ pub async fn edit(rig: &mut Rig<'_>, size: Size) -> Result<Figures> {
     rig.streams = stream(" AND ifnull(n, 1) != 0");
     let from = Instant::now();
     rig.deploy().await?;
-    let pause = longest_pause_ms(rig, || client.ops() > earlier).await?;
+    let pauses = pauses(rig, || client.ops() > earlier).await?;
     let edit_ms = ms(client.catches_up().await? - from);
-    let figures = Figures::from([
-        ("rows", rows as f64),
-        ("edit_ms", edit_ms),
-        ("ops_sent", (client.ops() - earlier) as f64),
-        ("longest_pause_ms", pause),
-    ]);
-    Ok(figures.and(rig.footprint()?))
+    let figures =
+        Figures::from([("rows", rows as f64), ("edit_ms", edit_ms), ("ops_sent", (client.ops() - earlier) as f64)]);
+    Ok(figures.and(pauses).and(rig.footprint()?))
 }
 
 /// All rows are inside the window and will leave it. Most do so in the coming year, and some while this watches.
@@ -105,15 +107,14 @@ pub async fn window(rig: &mut Rig<'_>, size: Size) -> Result<Figures> {
     let from = Instant::now();
 
     let removals = || client.ops() - client.puts();
-    let pause = longest_pause_ms(rig, || removals() >= entered).await?;
+    let pauses = pauses(rig, || removals() >= entered).await?;
     let last_leaves_at = first_leaves_at + Duration::from_secs(seconds as u64);
     let figures = Figures::from([
         ("rows", (staying + crossing) as f64),
         ("crossed", entered as f64),
         ("ops_sent", (client.ops() - staying - entered) as f64),
         ("late_ms", ms(last_leaves_at.elapsed())),
-        ("longest_pause_ms", pause),
         ("cpu_percent_of_one_core", (rig.server()?.cpu_time() - cpu_before).div_duration_f64(from.elapsed()) * 100.0),
     ]);
-    Ok(figures.and(rig.footprint()?))
+    Ok(figures.and(pauses).and(rig.footprint()?))
 }

@@ -8,7 +8,7 @@ use sakia_testkit::{Folder, token};
 use tokio::process::Command;
 
 use super::Size;
-use super::editing::{longest_pause_ms, stream};
+use super::editing::{pauses, stream};
 use crate::figures::{Figures, ms, per_second};
 use crate::rig::Rig;
 use crate::workload::{Documents, generate};
@@ -106,16 +106,12 @@ pub async fn subtree(rig: &mut Rig<'_>, size: Size) -> Result<Figures> {
 
     let from = Instant::now();
     collection(rig, "inspections").update_one(doc! {}, doc! { "$set": { "site": 1 } }).await?;
-    let pause = longest_pause_ms(rig, || heir.puts() > 0).await?;
+    let pauses = pauses(rig, || heir.puts() > 0).await?;
     let to = heir.catches_up().await?;
     ensure!(heir.ops() == rows, "got {} ops for {rows} rows", heir.ops());
-    let figures = Figures::from([
-        ("rows", rows as f64),
-        ("move_ms", ms(to - from)),
-        ("rows_per_s", per_second(rows, from, to)),
-        ("longest_pause_ms", pause),
-    ]);
-    Ok(figures.and(rig.footprint()?))
+    let figures =
+        Figures::from([("rows", rows as f64), ("move_ms", ms(to - from)), ("rows_per_s", per_second(rows, from, to))]);
+    Ok(figures.and(pauses).and(rig.footprint()?))
 }
 
 /// The same backlog goes into small groups and into large ones, which are its floor and its result.

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use bson::{Binary, Bson, Uuid, doc};
 
 use super::Size;
-use super::editing::longest_pause_ms;
+use super::editing::pauses;
 use crate::figures::{Figures, MB, per_second};
 use crate::rig::{Rig, create_collection};
 use crate::workload::{OWNERS, Task, fill, random, scan_floor, stream_floor, user, words};
@@ -131,15 +131,14 @@ pub async fn verify(rig: &mut Rig<'_>, size: Size) -> Result<Figures> {
 
     let is_done = Cell::new(false);
     let again = async { rig.verify().await.map(|()| is_done.set(true)) };
-    let ((), pause) = tokio::try_join!(again, longest_pause_ms(rig, || is_done.get()))?;
+    let ((), pauses) = tokio::try_join!(again, pauses(rig, || is_done.get()))?;
     let figures = Figures::from([
         ("rows", rows as f64),
         ("rows_per_s", rate),
         ("floor_rows_per_s", floor),
         ("ratio", rate / floor),
-        ("longest_pause_ms", pause),
     ]);
-    Ok(figures.and(rig.footprint()?))
+    Ok(figures.and(pauses).and(rig.footprint()?))
 }
 
 /// The source becomes a copy of itself, as after a restore. A client that stays should get only the one new row. Returns
