@@ -119,7 +119,7 @@ impl Lease {
         if !matches!(commit.publication, Publication::None) {
             self.checkpoint_op = commit.last_op;
         }
-        Ok(())
+        within(LONG, commit.writes.ledger.visit_deleted_packs(&mut self.connection)).await
     }
 
     fn tell_own_hub(&mut self, commit: &Commit) {

@@ -19,20 +19,22 @@ const RUN_FROM_DOCUMENTS: usize = 64;
 
 /// Up to `$3` packs, from that of the document `$1` to that of `$2`. And a row of NULLs if a loose row lies between.
 const RUN: &str = "(SELECT first, body FROM sakia.packs
-        WHERE first BETWEEN coalesce((SELECT first FROM sakia.packs WHERE first <= $1 ORDER BY first DESC LIMIT 1), $1) AND $2
+        WHERE first BETWEEN coalesce((SELECT first FROM sakia.packs WHERE first BETWEEN substr($1, 1, 4) AND $1
+            ORDER BY first DESC LIMIT 1), $1) AND $2
         ORDER BY first LIMIT $3)
     UNION ALL (SELECT NULL, NULL FROM sakia.ledger WHERE document BETWEEN $1 AND $2 LIMIT 1)";
 
 /// The first `$2` packs of the documents `$1`. And the loose rows of `$3`, with their entries unless those exceed `$4`.
 ///
 /// A pack that starts at or before the previous document has been found already. Without that bound, Postgres would
-/// compare half an index page for each document.
+/// compare half an index page for each document. A key starts with 4 bytes of collection, which no pack leaves.
 const ONE_BY_ONE: &str = "SELECT document, view, generation, problem, due, id, length(entries) AS size,
         CASE WHEN length(entries) <= $4 THEN entries END AS entries, NULL::bytea AS first, NULL::bytea AS body
     FROM sakia.ledger WHERE document = ANY($3)
     UNION ALL (SELECT NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, first, body
         FROM unnest($1::bytea[], array_prepend(''::bytea, $1)) WITH ORDINALITY wanted(document, previous, number),
-            LATERAL (SELECT * FROM sakia.packs WHERE first > previous AND first <= document ORDER BY first DESC LIMIT 1) pack
+            LATERAL (SELECT * FROM sakia.packs WHERE first > greatest(previous, substr(document, 1, 4)) AND first <= document
+                ORDER BY first DESC LIMIT 1) pack
         ORDER BY number LIMIT $2)";
 
 /// The excerpt speaks for the documents that are neither too large nor unread.

@@ -14,6 +14,8 @@ use crate::{
 
 /// What a loose row's change costs in memory beside its bytes.
 const CHANGE_BYTES: usize = 400;
+/// Passing fewer deleted packs takes a read less than a round trip.
+const MANY_DELETED_PACKS: usize = 16;
 
 #[derive(Default)]
 pub struct LedgerWrites {
@@ -71,6 +73,17 @@ impl LedgerWrites {
             let changes = self.loose.range((*document, ViewId(0))..=(*document, ViewId(i32::MAX)));
             rows.extend(changes.filter_map(|(_, change)| change.row.clone()));
         }
+    }
+
+    /// For writes that are committed. Postgres marks an index entry as dead only when a read meets it, and a search for
+    /// a document's pack goes back over all deleted ones. So the first search after millions of rows have left their
+    /// packs would take seconds, unless each commit has met its own.
+    pub(in crate::lead) async fn visit_deleted_packs(&self, connection: &mut PgConnection) -> Result<(), Error> {
+        let deleted = Vec::from_iter(self.packs.deleted().map(DocumentKey::as_bytes));
+        if deleted.len() >= MANY_DELETED_PACKS {
+            sqlx::query("SELECT FROM sakia.packs WHERE first = ANY($1)").bind(deleted).execute(connection).await?;
+        }
+        Ok(())
     }
 
     pub(in crate::lead) async fn copy_inserted(&self, connection: &mut PgConnection) -> Result<(), Error> {
