@@ -1,15 +1,16 @@
 //! Turning ops into segments that continue their buckets. No I/O.
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashSet;
 use rayon::prelude::*;
 use sakia_storage::{
     BucketKey, OpRun, ViewId,
     segment::{BucketState, Segment},
 };
 
+use super::split_map::SplitMap;
 use crate::rows::{HEAVY_OPS, compute};
 
-/// What a hash table of 30 MB holds.
+/// What hash tables of 30 MB hold.
 const HEADS_MAX: usize = 450_000;
 
 /// The size of a usual op, by which the work of compressing is judged.
@@ -18,7 +19,7 @@ const OP_BYTES: usize = 400;
 /// The newest state of recently written buckets. It must include those of the commit in flight.
 #[derive(Default)]
 pub struct Heads {
-    states: HashMap<BucketKey, BucketState>,
+    states: SplitMap<BucketState>,
     /// Views whose other buckets are all empty.
     whole: HashSet<ViewId>,
 }
@@ -29,19 +30,19 @@ impl Heads {
     }
 
     pub fn clear(&mut self) {
-        self.states.clear();
-        self.whole.clear();
+        *self = Self::default();
     }
 
     pub fn forget(&mut self, bucket: &BucketKey) {
-        self.states.remove(bucket);
+        let key = bucket.as_view_key();
+        self.states.table(&key).remove(&key);
         self.whole.remove(&bucket.view());
     }
 
     /// The buckets that have no head here.
     pub fn missing(&self, runs: &[OpRun<'_>]) -> Vec<BucketKey> {
         let buckets = runs.chunk_by(|a, b| a.bucket == b.bucket).map(|runs| runs[0].bucket);
-        buckets.filter(|key| !self.states.contains_key(key)).collect()
+        buckets.filter(|key| self.states.get(&key.as_view_key()).is_none()).collect()
     }
 
     /// Whether storage may have a head that is missing here.
@@ -50,7 +51,12 @@ impl Heads {
     }
 
     pub fn learn(&mut self, states: Vec<(BucketKey, BucketState)>) {
-        self.states.extend(states);
+        states.into_iter().for_each(|(bucket, state)| *self.head(bucket) = state);
+    }
+
+    fn head(&mut self, bucket: BucketKey) -> &mut BucketState {
+        let key = bucket.as_view_key();
+        self.states.table(&key).entry(key).or_default()
     }
 
     /// Storage has no segment of these views.
@@ -68,7 +74,7 @@ impl Heads {
             compute(work, || runs.par_iter().with_max_len(64).map(build).collect())
         };
         for segment in &mut segments {
-            let head = self.states.entry(segment.bucket).or_default();
+            let head = self.head(segment.bucket);
             *head = head.followed_by(segment.state);
             segment.state = *head;
         }

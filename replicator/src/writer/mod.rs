@@ -26,6 +26,7 @@ mod pipeline;
 mod placer;
 mod repeat;
 mod request;
+mod split_map;
 mod stored_rows;
 mod task;
 mod verify;

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 use sakia_storage::ViewKey;
 
+use super::split_map::SplitMap;
+
 /// What hash tables of 52 MB hold.
 const LINKS_MAX: usize = 1_800_000;
-/// A table that grows needs its old memory too, so the links are spread over several.
-const TABLES: usize = 16;
 const TEXT_BYTES_MAX: usize = 16 << 20;
 /// What a text costs in memory beside its bytes.
 const TEXT_OVERHEAD_BYTES: usize = 80;
@@ -17,7 +17,7 @@ const TEXT_OVERHEAD_BYTES: usize = 80;
 #[derive(Default)]
 pub struct Parents {
     /// A place in `texts`. Many parents hand down the same.
-    links: [HashMap<ViewKey, u32>; TABLES],
+    links: SplitMap<u32>,
     texts: Vec<Arc<str>>,
     places: HashMap<Arc<str>, u32>,
     text_bytes: usize,
@@ -35,14 +35,14 @@ const ABSENT: u32 = u32::MAX;
 impl Parents {
     /// Forgets everything unless this many more fit.
     pub fn make_room(&mut self, links: usize) {
-        if self.links.iter().map(HashMap::len).sum::<usize>() + links > LINKS_MAX || self.text_bytes > TEXT_BYTES_MAX {
+        if self.links.len() + links > LINKS_MAX || self.text_bytes > TEXT_BYTES_MAX {
             *self = Self::default();
         }
     }
 
     /// `None` unless it knows the key.
     pub fn find(&self, key: &ViewKey) -> Option<Handed> {
-        self.links[table_of(key)].get(key).copied().map(Handed)
+        self.links.get(key).copied().map(Handed)
     }
 
     /// `None` if no document has the link.
@@ -60,11 +60,7 @@ impl Parents {
                 place
             })
         });
-        self.links[table_of(&key)].insert(key, place);
+        self.links.table(&key).insert(key, place);
         Handed(place)
     }
-}
-
-fn table_of(key: &ViewKey) -> usize {
-    key.as_bytes().iter().map(|byte| usize::from(*byte)).sum::<usize>() % TABLES
 }
