@@ -11,7 +11,7 @@ use sakia_source::Source;
 use serde_json::{Map, Value};
 
 use crate::config::read_text;
-use crate::deploy::survey::{in_rules, matching};
+use crate::deploy::survey::{in_rules, matching, pages};
 
 const SHAPE: &str = r#"expected JSON such as {"cards": [{"_id": "c1"}]}"#;
 const PROBLEMS_MAX: usize = 100;
@@ -49,7 +49,7 @@ pub async fn from_source(source: &Source, mut preview: Preview<'_>, now: i64) ->
     while let Some(patterns) = preview.next_pass()? {
         for found in matching(source, &patterns).await? {
             let collection = in_rules(source, &found);
-            let mut scan = source.scan(&found, None).await?;
+            let mut scan = pages(source, &found).await?;
             while let Some(page) = scan.next().await? {
                 page.iter()
                     .for_each(|document| previewed.feed(&mut preview, &collection, &Document::new(document, now)));

@@ -10,7 +10,7 @@ use sakia_rules::{Audit, Compiled, Diagnostic, Document, Rules};
 use sakia_source::{Error, Source};
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::survey::{SAMPLE_DOCUMENTS, in_rules, matching};
+use super::survey::{SAMPLE_DOCUMENTS, in_rules, matching, pages};
 
 /// A deployment needs only Postgres, so it does not wait long for MongoDB.
 const ANSWER_WAIT: Duration = Duration::from_secs(10);
@@ -62,7 +62,7 @@ pub async fn find_slips<'r>(source: &Source, rules: &'r Rules) -> Result<Audit<'
         if deadline(&audit).is_none() {
             continue;
         }
-        let mut scan = source.scan(each, None).await?;
+        let mut scan = pages(source, each).await?;
         while let Some(deadline) = deadline(&audit)
             && let Ok(page) = timeout_at(deadline, scan.next()).await
             && let Some(page) = page?
@@ -88,7 +88,7 @@ pub async fn count_withheld(
     for (each, number) in found.iter().zip(1..) {
         let collection = in_rules(source, each);
         let deadline = time.map(|time| began + time * number / found.len() as u32);
-        let mut scan = source.scan(each, None).await?;
+        let mut scan = pages(source, each).await?;
         while let Some(page) = scan.next().await? {
             for document in page.iter().map(|bytes| Document::new(bytes, now)) {
                 audit.look(&collection, &document);

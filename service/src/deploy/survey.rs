@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use bytes::Bytes;
 use sakia_rules::{CollectionPattern, Rules, Sample, View, ViewKind};
-use sakia_source::{Collection, Error, Pattern, Source};
+use sakia_source::{Collection, Error, Feed, Pattern, Source};
 
 /// How many documents of a collection the rules are tried on.
 pub(super) const SAMPLE_DOCUMENTS: i32 = 1000;
@@ -118,4 +119,16 @@ pub async fn samples(source: &Source, rules: &Rules) -> Result<Vec<Sample>, Erro
 pub fn post_image_command(collection: &Collection) -> String {
     let name = serde_json::Value::from(collection.namespace.name.as_str());
     format!("db.runCommand({{ collMod: {name}, changeStreamPreAndPostImages: {{ enabled: true }} }})")
+}
+
+/// A collection's documents, and `None` at their end. MongoDB reads each page while the one before is looked at.
+pub async fn pages(source: &Source, collection: &Collection) -> Result<Feed<Option<Vec<Bytes>>>, Error> {
+    let mut scan = source.scan(collection, None).await?;
+    Ok(Feed::spawn(async move |outlet| {
+        while let Some(page) = scan.next().await? {
+            outlet.send(Some(page)).await;
+        }
+        outlet.send(None).await;
+        Ok(())
+    }))
 }
