@@ -17,8 +17,8 @@ use std::collections::{BTreeMap, BTreeSet, btree_map::Entry};
 use foldhash::HashMap;
 use sakia_source::Id;
 use sakia_storage::{
-    DocumentKey, Error, LeadReader, LedgerRow, ViewId,
-    index::{Found, GROUP_BYTES, Index, IndexEntry, IndexRange, Indexed, Section, Stale, StaleWrites, Zone},
+    DocumentKey, Error, LeadReader, ViewId,
+    index::{Found, GROUP_BYTES, Index, IndexRange, Indexed, Section, Stale, StaleWrites, Zone},
 };
 
 use crate::plan::Plan;
@@ -238,23 +238,6 @@ fn keep_first(limit: usize, shown: &[Indexed], waiting: &[Indexed]) -> (usize, u
         }
     }
     (stay, enter)
-}
-
-/// The most that these ledger rows' groups can cost a switch, which looks at every group of an edited limit.
-///
-/// A group that is looked at costs about a quarter of a document, and has one kept row at least. Only a full group gains
-/// rows, so each of its kept rows stands for a share of those.
-pub fn cost_of_edited_limits(plan: &Plan, ledger: &[LedgerRow]) -> Result<u64, Error> {
-    let mut cost = 0;
-    for (view, present, next) in plan.edited_limits() {
-        let mut kept = 0;
-        for row in ledger.iter().filter(|row| row.view == view) {
-            let entries = IndexEntry::read_all(view, row.index_entries()?)?;
-            kept += usize::from(entries.iter().any(|entry| entry.section.zone == Zone::Shown));
-        }
-        cost += kept / 4 + (kept * present.abs_diff(next)).div_ceil(present);
-    }
-    Ok(cost as u64)
 }
 
 #[cfg(test)]

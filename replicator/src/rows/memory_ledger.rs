@@ -8,9 +8,9 @@ use super::diff::{Diff, Diffed, Scope};
 use super::draft::Draft;
 use super::evaluate::Document;
 use super::kin::Kin;
+use super::limit_cost::cost_of_edited_limits;
 use super::place::is_shown;
 use crate::plan::Plan;
-use crate::refile::cost_of_edited_limits;
 
 #[derive(Clone, Default)]
 pub struct MemoryLedger {

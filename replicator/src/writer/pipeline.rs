@@ -29,7 +29,7 @@ use super::{
 use crate::faults::Faults;
 use crate::metrics::Metrics;
 use crate::plan::Plan;
-use crate::refile::{self, Decisions, Marks};
+use crate::refile::{Decisions, Marks};
 use crate::reporter::Reporter;
 use crate::rows::{self, Diff, Document, compute, with_placed};
 
@@ -348,7 +348,7 @@ impl Pipeline {
             })?;
             let outcome = diff.finish();
             cost.staged += outcome.switch_cost;
-            cost.limits += refile::cost_of_edited_limits(&plan, ledger.rows())?;
+            cost.limits += rows::cost_of_edited_limits(&plan, ledger.rows())?;
             let writes = Writes { ledger: ledger.write(outcome.ledger)?, ..outcome.writes };
             if !writes.is_empty() {
                 self.commit_alone(writes).await?;

@@ -1,7 +1,5 @@
 //! The stored documents that a new one would become the parent of, and whose they are.
 
-use std::sync::Arc;
-
 use bson::{Bson, RawDocument};
 use serde_json::{Map, Value as Json};
 
@@ -10,15 +8,7 @@ use super::{
     table::{SetField, SetValue, WriteTable},
     write_rules::WriteRules,
 };
-use crate::{collection::Collection, eval::Output, ir::Expr, value::Document, view::View};
-
-/// How other documents name those of a table.
-pub struct ChildLinks {
-    /// Gives a document's `_id` as its children have it.
-    pub(crate) id: Arc<View>,
-    /// Those of [`WriteRules::lookups`] that find children by it.
-    pub(crate) lookups: Vec<usize>,
-}
+use crate::{collection::Collection, eval::Output, ir::Expr, value::Document};
 
 impl WriteTable {
     pub fn has_children(&self) -> bool {

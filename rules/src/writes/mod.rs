@@ -15,7 +15,6 @@ mod table;
 mod value_type;
 mod write_rules;
 
-pub use children::ChildLinks;
 pub use column::WriteColumn;
 pub use condition::{Check, TooManyLookups, WriteCondition, Writer};
 pub use lookup::LiveLookup;
@@ -23,6 +22,6 @@ pub use mapping::Mapping;
 pub use narrow::id_filter;
 pub use streamed::{Hidden, Mismatch, Part, Streamed};
 pub(crate) use table::SetValue;
-pub use table::{Action, SetField, WriteTable};
+pub use table::{Action, ChildLinks, SetField, WriteTable};
 pub use value_type::ValueType;
 pub use write_rules::WriteRules;

@@ -1,11 +1,10 @@
 //! What may be written through one table of a device.
 
-use std::fmt;
+use std::{fmt, sync::Arc};
 
 use serde_json::{Map, Value as Json};
 
 use super::{
-    children::ChildLinks,
     column::WriteColumn,
     condition::{Check, WriteCondition},
     mapping::to_json,
@@ -16,6 +15,7 @@ use crate::{
     eval::{Context, RequestValues},
     ir::Expr,
     value::{Value, clock::Shift, time::write_date},
+    view::View,
 };
 
 pub struct WriteTable {
@@ -35,6 +35,14 @@ pub struct WriteTable {
     pub streamed: Streamed,
     /// Empty unless an insert could give its user the documents that name its id.
     pub(crate) children: Vec<ChildLinks>,
+}
+
+/// How other documents name those of a table.
+pub struct ChildLinks {
+    /// Gives a document's `_id` as its children have it.
+    pub(crate) id: Arc<View>,
+    /// Those of `WriteRules::lookups` that find children by it.
+    pub(crate) lookups: Vec<usize>,
 }
 
 /// A field that the server gives a new document.
