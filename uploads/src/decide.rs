@@ -69,8 +69,8 @@ pub struct Stored {
     /// Ids of several BSON types can read as one text.
     pub documents: HashMap<RowKey, Vec<Version>>,
     pub entries: Entries,
-    /// The collections whose rows were seen to take their id from a field `id`.
-    pub with_id_fields: HashSet<String>,
+    /// Rows that take their id from a document's own field `id`.
+    pub elsewhere: HashSet<RowKey>,
     /// Some of the rows whose last document the user herself has deleted.
     pub own_deletions: HashSet<RowKey>,
 }
@@ -145,13 +145,14 @@ impl<'a> Play<'a> {
         let row = self.row(step);
         let written = self.written.remove(&row);
         let mut documents = written.or_else(|| self.stored.documents.get(&row).cloned()).unwrap_or_default();
-        // Where rows go by a field `id`, a missing `_id` does not show that the row's document is gone.
-        let may_be_elsewhere = step.operation.is_of_known_row() && self.stored.with_id_fields.contains(&row.0);
+        // Where rows go by a field `id`, a missing `_id` does not show that the row has no document.
+        let is_elsewhere = step.table.streamed.may_take_id_from_field()
+            && self.stored.elsewhere.contains(&(row.0.clone(), step.operation.id.clone()));
         match (pick(step, &documents)?, step.operation.verb, &step.new_id) {
             (Some(at), ..) if self.has_another_id(step, &documents[at]) => self.dropped.push(step.index),
             (Some(at), Verb::Delete, _) => self.delete(step, &documents.remove(at))?,
             (Some(at), Verb::Put | Verb::Patch, _) => self.update(step, &mut documents[at])?,
-            (None, verb, _) if verb == Verb::Patch || may_be_elsewhere => self.dropped.push(step.index),
+            (None, verb, _) if verb == Verb::Patch || is_elsewhere => self.dropped.push(step.index),
             (None, Verb::Put, Some(id)) => documents.push(self.insert(step, id)?),
             (None, Verb::Put, None) => {
                 return Err(step.invalid(&format!("the id must be {}", value::form(step.table.id))));
@@ -174,7 +175,7 @@ impl<'a> Play<'a> {
 
     /// Whether the document gives devices a row of another id, so that it is not the one that was edited.
     fn has_another_id(&self, step: &Step, document: &Version) -> bool {
-        step.table.streamed.may_take_id_from_field() && has_own_id(&document.raw, self.terms.rules.mapping)
+        step.table.streamed.may_take_id_from_field() && own_id(&document.raw, self.terms.rules.mapping).is_some()
     }
 
     fn insert(&mut self, step: &Step, id: &Bson) -> Result<Version, Refused> {
@@ -425,10 +426,10 @@ fn encode(step: &Step, document: &Document) -> Result<RawDocumentBuf, Refused> {
     document.try_into().map_err(|_| step.invalid("a key holds a NUL character"))
 }
 
-/// Whether the document has a field `id` that does not read as its `_id`.
-pub fn has_own_id(document: &RawDocument, mapping: Mapping) -> bool {
+/// The document's field `id`, unless that reads as its `_id`.
+pub fn own_id(document: &RawDocument, mapping: Mapping) -> Option<String> {
     let read = |name| fields::get(document, name).ok().filter(|id| *id != Bson::Null).and_then(|id| mapping.id(&id));
-    read("id").is_some_and(|id| Some(id) != read("_id"))
+    read("id").filter(|id| Some(id) != read("_id").as_ref())
 }
 
 /// The document that a row stands for: the one whose `_id` has the table's type, or else the only one.

@@ -5,7 +5,7 @@ use sakia_rules::Collection;
 
 use crate::{
     admit::admit,
-    decide::{Adjustments, Decision, Stored, Terms, Version, decide, has_own_id},
+    decide::{Adjustments, Decision, Stored, Terms, Version, decide, own_id},
     fields,
     refused::Refused,
     request::Queued,
@@ -25,10 +25,7 @@ pub fn judge(terms: Terms, queued: &Queued, documents: &[(Collection, &RawDocume
             let version = Version { id, raw: (*raw).to_owned() };
             stored.documents.entry((collection.name.to_owned(), row)).or_default().push(version);
         }
-        let mut tables = rules.tables.iter().filter(|table| table.collection == collection.name);
-        if has_own_id(raw, rules.mapping) && tables.any(|table| table.streamed.may_take_id_from_field()) {
-            stored.with_id_fields.insert(collection.name.to_owned());
-        }
+        stored.elsewhere.extend(own_id(raw, rules.mapping).map(|id| (collection.name.to_owned(), id)));
     }
     loop {
         let keys = match decide(terms, &Adjustments::default(), &steps, &stored) {

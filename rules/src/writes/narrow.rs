@@ -86,8 +86,8 @@ impl Place {
     }
 }
 
-/// Matches at least the documents whose `_id` reads as one of these row ids, but for timestamps and fractions.
-pub fn id_filter<'t>(ids: impl IntoIterator<Item = &'t str>) -> bson::Document {
+/// Matches at least the documents whose field reads as one of these row ids, but for timestamps and fractions.
+pub fn id_filter<'t>(field: &str, ids: impl IntoIterator<Item = &'t str>) -> bson::Document {
     let mut forms = Forms::default();
     for id in ids {
         forms.add_text(id);
@@ -100,7 +100,7 @@ pub fn id_filter<'t>(ids: impl IntoIterator<Item = &'t str>) -> bson::Document {
     }
     // No `_id` is an array, and asking for one would forgo the index.
     forms.types.retain(|name| *name == "object");
-    any(forms.into_filters("_id"))
+    any(forms.into_filters(field))
 }
 
 fn path(expr: &Expr) -> Option<String> {

@@ -32,9 +32,11 @@ async fn an_edit_that_finds_no_document_is_reported_and_kept_while_the_rest_is_a
     app.insert("todos", [doc! { "_id": "legacy", "id": 1001, "owner": "ann" }]).await;
     let mut save = edit("1001");
     (save["op"], save["previous_values"]) = (json!("PUT"), json!({ "title": null }));
-    let crud = [edit("1001"), save, delete("1001"), delete("legacy")];
+    let insert = |id| put("todos", id, json!({ "title": "New" }));
+    let crud = [edit("1001"), save, insert("1001"), delete("1001"), delete("legacy"), delete("gone"), insert("new")];
     let result = result_of(&app, &ann, numbered(8, &crud), Value::Null).await;
-    assert_eq!((result["dropped"].as_array().unwrap().len(), app.find("todos", doc! {}).await.len()), (4, 2));
+    let dropped = Vec::from_iter(result["dropped"].as_array().unwrap().iter().map(|one| &one["operation_index"]));
+    assert_eq!((json!(dropped), app.find("todos", doc! {}).await.len()), (json!([0, 1, 2, 3, 4]), 3));
 }
 
 #[tokio::test]

@@ -9,6 +9,7 @@ use super::{
     asking::Call,
     deletions,
     fault::{Fault, Stop},
+    id_fields::IdFields,
     lock::Locks,
     read,
     receipt::Receipt,
@@ -53,6 +54,7 @@ pub struct Job<'a> {
     pub lessons: &'a mut Lessons,
     pub memory: Memory<'a>,
     pub unknown_errors: &'a UnknownErrors,
+    pub id_fields: &'a IdFields,
     /// Present if it replays kept work.
     pub recovery: Option<&'a Recovery<'a>>,
 }
@@ -111,9 +113,9 @@ impl Job<'_> {
         if !self.claim(session, &answer).await? {
             return Ok(None);
         }
+        let (user, adjustments) = (self.device.user, &self.lessons.adjustments);
         let Effects { writes, dropped } =
-            read::effects(session, &mut self.memory, self.device.user, self.terms, &self.lessons.adjustments, steps)
-                .await?;
+            read::effects(session, &mut self.memory, self.id_fields, user, self.terms, adjustments, steps).await?;
         if let Some(recovery) = self.recovery {
             recovery.take(session, self.terms.rules, &writes).await?;
         }

@@ -40,7 +40,7 @@ pub async fn read(session: &mut MongoSession, rules: &WriteRules, rows: &[(&str,
     let mut bytes = 0;
     for (collection, ids) in ids {
         for ids in portions(ids) {
-            let find = doc! { "find": collection, "filter": id_filter(ids) };
+            let find = doc! { "find": collection, "filter": id_filter("_id", ids) };
             let reading = session.query(&database, find, BATCH_DOCUMENTS, |raw| {
                 bytes += raw.as_bytes().len();
                 if bytes > READ_BYTES_MAX {

@@ -6,6 +6,7 @@ mod baselines;
 mod deletions;
 mod erase;
 mod fault;
+mod id_fields;
 mod indexes;
 mod kept;
 mod lock;

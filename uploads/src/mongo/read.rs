@@ -8,12 +8,13 @@ use sakia_rules::{Collection, writes::id_filter};
 use super::{
     deletions,
     fault::Stop,
+    id_fields::IdFields,
     session::MongoSession,
     turns::{Memory, SMALL_BYTES_MAX},
 };
 use crate::{
     admit::Step,
-    decide::{Adjustments, Decision, Stored, Terms, Version, decide, has_own_id},
+    decide::{Adjustments, Decision, Stored, Terms, Version, decide, own_id},
     entries::LookupKey,
     fields,
     limits::READ_BYTES_MAX,
@@ -26,7 +27,6 @@ use crate::{
 const KEY_BYTES_PER_QUERY: usize = 256 << 10;
 /// More than any read may return, so that only the size of a reply makes a second batch.
 const ALL_AT_ONCE: usize = 1_000_000;
-const ID_SAMPLE: i32 = 100;
 /// Deciding about more keeps a thread busy for milliseconds.
 const LIGHT_BYTES_MAX: usize = 256 << 10;
 /// So much is read before the transaction has made room for it, which bounds the replies of MongoDB.
@@ -39,6 +39,7 @@ const SMALL_LOOKUP_DOCUMENTS: usize = 1000;
 pub async fn effects(
     session: &mut MongoSession,
     memory: &mut Memory<'_>,
+    id_fields: &IdFields,
     user: &str,
     terms: Terms<'_>,
     adjustments: &Adjustments,
@@ -47,7 +48,7 @@ pub async fn effects(
     let mut reader =
         Reader { session, user, terms, stored: Stored::default(), allowance: Allowance { memory, bytes: 0 } };
     reader.documents(steps).await?;
-    reader.id_fields(steps).await?;
+    reader.rows_elsewhere(id_fields, steps).await?;
     let is_light =
         reader.allowance.memory.is_small() && (reader.allowance.bytes + 1024) * steps.len() < LIGHT_BYTES_MAX;
     loop {
@@ -76,7 +77,7 @@ impl Reader<'_, '_, '_> {
         }
         for (collection, ids) in ids {
             for ids in portions(ids) {
-                let filter = id_filter(ids.iter().copied());
+                let filter = id_filter("_id", ids.iter().copied());
                 // A large document comes as its size alone, with no `_id`, and is read once there is room for it.
                 let size = doc! { "$bsonSize": "$$ROOT" };
                 let is_small = doc! { "$lte": [&size, (FREE_BYTES / ids.len()) as i64] };
@@ -112,22 +113,34 @@ impl Reader<'_, '_, '_> {
         Ok(())
     }
 
-    /// Samples each collection in which a DELETE or a saved row finds no document, if rows may go by a field `id`.
-    /// That field may have no index, so the row itself is not looked for.
-    async fn id_fields(&mut self, steps: &[Step<'_>]) -> Result<(), Stop> {
+    /// Looks for the rows of DELETEs and PUTs that no `_id` has matched, where rows go by a field `id`.
+    async fn rows_elsewhere(&mut self, id_fields: &IdFields, steps: &[Step<'_>]) -> Result<(), Stop> {
         let is_missing = |step: &&Step| {
             let has = |id: &String| self.stored.documents.contains_key(&(step.table.collection.clone(), id.clone()));
             step.operation.verb != Verb::Patch
-                && step.operation.is_of_known_row()
                 && step.table.streamed.may_take_id_from_field()
                 && !has(&step.operation.id)
                 && !has(&step.read_id)
+                && (step.operation.is_of_known_row() || !id_fields.was_lately_plain(&step.table.collection))
         };
-        let collections: BTreeSet<_> = steps.iter().filter(is_missing).map(|step| &step.table.collection).collect();
-        for collection in collections {
-            let find = doc! { "find": collection, "projection": { "id": 1 }, "limit": ID_SAMPLE };
-            if self.session.few(find).await?.iter().any(|document| has_own_id(document, self.terms.rules.mapping)) {
-                self.stored.with_id_fields.insert(collection.clone());
+        let mut ids: BTreeMap<&str, BTreeSet<&str>> = BTreeMap::new();
+        for step in steps.iter().filter(is_missing) {
+            ids.entry(&step.table.collection).or_default().insert(&step.operation.id);
+        }
+        let mapping = self.terms.rules.mapping;
+        for (collection, ids) in ids {
+            if !id_fields.sample(self.session, mapping, collection).await? {
+                continue;
+            }
+            // The search may scan, so it must not take one of the places that are kept for small transactions.
+            self.allowance.memory.grow(SMALL_BYTES_MAX + 1)?;
+            for ids in portions(ids) {
+                let find = doc! { "find": collection, "filter": id_filter("id", ids), "projection": { "id": 1 } };
+                let reading = self.session.query(self.terms.database, find, SMALL_LOOKUP_DOCUMENTS, |raw| {
+                    self.stored.elsewhere.extend(own_id(raw, mapping).map(|id| (collection.to_owned(), id)));
+                    self.allowance.spend(raw.as_bytes().len())
+                });
+                reading.await?;
             }
         }
         Ok(())

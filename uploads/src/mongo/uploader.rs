@@ -22,6 +22,7 @@ use super::{
     baselines,
     erase::{self, Erased, Reach},
     fault::{Fault, Stop},
+    id_fields::IdFields,
     indexes::{self, MissingIndex},
     kept::{self, Filter, KeptList, Order},
     read,
@@ -74,6 +75,7 @@ pub struct Uploader {
     prepared: OnceCell<()>,
     settled: AtomicU32,
     unknown_errors: UnknownErrors,
+    id_fields: IdFields,
     asker: Asker,
     baselines: Semaphore,
 }
@@ -104,6 +106,7 @@ impl Uploader {
             prepared: OnceCell::new(),
             settled: AtomicU32::new(0),
             unknown_errors: UnknownErrors::default(),
+            id_fields: IdFields::default(),
             asker: Asker::default(),
             baselines: Semaphore::new(BASELINES_MAX),
         }
@@ -160,7 +163,9 @@ impl Uploader {
             let mut memory = self.turns.memory();
             memory.grow(READ_AT_WILL)?;
             let (mut session, adjustments) = (self.session().await?, Adjustments::default());
-            match read::effects(&mut session, &mut memory, device.user, terms, &adjustments, &steps).await {
+            match read::effects(&mut session, &mut memory, &self.id_fields, device.user, terms, &adjustments, &steps)
+                .await
+            {
                 Ok(effects) => Ok(Ok(effects)),
                 Err(Stop::Refused(refused)) => Ok(Err(refused)),
                 Err(Stop::Fault(fault) | Stop::Write { fault, .. }) => Err(fault),
@@ -293,6 +298,7 @@ impl Uploader {
             lessons,
             memory,
             unknown_errors: &self.unknown_errors,
+            id_fields: &self.id_fields,
         };
         let settling = async {
             let mut session = self.session().await?;
