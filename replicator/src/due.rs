@@ -2,12 +2,12 @@
 //!
 //! There are three kinds. Staged documents and due grants hold the checkpoint until none is left, since access must be
 //! exact. Due rows are worked off in steps, and a checkpoint waits for one step at most. So a few rows leave a window
-//! in the very checkpoint that passes its edge, while a million take some seconds and hold nobody up:
+//! in the very checkpoint that passes its edge, while a million take some seconds, in which changes go first:
 //!
 //! ```text
-//! closed time   12:00:00              12:00:00   12:00:01                12:00:01
-//! session       grants, step of rows  step       changes, step of rows   step …
-//! checkpoint                        ^     ^                            ^      ^
+//! closed time   12:00:00              12:00:00   12:00:01   12:00:01
+//! session       grants, step of rows  step       changes    step …
+//! checkpoint                       ^     ^             ^       ^
 //! ```
 
 use std::time::Duration;
@@ -46,6 +46,8 @@ pub struct Schedule {
     rows: Option<DueCursor>,
     /// Whether rows have had their step since the stream last moved.
     has_stepped: bool,
+    /// Whether their last step was full. They trail the stream then, and one more step would not change that.
+    is_trailing: bool,
     /// Whether the cursor of rows comes from storage, rather than from a cautious start.
     has_asked: bool,
     step_documents: usize,
@@ -59,6 +61,7 @@ impl Schedule {
             grants: Some(DueCursor::default()),
             rows: Some(DueCursor::default()),
             has_stepped: false,
+            is_trailing: false,
             has_asked: false,
             step_documents: FIRST_STEP_DOCUMENTS,
         }
@@ -100,7 +103,12 @@ impl Schedule {
         (cursor.clone().unwrap_or_default(), self.step_documents)
     }
 
-    /// The stream has moved, or a step has begun. Either way the next checkpoint waits for a step to end.
+    /// The stream has moved, so rows that keep up with it are owed another step.
+    pub fn note_stream(&mut self) {
+        self.has_stepped &= self.is_trailing;
+    }
+
+    /// A step has begun, and the next checkpoint waits for its end.
     pub fn await_step(&mut self) {
         self.has_stepped = false;
     }
@@ -118,7 +126,10 @@ impl Schedule {
         match kind {
             Reread::Staged => self.staged = next,
             Reread::Grants => self.grants = next,
-            Reread::Rows => (self.rows, self.has_stepped, self.has_asked) = (next, true, true),
+            Reread::Rows => {
+                (self.rows, self.has_stepped, self.has_asked) = (next, true, true);
+                self.is_trailing = documents >= self.step_documents;
+            }
         }
         // Only a step that was at least half full tells what a full one costs.
         if documents * 2 >= self.step_documents {
@@ -155,8 +166,20 @@ mod tests {
             schedule.note_step(kind, documents, QUICK, next.map(DueCursor::at));
         }
         assert_eq!((schedule.owed(10), schedule.are_rows_due(10), schedule.lag(10).as_secs()), (None, true, 3));
-        schedule.await_step();
+        schedule.note_stream();
         assert_eq!((schedule.owed(10), schedule.owed(11)), (Some(Reread::Rows), Some(Reread::Grants)));
+    }
+
+    #[test]
+    fn changes_pass_rows_that_trail_but_not_a_step_that_has_begun() {
+        let mut schedule = Schedule::new(false);
+        schedule.note_step(Reread::Grants, 0, QUICK, None);
+        schedule.note_step(Reread::Rows, FIRST_STEP_DOCUMENTS, QUICK, Some(DueCursor::at(7)));
+        schedule.note_stream();
+        assert_eq!((schedule.owed(10), schedule.are_rows_due(10)), (None, true));
+        schedule.await_step();
+        schedule.note_stream();
+        assert_eq!(schedule.owed(10), Some(Reread::Rows));
     }
 
     #[test]

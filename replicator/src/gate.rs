@@ -184,7 +184,7 @@ impl Gate {
     /// The stored changes now end at this closed time, or else inside a transaction.
     pub fn note_stream(&mut self, closed: Option<Time>) {
         self.stream = closed.map_or(StreamState::InsideTransaction, StreamState::Closed);
-        self.schedule.await_step();
+        self.schedule.note_stream();
     }
 
     /// Views that clients read get versions from up to this time.
