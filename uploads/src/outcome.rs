@@ -109,7 +109,8 @@ impl Outcome {
             Self::Failed { .. } => json!({
                 "status": "retryable_error",
                 "message": "The database cannot take the write just now; the service's log has the cause",
-                "retry_after_ms": 1000,
+                // Devices that have failed together must not come back together.
+                "retry_after_ms": rand::random_range(500..=1500),
             }),
             Self::NotAttempted => json!({ "status": "not_attempted" }),
         }

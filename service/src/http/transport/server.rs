@@ -8,8 +8,8 @@ use std::future::{pending, poll_fn};
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::pin::pin;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use axum::Router;
@@ -27,7 +27,9 @@ use hyper_util::service::TowerToHyperService;
 use parking_lot::Mutex;
 use tokio::io::{AsyncWriteExt, copy, sink};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
-use tokio::sync::mpsc;
+use tokio::runtime::Handle;
+use tokio::sync::{Semaphore, mpsc};
+use tokio::task::yield_now;
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 use tokio_util::io::InspectReader;
 use tokio_util::sync::CancellationToken;
@@ -42,6 +44,8 @@ const IDLE_DEADLINE: Duration = Duration::from_secs(75);
 pub const HEADER_BYTES_MAX: usize = 64 << 10;
 const LINGER: Duration = Duration::from_secs(5);
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
+/// More would let in a crowd no sooner, and others would wait longer.
+const NEWCOMERS_OF_THREAD: usize = 2;
 
 /// The task of a socket that has not spoken.
 const SILENT_BYTES: usize = 2 << 10;
@@ -142,13 +146,27 @@ pub async fn serve_router(listener: TcpListener, router: Router, shutdown: Cance
 async fn serve_socket(stream: TcpStream, place: Place, router: Router, shutdown: CancellationToken) {
     // A crowd that has connected but not yet spoken needs no buffers.
     let deadline = Instant::now() + READ_DEADLINE;
-    let spoken = Box::pin(shutdown.run_until_cancelled(timeout_at(deadline, stream.readable())));
-    let Some(Ok(Ok(()))) = spoken.await else { return };
+    let spoken = Box::pin(shutdown.run_until_cancelled(timeout_at(deadline, speaks(&stream))));
+    let Some(Ok(true)) = spoken.await else { return };
+    Box::pin(give_way()).await;
     // Boxed, or the task would keep the room that hyper needed.
     let session = Box::pin(serve_requests(stream, &place, router, deadline, shutdown)).await;
     if let Some(session) = session {
         session.await;
     }
+}
+
+/// Waits for the first byte, and leaves it unread. `readable` would not wait, since tokio takes a new socket for ready.
+async fn speaks(stream: &TcpStream) -> bool {
+    matches!(stream.peek(&mut [0]).await, Ok(1))
+}
+
+/// Lets in a few new sockets at a time, so that the work that is under way passes a crowd that arrives at once.
+async fn give_way() {
+    static NEWCOMERS: LazyLock<Semaphore> =
+        LazyLock::new(|| Semaphore::new(NEWCOMERS_OF_THREAD * Handle::current().metrics().num_workers()));
+    let _turn = NEWCOMERS.acquire().await;
+    yield_now().await;
 }
 
 /// Answers requests until the socket is done with, or a response takes it over.
@@ -243,4 +261,22 @@ fn tune(stream: &TcpStream) -> io::Result<()> {
         let _ = socket.set_tcp_user_timeout(Some(Duration::from_secs(120)));
     }
     stream.set_nodelay(true)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_socket_has_spoken_only_once_it_has_sent_a_byte() {
+        let listener = bind([127, 0, 0, 1].into(), 0).unwrap();
+        for (sent, expected) in [("G", true), ("", false)] {
+            let mut client = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+            let (stream, _) = listener.accept().await.unwrap();
+            assert_eq!(speaks(&stream).now_or_never(), None);
+            client.write_all(sent.as_bytes()).await.unwrap();
+            drop(client);
+            assert_eq!(speaks(&stream).await, expected);
+        }
+    }
 }
