@@ -1,13 +1,17 @@
 //! Uploads that compete for one document or for memory, and the longest that another user's uploads wait meanwhile.
 
+use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 use axum::body::Bytes;
 use bson::{Document, doc};
 use futures_util::future::try_join_all;
+use reqwest::Client;
 use sakia_testkit::{Reply, http, token};
 use serde_json::{Value, json};
+use tokio::runtime::Builder;
+use tokio::sync::oneshot;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
@@ -50,8 +54,8 @@ pub fn large_rows(device: usize, rows: usize) -> String {
     format!("[{}]", (0..rows).map(put).collect::<Vec<_>>().join(","))
 }
 
-pub fn one_row(number: usize) -> Bytes {
-    body(number, &json!([{ "op": "PUT", "table": "tracks", "id": format!("small-{number}") }]).to_string())
+pub fn one_row(user: &str, number: usize) -> Bytes {
+    body(number, &json!([{ "op": "PUT", "table": "tracks", "id": format!("{user}-{number}") }]).to_string())
 }
 
 /// A request of one transaction.
@@ -69,7 +73,7 @@ async fn beside_bystander(
     rig.streams += WRITES;
     rig.start_serving().await?;
     let url = &format!("{}/api/data", rig.server()?.url);
-    deliver(url, "bystander", one_row(0)).await?;
+    deliver(url, "first", one_row("first", 0)).await?;
     // Making the bodies takes seconds, which must not count as anybody's wait.
     let bodies = |device| Vec::from_iter((0..each).map(|number| body(number, &crud(device))));
     let bodies = Vec::from_iter((0..devices).map(bodies));
@@ -82,39 +86,63 @@ async fn beside_bystander(
         anyhow::Ok(Instant::now())
     }));
     let is_done = CancellationToken::new();
-    // A task of its own does not wait for the other clients' turns in this process.
-    let bystander = tokio::spawn(waits_ms(url.clone(), is_done.clone()));
+    let keeping = Client::builder().no_proxy().tls_certs_only([]).build()?;
+    let (bystander, newcomer) =
+        (watch(keeping, url, "bystander", &is_done), watch(http().clone(), url, "newcomer", &is_done));
     let ends = load.await;
     is_done.cancel();
-    let (waits, ends) = (bystander.await??, ends?);
+    let (waits, newcomer_waits, ends) = (bystander.await??, newcomer.await??, ends?);
     let figures = Figures::from([
         ("devices", devices as f64),
         ("transactions_per_s", per_second(devices * each, from, ends.into_iter().max().unwrap_or(from))),
         ("median_wait_ms", quantile(&waits, 0.5)),
         ("p95_wait_ms", quantile(&waits, 0.95)),
         ("longest_wait_ms", quantile(&waits, 1.0)),
+        ("longest_newcomer_wait_ms", quantile(&newcomer_waits, 1.0)),
     ]);
     Ok(figures.and(rig.footprint()?))
 }
 
-async fn waits_ms(url: String, is_done: CancellationToken) -> Result<Vec<f64>> {
-    let mut waits = Vec::new();
-    for number in 1.. {
-        let sent = Instant::now();
-        deliver(&url, "bystander", one_row(number)).await?;
-        waits.push(ms(sent.elapsed()));
-        if is_done.is_cancelled() {
-            break;
+/// The milliseconds that each of this user's small uploads takes, until `is_done`.
+fn watch(
+    client: Client,
+    url: &str,
+    user: &'static str,
+    is_done: &CancellationToken,
+) -> oneshot::Receiver<Result<Vec<f64>>> {
+    let (url, is_done) = (url.to_owned(), is_done.clone());
+    let uploading = async move {
+        let mut waits = Vec::new();
+        while waits.is_empty() || !is_done.is_cancelled() {
+            let sent = Instant::now();
+            deliver_by(&client, &url, user, one_row(user, waits.len())).await?;
+            waits.push(ms(sent.elapsed()));
+            sleep(PULSE).await;
         }
-        sleep(PULSE).await;
-    }
-    Ok(waits)
+        Ok(waits)
+    };
+    // She is another device, so she gets a runtime in which she does not queue behind the other clients.
+    let runtime = Builder::new_current_thread().enable_all().build().expect("a runtime can be built");
+    let (mut sender, waits) = oneshot::channel();
+    thread::spawn(move || {
+        runtime.block_on(async {
+            tokio::select! {
+                waits = uploading => drop(sender.send(waits)),
+                () = sender.closed() => {}
+            }
+        });
+    });
+    waits
 }
 
-/// Sends a request until its transaction is applied, as a connector does.
+/// Sends a request until its transaction is applied, as a connector does. Each try opens a connection.
 pub async fn deliver(url: &str, user: &str, body: Bytes) -> Result<()> {
+    deliver_by(http(), url, user, body).await
+}
+
+async fn deliver_by(client: &Client, url: &str, user: &str, body: Bytes) -> Result<()> {
     loop {
-        let pause_ms = match Reply::to(http().post(url).bearer_auth(token(user)).body(body.clone())).await {
+        let pause_ms = match Reply::to(client.post(url).bearer_auth(token(user)).body(body.clone())).await {
             Ok(reply) if reply.json["results"][0]["status"] == "success" => return Ok(()),
             Ok(reply) if let Some(pause_ms) = reply.json["results"][0]["retry_after_ms"].as_u64() => pause_ms,
             Ok(reply) if ![429, 503].contains(&reply.status) => bail!("{}", reply.text),

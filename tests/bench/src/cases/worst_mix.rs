@@ -80,7 +80,7 @@ pub async fn worst_mix(rig: &mut Rig<'_>, size: Size) -> Result<Figures> {
     let ((), change, upload, connection, _) = tokio::try_join!(
         dispersal,
         longest_ms(async |mark| rig.round_trip(&bystander, "bystander", mark).await.map(drop)),
-        longest_ms(async |number| deliver(&uploads_url, "bystander", one_row(number)).await),
+        longest_ms(async |number| deliver(&uploads_url, "bystander", one_row("bystander", number)).await),
         longest_ms(async |_| connect().synced().await.map(drop)),
         // These pile up for the stalled readers.
         longest_ms(async |_| Ok(rig.tasks.insert_one(Task::of("many rows").document()).await.map(drop)?)),
